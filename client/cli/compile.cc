@@ -1,0 +1,56 @@
+// The commands compile and replay.
+#include "client/cpp/compile.h"
+
+#include "client/cli/commands.h"
+#include "client/cli/report.h"
+#include "client/cli/target.h"
+#include "core/base/files.h"
+#include "core/formats/stored.h"
+
+namespace graphkiln::cli {
+namespace {
+
+// Saves each request before it is sent, if it has a path to save it to.
+class SavingBackend : public client::Backend {
+ public:
+  SavingBackend(client::Backend& next, std::string path) : next_(next), path_(std::move(path)) {}
+
+  StatusOr<std::string> Compile(const std::string& request) override {
+    if (!path_.empty()) GK_RETURN_IF_ERROR(AtFile(path_, WriteFile(path_, StoreRequest(request))));
+    return next_.Compile(request);
+  }
+
+ private:
+  client::Backend& next_;
+  std::string path_;
+};
+
+StatusOr<client::Compiled> Replay(client::Backend& backend, const std::string& path) {
+  GK_ASSIGN_OR_RETURN(const Bytes content, Bytes::MapFile(path));
+  GK_ASSIGN_OR_RETURN(const std::string request, LoadRequest(content.view()));
+  return client::SendRequest(backend, request);
+}
+
+}  // namespace
+
+Status Run(const CompileCommand& command) {
+  if (command.settings.save_graphs() && command.target.server.empty() && command.target.dump_dir.empty()) {
+    return Invalid("--save-graphs needs --dump-dir, or a server that has one");
+  }
+  GK_ASSIGN_OR_RETURN(const std::unique_ptr<client::Backend> target, OpenBackend(command.target));
+  SavingBackend backend(*target, command.save_request);
+  GK_ASSIGN_OR_RETURN(const client::Report report,
+                      client::CompileFile(backend, command.input, command.output, command.settings));
+  PrintReport(report, command.json);
+  return OkStatus();
+}
+
+Status Run(const ReplayCommand& command) {
+  GK_ASSIGN_OR_RETURN(const std::unique_ptr<client::Backend> backend, OpenBackend(command.target));
+  GK_ASSIGN_OR_RETURN(const client::Compiled compiled,
+                      AtFile(command.input, Replay(*backend, command.input)));
+  PrintReport(compiled.report, command.json);
+  return OkStatus();
+}
+
+}  // namespace graphkiln::cli

@@ -1,0 +1,75 @@
+#include <algorithm>
+
+#include <absl/strings/ascii.h>
+#include <graphviz/gvc.h>
+
+#include "client/cli/commands.h"
+#include "client/cli/target.h"
+#include "client/cli/typed_graph.h"
+#include "client/cpp/compile.h"
+#include "client/cpp/model_file.h"
+#include "core/base/files.h"
+#include "core/formats/dot.h"
+
+namespace graphkiln::cli {
+namespace {
+
+// Graphviz takes minutes to lay out more.
+constexpr size_t kMaxLaidOutNodes = 3000;
+
+StatusOr<std::string> LayOutAsSvg(const std::string& dot) {
+  const std::unique_ptr<GVC_t, decltype(&gvFreeContext)> context(gvContext(), gvFreeContext);
+  const std::unique_ptr<Agraph_t, decltype(&agclose)> graph(agmemread(dot.c_str()), agclose);
+  if (!graph || gvLayout(context.get(), graph.get(), "dot") != 0)
+    return Internal("Graphviz could not lay the graph out");
+  char* data = nullptr;
+  unsigned size = 0;
+  StatusOr<std::string> svg = Internal("Graphviz could not render the graph");
+  if (gvRenderData(context.get(), graph.get(), "svg", &data, &size) == 0) svg = std::string(data, size);
+  gvFreeRenderData(data);
+  gvFreeLayout(context.get(), graph.get());
+  return svg;
+}
+
+Status Write(const DrawCommand& command, const Drawable& drawable) {
+  GK_ASSIGN_OR_RETURN(const NodeFilter filter, NodeFilter::Create(command.highlight));
+  const bool highlights = !command.highlight.empty();
+  if (highlights && std::ranges::none_of(drawable.order,
+                                         [&](NodeId node) { return filter.Matches(drawable.graph, node); })) {
+    fmt::print(stderr, "graphkiln: warning: no node matches, so none is highlighted\n");
+  }
+  std::string content = ToDot(drawable, highlights ? &filter : nullptr);
+  if (command.output.empty()) {
+    fmt::print("{}", content);
+    return OkStatus();
+  }
+  const std::string extension =
+      absl::AsciiStrToLower(std::filesystem::path(command.output).extension().string());
+  if (extension == ".svg") {
+    if (drawable.order.size() > kMaxLaidOutNodes) {
+      return Invalid("{} nodes are over the limit of {} for SVG; draw with --planned, or to a .dot file",
+                     drawable.order.size(), kMaxLaidOutNodes);
+    }
+    GK_ASSIGN_OR_RETURN(content, LayOutAsSvg(content));
+  } else if (extension != ".dot" && extension != ".gv") {
+    return Invalid("--output needs the extension .dot or .svg, and {} has neither", Cite(command.output));
+  }
+  return AtFile(command.output, WriteFile(command.output, content));
+}
+
+}  // namespace
+
+Status Run(const DrawCommand& command) {
+  if (!command.planned) {
+    GK_ASSIGN_OR_RETURN(const Graph graph, ReadTypedGraph(command.input));
+    GK_ASSIGN_OR_RETURN(const Drawable drawable, AsSubmitted(graph));
+    return Write(command, drawable);
+  }
+  GK_ASSIGN_OR_RETURN(client::Model model, client::ReadModel(command.input));
+  GK_ASSIGN_OR_RETURN(const std::unique_ptr<client::Backend> backend, OpenBackend(command.target));
+  GK_ASSIGN_OR_RETURN(const client::Compiled compiled,
+                      AtFile(command.input, client::CompileGraph(*backend, std::move(model.graph))));
+  return Write(command, AsPlanned(compiled.graph, compiled.plan));
+}
+
+}  // namespace graphkiln::cli

@@ -1,0 +1,38 @@
+#include <fmt/format.h>
+
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "client/cli/target.h"
+
+namespace graphkiln::cli {
+
+Status Run(const PassesCommand& command) {
+  GK_ASSIGN_OR_RETURN(const v1::ListPassesResponse list, command.target.server.empty()
+                                                             ? Service::ListPasses()
+                                                             : Connect(command.target).ListPasses());
+  if (command.json) {
+    Json json;
+    for (const auto& pass : list.passes())
+      json["passes"].push_back({{"name", pass.name()}, {"summary", pass.summary()}});
+    for (const auto& pipeline : list.pipelines()) {
+      json["pipelines"].push_back({{"name", pipeline.name()},
+                                   {"summary", pipeline.summary()},
+                                   {"fixed_point", pipeline.fixed_point()},
+                                   {"passes", pipeline.passes()}});
+    }
+    PrintJson(json);
+    return OkStatus();
+  }
+  std::vector<Row> rows = {{"pass"}};
+  for (const auto& pass : list.passes()) rows.push_back({"  " + pass.name(), pass.summary()});
+  rows.insert(rows.end(), {{}, {"pipeline"}});
+  for (const auto& pipeline : list.pipelines()) {
+    rows.push_back({"  " + pipeline.name(), pipeline.summary()});
+    if (pipeline.passes_size() < list.passes_size())
+      rows.push_back({"", fmt::format("({})", fmt::join(pipeline.passes(), ", "))});
+  }
+  PrintTable("<<", rows);
+  return OkStatus();
+}
+
+}  // namespace graphkiln::cli

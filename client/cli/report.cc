@@ -1,0 +1,99 @@
+#include "client/cli/report.h"
+
+#include <algorithm>
+
+#include "client/cli/output.h"
+#include "core/base/text.h"
+
+namespace graphkiln::cli {
+namespace {
+
+v1::OpCount TotalOps(const v1::CompileResult& result) {
+  v1::OpCount total;
+  total.set_op("total");
+  for (const v1::OpCount& count : result.op_counts()) {
+    total.set_before(total.before() + count.before());
+    total.set_after(total.after() + count.after());
+  }
+  return total;
+}
+
+void PrintOps(const v1::CompileResult& result) {
+  std::vector<Row> rows = {{"op", "before", "after", "change"}};
+  const auto add = [&](const v1::OpCount& count) {
+    const int64_t change = int64_t{count.after()} - count.before();
+    rows.push_back({Escape(count.op()), std::to_string(count.before()), std::to_string(count.after()),
+                    change == 0 ? "" : fmt::format("{:+}", change)});
+  };
+  for (const v1::OpCount& count : result.op_counts()) add(count);
+  add(TotalOps(result));
+  PrintTable("<>>>", rows);
+}
+
+void PrintPasses(const v1::CompileResponse& response) {
+  std::vector<Row> rows = {{"pass", "time (us)"}};
+  uint64_t total = 0;
+  for (const v1::PassRun& run : response.pass_runs()) {
+    rows.push_back(
+        {Escape(run.full_name()), std::to_string(run.microseconds()), run.changed() ? "changed" : ""});
+    total += run.microseconds();
+  }
+  rows.push_back({"total", std::to_string(total)});
+  PrintTable("<><", rows);
+}
+
+void PrintTables(const client::Report& report) {
+  const v1::CompileResponse& response = report.response;
+  PrintOps(response.result());
+  fmt::print("\n");
+  PrintPasses(response);
+  fmt::print("\nrequest {}: {} bytes sent, {} steps planned\n", Escape(response.request_id()),
+             report.request_bytes, report.steps);
+  if (!response.record_path().empty()) fmt::print("execution order: {}\n", Escape(response.record_path()));
+  if (!response.saved_graphs_directory().empty())
+    fmt::print("saved graphs: {}\n", Escape(response.saved_graphs_directory()));
+}
+
+Json ToJson(const client::Report& report) {
+  const v1::CompileResponse& response = report.response;
+  const v1::CompileResult& result = response.result();
+  const v1::OpCount total = TotalOps(result);
+  Json json = {{"request_id", response.request_id()},
+               {"request_bytes", report.request_bytes},
+               {"pipeline", result.pipeline()},
+               {"rounds", result.rounds()},
+               {"still_changing_passes", result.still_changing_passes()},
+               {"ops_before", total.before()},
+               {"ops_after", total.after()},
+               {"steps", report.steps},
+               {"record_path", response.record_path()},
+               {"saved_graphs_directory", response.saved_graphs_directory()},
+               {"warnings", response.warnings()},
+               {"op_counts", Json::array()},
+               {"pass_runs", Json::array()}};
+  for (const v1::OpCount& count : result.op_counts()) {
+    json["op_counts"].push_back({{"op", count.op()}, {"before", count.before()}, {"after", count.after()}});
+  }
+  for (const v1::PassRun& run : response.pass_runs()) {
+    json["pass_runs"].push_back({{"full_name", run.full_name()},
+                                 {"pass_name", run.pass_name()},
+                                 {"round", run.round()},
+                                 {"changed", run.changed()},
+                                 {"microseconds", run.microseconds()}});
+  }
+  return json;
+}
+
+}  // namespace
+
+void PrintReport(const client::Report& report, bool as_json) {
+  if (as_json) {
+    PrintJson(ToJson(report));
+  } else {
+    PrintTables(report);
+  }
+  for (const std::string& warning : report.response.warnings())
+    fmt::print(stderr, "graphkiln: warning: {}\n", warning);
+}
+
+}  // namespace graphkiln::cli

@@ -1,0 +1,40 @@
+#include <csignal>
+
+#include <spdlog/logger.h>
+
+#include "client/cli/commands.h"
+#include "client/cli/target.h"
+
+namespace graphkiln::cli {
+
+Status Run(const ServeCommand& command) {
+  if (command.service.dump_dir.empty() &&
+      command.service.record_mode.value_or(RecordMode::kOff) != RecordMode::kOff) {
+    return Invalid("--record needs --dump-dir to export to");
+  }
+  // Blocked before any thread starts, so that only the wait below receives them.
+  sigset_t stop_signals;
+  sigemptyset(&stop_signals);
+  sigaddset(&stop_signals, SIGTERM);
+  sigaddset(&stop_signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);  // The reader of the log may go away.
+
+  const std::shared_ptr<spdlog::logger> log = MakeLog(command.log_level);
+  Service service(command.service, log);
+  GK_ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server, GrpcServer::Start(command.server, service));
+  fmt::print("listening on {}\n", server->address());
+  if (!server->metrics_address().empty())
+    fmt::print("metrics on http://{}/metrics\n", server->metrics_address());
+  std::fflush(stdout);
+  log->info("serving on {} with {} threads", server->address(), command.server.pool.threads);
+
+  int received = 0;
+  sigwait(&stop_signals, &received);
+  log->info("stopping: accepted requests will be answered");
+  server.reset();
+  log->info("stopped");
+  return OkStatus();
+}
+
+}  // namespace graphkiln::cli

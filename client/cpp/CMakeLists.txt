@@ -1,0 +1,1 @@
+graphkiln_library(client USES graphkiln_formats graphkiln_service_protos)

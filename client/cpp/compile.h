@@ -1,0 +1,39 @@
+// Compiling, as a program that links the client library sees it.
+//
+//   client::Connection server("127.0.0.1:7447");
+//   StatusOr<client::Report> report = client::CompileFile(server, "model.onnx", "optimised.onnx");
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "client/cpp/backend.h"
+#include "core/plan/plan.h"
+#include "graphkiln/v1/compiler.pb.h"
+
+namespace graphkiln::client {
+
+struct Report {
+  v1::CompileResponse response;  // Without the graph and the plan.
+  size_t request_bytes = 0;
+  size_t steps = 0;
+};
+
+struct Compiled {
+  // With its weights back in place. LoadStage computes the values of its load-stage nodes.
+  Graph graph;
+  Plan plan;
+  Report report;
+};
+
+// `settings` is a request without a graph. `graph` is verified. Its weights stay in this process.
+StatusOr<Compiled> CompileGraph(Backend& backend, Graph graph, const v1::CompileRequest& settings = {});
+
+// File to file. The request's name defaults to the input's, without its extension.
+StatusOr<Report> CompileFile(Backend& backend, const std::filesystem::path& input,
+                             const std::filesystem::path& output, v1::CompileRequest settings = {});
+
+// Sends a serialised request as it is, and checks the answer. Its weights remain references.
+StatusOr<Compiled> SendRequest(Backend& backend, const std::string& request);
+
+}  // namespace graphkiln::client

@@ -1,0 +1,57 @@
+#include "client/cpp/model_file.h"
+
+#include <optional>
+
+#include <absl/strings/ascii.h>
+
+#include "core/base/files.h"
+#include "core/formats/stored.h"
+#include "core/formats/text.h"
+#include "core/ir/load_stage.h"
+#include "core/ops/standard_ops.h"
+
+namespace graphkiln::client {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<FileFormat> FormatByExtension(const fs::path& path) {
+  const std::string extension = absl::AsciiStrToLower(path.extension().string());
+  if (extension == ".onnx") return FileFormat::kOnnx;
+  if (extension == ".ir" || extension == ".txt") return FileFormat::kText;
+  if (extension == ".dat") return FileFormat::kStored;
+  return std::nullopt;
+}
+
+StatusOr<Model> Read(const fs::path& path) {
+  GK_ASSIGN_OR_RETURN(const Bytes content, Bytes::MapFile(path));
+  if (content.size() == 0) return Invalid("the file is empty");
+  const std::optional<FileFormat> named = FormatByExtension(path);
+  if (IsStoredFile(content.view()) || named == FileFormat::kStored) {
+    GK_ASSIGN_OR_RETURN(Graph graph, LoadGraph(content.view(), StandardOps()));
+    return Model{std::move(graph), FileFormat::kStored};
+  }
+  if (named == FileFormat::kText) {
+    GK_ASSIGN_OR_RETURN(Graph graph, ParseText(content.view(), StandardOps()));
+    return Model{std::move(graph), FileFormat::kText};
+  }
+  GK_ASSIGN_OR_RETURN(OnnxModel model, ReadOnnx(content, path, StandardOps()));
+  return Model{std::move(model.graph), FileFormat::kOnnx, std::move(model.envelope)};
+}
+
+Status Write(Model model, const fs::path& path) {
+  const FileFormat format = FormatByExtension(path).value_or(model.format);
+  if (format == FileFormat::kOnnx) return WriteOnnx(model.graph, std::move(model.envelope), path);
+  GK_RETURN_IF_ERROR(FoldLoadStage(model.graph));
+  GK_ASSIGN_OR_RETURN(const std::string content,
+                      format == FileFormat::kText ? PrintText(model.graph) : StoreGraph(model.graph));
+  return WriteFile(path, content);
+}
+
+}  // namespace
+
+StatusOr<Model> ReadModel(const fs::path& path) { return AtFile(path, Read(path)); }
+
+Status WriteModel(Model model, const fs::path& path) { return AtFile(path, Write(std::move(model), path)); }
+
+}  // namespace graphkiln::client

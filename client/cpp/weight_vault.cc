@@ -1,0 +1,144 @@
+#include "client/cpp/weight_vault.h"
+
+#include <algorithm>
+
+#include "core/ir/op_call.h"
+#include "core/ir/search.h"
+
+namespace graphkiln::client {
+namespace {
+
+constexpr size_t kMaxTravellingStringBytes = 1024;
+
+// How the graph reads a value.
+struct Reading {
+  bool as_setting = false;
+  bool in_computation = false;
+  bool elementwise = false;
+};
+
+SideTable<ValueId, Reading> FindReadings(const Graph& graph) {
+  SideTable<ValueId, Reading> readings(graph.value_capacity());
+  std::vector<NodeId> readers_first = AllNodes(graph, Nesting::kBodyFirst);
+  std::ranges::reverse(readers_first);
+  for (const NodeId id : readers_first) {
+    const Node& node = graph.node(id);
+    const OpDef* def = graph.op(id).def;
+    if (def == nullptr) continue;
+    const bool computes = def->evaluate != nullptr;
+    const bool makes_setting = computes && node.outputs[0] && readings[node.outputs[0]].as_setting;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!node.inputs[i] || def->type_only.contains(i)) continue;
+      Reading& reading = readings[node.inputs[i]];
+      reading.as_setting |= def->settings.contains(i) || makes_setting;
+      reading.in_computation |= computes;
+      reading.elementwise |= computes && Has(def->traits, kElementwise);
+    }
+  }
+  return readings;
+}
+
+bool Travels(const Tensor& tensor, const Reading& reading) {
+  if (tensor.weight || !IsComputable(tensor.dtype) || tensor.count() > kMaxListLength) return false;
+  return tensor.dtype == DType::kI64 || tensor.dtype == DType::kBool || reading.as_setting ||
+         (tensor.shape.empty() && reading.in_computation);
+}
+
+// A fact is stated only where a pass could use it: each one makes the request depend on the checkpoint.
+Fill FactAbout(const Tensor& tensor, const Reading& reading) {
+  return reading.elementwise ? FillOf(tensor) : Fill::kOther;
+}
+
+bool MayHoldWeights(const AttributeValue& value) {
+  if (const auto* text = std::get_if<std::string>(&value)) return text->size() > kMaxTravellingStringBytes;
+  if (const auto* ints = std::get_if<std::vector<int64_t>>(&value)) return ints->size() > kMaxListLength;
+  if (const auto* texts = std::get_if<std::vector<std::string>>(&value))
+    return texts->size() > kMaxListLength;
+  return std::holds_alternative<std::vector<double>>(value);
+}
+
+// The tensor of a node that does nothing but give one.
+std::optional<Tensor> LiteralOf(const Graph& graph, NodeId id) {
+  const OpDef* def = graph.op(id).def;
+  if (def == nullptr || def->evaluate == nullptr || !graph.node(id).inputs.empty()) return std::nullopt;
+  return def->evaluate(OpCall(graph, id));
+}
+
+}  // namespace
+
+WeightVault::WeightVault(Graph& graph) {
+  const SideTable<ValueId, Reading> readings = FindReadings(graph);
+  for (const RegionId region : AllRegions(graph)) {
+    for (const ValueId value : graph.region(region).constants) {
+      const Tensor& tensor = *graph.constant(value);
+      if (!Travels(tensor, readings[value]))
+        graph.SetTensor(value, Keep(tensor, tensor, FactAbout(tensor, readings[value])));
+    }
+  }
+  for (const NodeId id : AllNodes(graph)) {
+    const Node& node = graph.node(id);
+    const OpDef* def = graph.op(id).def;
+    const bool is_looked_into = def != nullptr && def->infer != nullptr;
+    const std::optional<Tensor> literal = LiteralOf(graph, id);
+    for (size_t i = 0; i < node.attributes.size(); ++i) {
+      const AttributeValue& value = node.attributes[i].value;
+      const auto* tensor = std::get_if<Tensor>(&value);
+      if (literal) {
+        const Reading& reading = readings[node.outputs[0]];
+        if (!Travels(*literal, reading))
+          graph.SetAttribute(id, i, Keep(value, *literal, FactAbout(*literal, reading)));
+      } else if (tensor != nullptr) {
+        if (!Travels(*tensor, {.as_setting = is_looked_into}))
+          graph.SetAttribute(id, i, Keep(value, *tensor, Fill::kOther));
+      } else if (std::holds_alternative<OpaqueAttribute>(value) ||
+                 (!is_looked_into && MayHoldWeights(value))) {
+        graph.SetAttribute(id, i, Keep(value));
+      }
+    }
+  }
+}
+
+Tensor WeightVault::Keep(AttributeValue original, const Tensor& tensor, Fill fill) {
+  tensor.bytes.ReleasePages();  // Those that finding a fact has read.
+  entries_.push_back({std::move(original), tensor});
+  return {tensor.dtype, tensor.shape, {}, WeightRef{static_cast<uint32_t>(entries_.size() - 1), fill}};
+}
+
+OpaqueAttribute WeightVault::Keep(AttributeValue original) {
+  entries_.push_back({std::move(original)});
+  return {static_cast<uint32_t>(entries_.size() - 1)};
+}
+
+StatusOr<const WeightVault::Entry*> WeightVault::Find(const Tensor& reference) const {
+  const uint32_t id = reference.weight->id;
+  if (id < entries_.size() && entries_[id].tensor && entries_[id].tensor->type() == reference.type())
+    return &entries_[id];
+  return Internal("the compiled graph refers to a weight, number {}, that was never sent", id);
+}
+
+Status WeightVault::Restore(Graph& graph) const {
+  for (const RegionId region : AllRegions(graph)) {
+    for (const ValueId value : graph.region(region).constants) {
+      if (!graph.constant(value)->weight) continue;
+      GK_ASSIGN_OR_RETURN(const Entry* entry, Find(*graph.constant(value)));
+      graph.SetTensor(value, *entry->tensor);
+    }
+  }
+  for (const NodeId id : AllNodes(graph)) {
+    const Attributes& attributes = graph.node(id).attributes;
+    for (size_t i = 0; i < attributes.size(); ++i) {
+      if (const auto* tensor = std::get_if<Tensor>(&attributes[i].value);
+          tensor != nullptr && tensor->weight) {
+        GK_ASSIGN_OR_RETURN(const Entry* entry, Find(*tensor));
+        graph.SetAttribute(id, i, entry->original);
+      } else if (const auto* opaque = std::get_if<OpaqueAttribute>(&attributes[i].value)) {
+        if (opaque->id >= entries_.size())
+          return Internal("{} has an attribute that was never sent", Describe(graph, id));
+        graph.SetAttribute(id, i, entries_[opaque->id].original);
+      }
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace graphkiln::client

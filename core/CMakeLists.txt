@@ -1,0 +1,6 @@
+add_subdirectory(base)
+add_subdirectory(ir)
+add_subdirectory(ops)
+add_subdirectory(passes)
+add_subdirectory(plan)
+add_subdirectory(formats)

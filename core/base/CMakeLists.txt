@@ -1,0 +1,1 @@
+graphkiln_library(base USES absl::status absl::statusor absl::strings fmt::fmt)

@@ -1,0 +1,122 @@
+#include "core/base/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <random>
+#include <system_error>
+
+namespace graphkiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPartialPrefix = ".graphkiln-partial-";
+constexpr size_t kBufferBytes = size_t{64} << 10U;
+constexpr size_t kStreamedBytes = size_t{8} << 20U;
+
+}  // namespace
+
+Status ErrnoError(std::string_view what) {
+  const int error = errno;
+  return {absl::ErrnoToStatusCode(error),
+          fmt::format("{}: {}", what, std::generic_category().message(error))};
+}
+
+FileDescriptor::~FileDescriptor() {
+  if (*this) close(descriptor_);
+}
+
+Status FileDescriptor::Write(std::string_view data) const {
+  while (!data.empty()) {
+    const ssize_t written = write(descriptor_, data.data(), data.size());
+    if (written < 0 && errno != EINTR) return ErrnoError("cannot write");
+    if (written > 0) data.remove_prefix(written);
+  }
+  return OkStatus();
+}
+
+Status FileDescriptor::Close() {
+  return close(std::exchange(descriptor_, -1)) == 0 ? OkStatus() : ErrnoError("cannot write");
+}
+
+std::string PartialFileName() {
+  std::random_device random;
+  return fmt::format("{}{:08x}{:08x}", kPartialPrefix, random(), random());
+}
+
+bool IsPartialFileName(std::string_view name) { return name.starts_with(kPartialPrefix); }
+
+StatusOr<AtomicFile> AtomicFile::Create(const fs::path& target) {
+  AtomicFile result;
+  struct stat earlier = {};
+  const bool exists = stat(target.c_str(), &earlier) == 0;
+  if (exists && !S_ISREG(earlier.st_mode)) {
+    result.file_ = FileDescriptor(open(target.c_str(), O_WRONLY | O_CLOEXEC));
+  } else {
+    result.target_ = target;
+    result.partial_ = target.parent_path() / PartialFileName();
+    const mode_t mode =
+        exists ? earlier.st_mode & ACCESSPERMS : DEFFILEMODE;  // A private file stays private.
+    result.file_ =
+        FileDescriptor(open(result.partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  }
+  if (!result.file_) return ErrnoError("cannot create the file");
+  return result;
+}
+
+AtomicFile::AtomicFile(AtomicFile&& other) noexcept
+    : target_(std::move(other.target_)),
+      partial_(std::exchange(other.partial_, {})),
+      file_(std::move(other.file_)),
+      buffer_(std::move(other.buffer_)),
+      size_(other.size_) {}
+
+AtomicFile::~AtomicFile() {
+  if (!partial_.empty()) unlink(partial_.c_str());
+}
+
+Status AtomicFile::Append(std::string_view data) {
+  size_ += data.size();
+  if (buffer_.size() + data.size() > kBufferBytes) {
+    GK_RETURN_IF_ERROR(file_.Write(buffer_));
+    buffer_.clear();
+    if (data.size() > kBufferBytes) return file_.Write(data);
+  }
+  buffer_ += data;
+  return OkStatus();
+}
+
+Status AtomicFile::Append(const Bytes& data) {
+  for (size_t start = 0; start < data.size(); start += kStreamedBytes) {
+    const Bytes part = data.Slice(data.view().substr(start, kStreamedBytes));
+    GK_RETURN_IF_ERROR(Append(part.view()));
+    part.ReleasePages();
+  }
+  return OkStatus();
+}
+
+Status AtomicFile::Finish() {
+  if (!file_) return OkStatus();
+  GK_RETURN_IF_ERROR(file_.Write(buffer_));
+  return file_.Close();
+}
+
+Status AtomicFile::Commit() {
+  GK_RETURN_IF_ERROR(Finish());
+  if (!partial_.empty() && rename(partial_.c_str(), target_.c_str()) != 0) {
+    return ErrnoError("cannot replace the file");
+  }
+  partial_.clear();
+  return OkStatus();
+}
+
+Status WriteFile(const fs::path& target, std::string_view content) {
+  GK_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(target));
+  GK_RETURN_IF_ERROR(file.Append(content));
+  return file.Commit();
+}
+
+}  // namespace graphkiln

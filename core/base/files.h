@@ -1,0 +1,77 @@
+// Writing files so that a failure leaves the earlier one whole.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "core/base/bytes.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+
+namespace graphkiln {
+
+// "<what>: <the text of errno>".
+Status ErrnoError(std::string_view what);
+
+// Names the file in which an error happened. `Result` is a Status or a StatusOr.
+template <typename Result>
+Result AtFile(const std::filesystem::path& path, Result result) {
+  return At(Escape(path.native()), std::move(result));
+}
+
+class FileDescriptor {
+ public:
+  explicit FileDescriptor(int descriptor = -1) : descriptor_(descriptor) {}
+  FileDescriptor(FileDescriptor&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+  FileDescriptor& operator=(FileDescriptor&& other) noexcept {
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
+  ~FileDescriptor();
+
+  int get() const { return descriptor_; }
+  explicit operator bool() const { return descriptor_ >= 0; }
+
+  Status Write(std::string_view data) const;
+  // Network file systems report a failed write only here.
+  Status Close();
+
+ private:
+  int descriptor_;
+};
+
+// A name for a file that is still being written. No other writer picks the same.
+std::string PartialFileName();
+bool IsPartialFileName(std::string_view name);
+
+// Written beside its target, and takes the target's place on Commit. Without Commit it leaves nothing.
+// A target that is a device or a pipe cannot be replaced, and is written directly.
+class AtomicFile {
+ public:
+  static StatusOr<AtomicFile> Create(const std::filesystem::path& target);
+  AtomicFile(AtomicFile&& other) noexcept;
+  ~AtomicFile();
+
+  Status Append(std::string_view data);
+  Status Append(const Bytes& data);
+  size_t size() const { return size_; }
+
+  // Ends the writing, after which only the rename is left to fail. Commit calls it if nobody has.
+  Status Finish();
+  Status Commit();
+
+ private:
+  AtomicFile() = default;
+
+  std::filesystem::path target_;
+  std::filesystem::path partial_;
+  FileDescriptor file_;
+  std::string buffer_;
+  size_t size_ = 0;
+};
+
+Status WriteFile(const std::filesystem::path& target, std::string_view content);
+
+}  // namespace graphkiln

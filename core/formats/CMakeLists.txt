@@ -1,0 +1,1 @@
+graphkiln_library(formats USES graphkiln_ops graphkiln_plan graphkiln_graph_protos)

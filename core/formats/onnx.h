@@ -1,0 +1,34 @@
+// ONNX files in and out. Weights are never copied into memory: they are views of the mapped files.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "core/base/bytes.h"
+#include "core/base/status.h"
+#include "core/ir/graph.h"
+
+namespace graphkiln {
+
+namespace onnx {
+struct Envelope;
+}
+
+// All of a file that the IR does not hold: metadata, functions, and fields that we do not know.
+using OnnxEnvelope = std::shared_ptr<onnx::Envelope>;
+
+struct OnnxModel {
+  Graph graph;  // Verified.
+  OnnxEnvelope envelope;
+};
+
+// `content` is the file at `path`, beside which external data is looked for.
+StatusOr<OnnxModel> ReadOnnx(const Bytes& content, const std::filesystem::path& path,
+                             const OpRegistry& registry);
+
+// `graph` is the one that was read with `envelope`, or was compiled from it. The envelope is used up; null
+// makes a new model. Load-stage values are computed as they are written. If the model had external data, or
+// would pass 2 GB without, that goes to "<path>.data". A failure leaves earlier files as they were.
+Status WriteOnnx(const Graph& graph, OnnxEnvelope envelope, const std::filesystem::path& path);
+
+}  // namespace graphkiln

@@ -1,0 +1,229 @@
+// Edits the envelope's messages in place, so that whatever no pass touched stays as it came.
+#include <algorithm>
+#include <array>
+
+#include "core/base/text.h"
+#include "core/formats/onnx/conversions.h"
+#include "core/formats/onnx/envelope.h"
+#include "core/ir/load_stage.h"
+#include "core/ir/search.h"
+#include "core/ir/verifier.h"
+
+namespace graphkiln::onnx {
+namespace {
+
+template <typename Message>
+using Repeated = google::protobuf::RepeatedPtrField<Message>;
+
+template <typename Message, typename Predicate>
+void KeepIf(Repeated<Message>& field, Predicate keep) {
+  const auto kept_end = std::stable_partition(field.pointer_begin(), field.pointer_end(),
+                                              [&](Message* item) { return keep(*item); });
+  const auto kept = static_cast<int>(kept_end - field.pointer_begin());
+  field.DeleteSubrange(kept, field.size() - kept);
+}
+
+// The oldest IR version that has the opset's element types, and at least 8.
+int64_t IrVersionFor(int64_t opset) {
+  constexpr std::array kFirstOpsets = {19, 21, 23, 24, 25, 28};
+  return 8 + std::ranges::count_if(kFirstOpsets, [&](int first) { return first <= opset; });
+}
+
+void StartModel(const Graph& graph, ModelProto& model) {
+  Opsets opsets = graph.opsets();
+  opsets.emplace(kOnnxDomain, graph.opset(kOnnxDomain));
+  for (const NodeId node : AllNodes(graph)) opsets.emplace(graph.op(node).domain, graph.op(node).version);
+  model.set_ir_version(IrVersionFor(graph.opset(kOnnxDomain)));
+  model.set_producer_name("graphkiln");
+  for (const auto& [domain, version] : opsets) {
+    OperatorSetIdProto& opset = *model.add_opset_import();
+    opset.set_domain(NameToOnnx(domain));
+    opset.set_version(version);
+  }
+}
+
+class Exporter {
+ public:
+  Exporter(const Graph& graph, Envelope& envelope) : graph_(graph), envelope_(envelope) {}
+
+  Status WriteGraph(RegionId id, GraphProto& proto, bool is_new) {
+    const Region& region = graph_.region(id);
+    for (const ValueId value : ValuesOf(graph_, id)) by_name_[graph_.value(value).name] = value;
+    if (is_new) DeclareInterface(region, proto);
+    GK_RETURN_IF_ERROR(NameInterface(region, proto));
+
+    proto.mutable_node()->UnsafeArenaExtractSubrange(0, proto.node_size(),
+                                                     nullptr);  // The envelope still has them.
+    GK_RETURN_IF_ERROR(WriteStoredValues(id, proto));
+    for (const NodeId node : region.nodes) {
+      const Op& op = graph_.op(node);
+      if (graph_.node(node).stage == Stage::kLoad || (op.domain == kStandInDomain && op.name == kStandInOp))
+        continue;
+      if (const Status status = WriteNode(node, proto); !status.ok())
+        return At(Describe(graph_, node), status);
+    }
+
+    // An entry that contradicts inference was stale all along, and could now make a runtime refuse the model.
+    KeepIf(*proto.mutable_value_info(), [&](const ValueInfoProto& info) {
+      const ValueId value = Find(info.name());
+      return envelope_.foreign_value_infos.contains(&info) ||
+             (value && IsWritten(value) && Unify(graph_.type(value), TypeFromOnnx(info.type())));
+    });
+    return OkStatus();
+  }
+
+ private:
+  std::string NameOf(ValueId value) const { return value ? NameToOnnx(graph_.name(value)) : ""; }
+  ValueId Find(std::string_view onnx_name) const {
+    return by_name_[graph_.names().Find(NameFromOnnx(onnx_name))];
+  }
+  bool IsWritten(ValueId value) const {
+    return !IsKnownAtLoad(graph_, value) || IsNeededAtRun(graph_, value);
+  }
+  bool InitializersAreInputs() const { return envelope_.model->ir_version() < kIrWithSeparateInitializers; }
+
+  void Declare(ValueId value, ValueInfoProto& info) const {
+    info.set_name(NameOf(value));
+    if (graph_.type(value).dtype != DType::kUnknown) TypeToOnnx(graph_.type(value), *info.mutable_type());
+  }
+
+  void DeclareInterface(const Region& region, GraphProto& proto) const {
+    proto.set_name(region.name ? NameToOnnx(graph_.text(region.name)) : "graph");
+    for (const ValueId param : region.params) Declare(param, *proto.add_input());
+    for (const ValueId result : region.results) Declare(result, *proto.add_output());
+  }
+
+  // Names differ from the file's only where a body's value hid an outer one.
+  Status NameInterface(const Region& region, GraphProto& proto) const {
+    absl::flat_hash_map<std::string, TensorProto*> initializers;
+    for (TensorProto& initializer : *proto.mutable_initializer())
+      initializers[initializer.name()] = &initializer;
+    auto param = region.params.begin();
+    for (ValueInfoProto& input : *proto.mutable_input()) {
+      const auto stored = initializers.find(input.name());
+      if (stored != initializers.end() && InitializersAreInputs()) continue;
+      if (param == region.params.end()) return Internal("the compiled graph has lost an input");
+      input.set_name(NameOf(*param++));
+      if (stored != initializers.end()) stored->second->set_name(input.name());
+    }
+    if (std::ssize(region.results) < proto.output_size())
+      return Internal("the compiled graph has lost an output");
+    for (int i = 0; i < proto.output_size(); ++i)
+      proto.mutable_output(i)->set_name(NameOf(region.results[i]));
+    return OkStatus();
+  }
+
+  // A name always means the same tensor, so an initializer that is still wanted is still right.
+  Status WriteStoredValues(RegionId region, GraphProto& proto) {
+    const auto is_wanted = [&](const auto& named) {
+      const ValueId value = Find(named.name());
+      return value && graph_.value(value).region == region && IsWritten(value);
+    };
+    KeepIf(*proto.mutable_initializer(), is_wanted);
+    if (InitializersAreInputs()) KeepIf(*proto.mutable_input(), is_wanted);
+    for (const TensorProto& initializer : proto.initializer())
+      already_stored_[Find(initializer.name())] = true;
+
+    for (const ValueId value : ValuesOf(graph_, region)) {
+      if (!IsKnownAtLoad(graph_, value) || already_stored_[value] || !IsWritten(value)) continue;
+      TensorProto& tensor = AddTensor(value, proto);
+      if (const Tensor* constant = graph_.constant(value)) {
+        GK_RETURN_IF_ERROR(
+            At("the weight " + Cite(graph_.name(value)), TensorToOnnx(*constant, tensor, envelope_)));
+      } else {
+        GK_RETURN_IF_ERROR(
+            TensorToOnnx({graph_.type(value).dtype, *graph_.type(value).static_shape()}, tensor, envelope_));
+        envelope_.payloads.back().computed = value;
+      }
+    }
+    return OkStatus();
+  }
+
+  TensorProto& AddTensor(ValueId value, GraphProto& proto) const {
+    if (InitializersAreInputs() &&
+        graph_.value(value).region != kMainRegion) {  // A body can take no more inputs.
+      NodeProto& node = *proto.add_node();
+      node.set_op_type("Constant");
+      node.add_output(NameOf(value));
+      AttributeProto& attribute = *node.add_attribute();
+      attribute.set_name("value");
+      attribute.set_type(AttributeProto::TENSOR);
+      return *attribute.mutable_t();
+    }
+    if (InitializersAreInputs()) Declare(value, *proto.add_input());
+    TensorProto& initializer = *proto.add_initializer();
+    initializer.set_name(NameOf(value));
+    return initializer;
+  }
+
+  NodeProto& AddNode(NodeId id, GraphProto& parent) {
+    const Node& node = graph_.node(id);
+    const size_t index = node.origin - size_t{1};
+    if (NodeProto* original =
+            index < envelope_.nodes.size() ? std::exchange(envelope_.nodes[index], nullptr) : nullptr) {
+      parent.mutable_node()->UnsafeArenaAddAllocated(original);
+      return *original;
+    }
+    NodeProto& proto = *parent.add_node();
+    if (node.name) proto.set_name(NameToOnnx(graph_.text(node.name)));
+    if (graph_.op(id).domain != kOnnxDomain) proto.set_domain(NameToOnnx(graph_.op(id).domain));
+    return proto;
+  }
+
+  Status WriteNode(NodeId id, GraphProto& parent) {
+    const Node& node = graph_.node(id);
+    NodeProto& proto = AddNode(id, parent);
+    proto.set_op_type(NameToOnnx(graph_.op(id).name));
+    proto.clear_input();
+    proto.clear_output();
+    for (const ValueId input : node.inputs) proto.add_input(NameOf(input));
+    for (const ValueId output : node.outputs) proto.add_output(NameOf(output));
+    if (node.attributes.empty() && proto.attribute().empty()) return OkStatus();
+
+    absl::flat_hash_map<std::string, AttributeProto*> originals;
+    for (AttributeProto& attribute : *proto.mutable_attribute()) originals[attribute.name()] = &attribute;
+    for (const Attribute& attribute : node.attributes) {
+      const auto original = originals.extract(NameToOnnx(attribute.name));
+      AttributeProto& target = original ? *original.mapped() : *proto.add_attribute();
+      target.set_name(NameToOnnx(attribute.name));
+      if (const Status status = WriteAttribute(attribute.value, target); !status.ok())
+        return At("attribute " + Cite(attribute.name), status);
+    }
+    KeepIf(*proto.mutable_attribute(),
+           [&](const AttributeProto& attribute) { return !originals.contains(attribute.name()); });
+    return OkStatus();
+  }
+
+  Status WriteAttribute(const AttributeValue& value, AttributeProto& proto) {
+    const auto* regions = std::get_if<std::vector<RegionId>>(&value);
+    if (regions == nullptr) {
+      const StatusOr<AttributeValue> original = AttributeFromOnnx(proto, envelope_);
+      return original.ok() && *original == value ? OkStatus() : AttributeToOnnx(value, proto, envelope_);
+    }
+    const bool is_new = !proto.has_g() && proto.graphs().empty();
+    if (is_new) proto.set_type(regions->size() == 1 ? AttributeProto::GRAPH : AttributeProto::GRAPHS);
+    if (regions->size() == 1 && (is_new || proto.has_g()))
+      return WriteGraph(regions->front(), *proto.mutable_g(), is_new);
+    for (int i = 0; i < std::ssize(*regions); ++i) {
+      const bool adds = i == proto.graphs_size();
+      GK_RETURN_IF_ERROR(
+          WriteGraph((*regions)[i], adds ? *proto.add_graphs() : *proto.mutable_graphs(i), adds));
+    }
+    return OkStatus();
+  }
+
+  const Graph& graph_;
+  Envelope& envelope_;
+  SideTable<Name, ValueId> by_name_;  // The latest value of each name: regions side by side may share one.
+  SideTable<ValueId, bool> already_stored_;
+};
+
+}  // namespace
+
+Status Export(const Graph& graph, Envelope& envelope) {
+  const bool is_new = !envelope.model->has_graph();
+  if (is_new) StartModel(graph, *envelope.model);
+  return Exporter(graph, envelope).WriteGraph(kMainRegion, *envelope.model->mutable_graph(), is_new);
+}
+
+}  // namespace graphkiln::onnx

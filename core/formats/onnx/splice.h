@@ -1,0 +1,54 @@
+// Rewrites the tensors of a serialised model without parsing it, and so without copying their bytes.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+
+#include "core/base/status.h"
+
+namespace graphkiln::onnx {
+
+// One field of a protobuf message.
+struct Field {
+  uint64_t number = 0;
+  bool has_length = false;
+  std::string_view content;  // If it has a length.
+  std::string_view whole;
+};
+
+// Takes the next field off `message`.
+StatusOr<Field> TakeField(std::string_view& message);
+
+// Serialised protobuf with holes, which are filled as it is written out.
+class Spliced {
+ public:
+  struct Hole {
+    size_t position;
+    size_t tag;
+  };
+
+  void Append(std::string_view bytes) { bytes_ += bytes; }
+  void AppendField(uint64_t number, std::string_view content);
+  void AppendHole(uint64_t number, size_t tag, size_t size);
+  // A field whose content is what `fill` appends.
+  Status AppendMessage(uint64_t number, absl::FunctionRef<Status()> fill);
+
+  const std::string& bytes() const { return bytes_; }
+  const std::vector<Hole>& holes() const { return holes_; }
+  size_t filled_size() const { return bytes_.size() + hole_bytes_; }
+
+ private:
+  std::string bytes_;
+  std::vector<Hole> holes_;
+  size_t hole_bytes_ = 0;
+};
+
+// Copies a ModelProto, but lets `rewrite` append each TensorProto in it, wherever that is.
+using TensorRewrite = absl::FunctionRef<Status(std::string_view tensor, Spliced& out)>;
+StatusOr<Spliced> RewriteTensors(std::string_view model, TensorRewrite rewrite);
+
+}  // namespace graphkiln::onnx

@@ -1,0 +1,157 @@
+#include <optional>
+
+#include "core/base/files.h"
+#include "core/base/text.h"
+#include "core/formats/onnx.h"
+#include "core/formats/onnx/envelope.h"
+#include "core/formats/onnx/external_data.h"
+#include "core/formats/onnx/splice.h"
+#include "core/ir/load_stage.h"
+
+namespace graphkiln {
+namespace {
+
+namespace fs = std::filesystem;
+using onnx::Payload;
+using onnx::TensorProto;
+
+// Runtimes need shapes and axes in the model itself.
+constexpr size_t kSmallestExternalBytes = 1024;
+
+// A page lets a runtime map a large tensor in place; a cache line is enough for a small one.
+size_t AlignmentFor(size_t size) { return size >= (size_t{1} << 20U) ? 4096 : 64; }
+
+class Joiner {
+ public:
+  Joiner(const Graph& graph, onnx::Envelope& envelope, const fs::path& path)
+      : graph_(graph),
+        envelope_(envelope),
+        path_(path),
+        data_path_(fs::path(path) += ".data"),
+        load_stage_(graph) {}
+
+  Status Write(size_t first_new_payload) {
+    GK_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path_));
+    GK_ASSIGN_OR_RETURN(const std::string skeleton, Serialize(*envelope_.model));
+    GK_ASSIGN_OR_RETURN(const bool too_large, IsTooLargeForOneFile(skeleton));
+    if (too_large || !envelope_.external_files.empty()) {
+      for (Payload& payload : std::span(envelope_.payloads).subspan(too_large ? 0 : first_new_payload)) {
+        payload.external |= SizeOf(payload) >= kSmallestExternalBytes;
+      }
+    }
+    const auto join = [&](std::string_view tensor, onnx::Spliced& out) { return JoinTensor(tensor, out); };
+    GK_ASSIGN_OR_RETURN(const onnx::Spliced model, onnx::RewriteTensors(skeleton, join));
+
+    const std::string_view bytes = model.bytes();
+    size_t written = 0;
+    for (const onnx::Spliced::Hole& hole : model.holes()) {
+      GK_RETURN_IF_ERROR(file.Append(bytes.substr(written, hole.position - written)));
+      GK_RETURN_IF_ERROR(AppendPayload(envelope_.payloads[hole.tag], file));
+      written = hole.position;
+    }
+    GK_RETURN_IF_ERROR(file.Append(bytes.substr(written)));
+    GK_RETURN_IF_ERROR(file.Finish());
+    if (data_file_) GK_RETURN_IF_ERROR(AtFile(data_path_, data_file_->Commit()));
+    return file.Commit();
+  }
+
+ private:
+  size_t SizeOf(const Payload& payload) const {
+    return payload.computed ? *graph_.type(payload.computed).byte_size() : payload.bytes.size();
+  }
+
+  // The index of the tensor's payload, if it has one.
+  static std::optional<size_t> PayloadOf(std::string_view tensor) {
+    while (!tensor.empty()) {
+      const onnx::Field field = *onnx::TakeField(tensor);
+      if (field.number == TensorProto::kRawDataFieldNumber && field.has_length)
+        return onnx::Envelope::PayloadIndex(field.content);
+    }
+    return std::nullopt;
+  }
+
+  StatusOr<bool> IsTooLargeForOneFile(std::string_view skeleton) const {
+    size_t total = skeleton.size();
+    for (const Payload& payload : envelope_.payloads) total += payload.external ? 0 : SizeOf(payload);
+    if (total <= kMaxMessageBytes) return false;
+    // That counted the weights which folding has replaced, too.
+    total = skeleton.size();
+    const auto count = [&](std::string_view tensor, onnx::Spliced& /*out*/) {
+      const std::optional<size_t> index = PayloadOf(tensor);
+      if (index && !envelope_.payloads[*index].external) total += SizeOf(envelope_.payloads[*index]);
+      return OkStatus();
+    };
+    GK_RETURN_IF_ERROR(onnx::RewriteTensors(skeleton, count).status());
+    return total > kMaxMessageBytes;
+  }
+
+  Status JoinTensor(std::string_view tensor, onnx::Spliced& out) {
+    const std::optional<size_t> index = PayloadOf(tensor);
+    if (index && envelope_.payloads[*index].external)
+      return JoinExternal(tensor, envelope_.payloads[*index], out);
+    while (!tensor.empty()) {
+      const onnx::Field field = *onnx::TakeField(tensor);
+      if (field.number == TensorProto::kRawDataFieldNumber && field.has_length) {
+        out.AppendHole(field.number, *index, SizeOf(envelope_.payloads[*index]));
+      } else {
+        out.Append(field.whole);
+      }
+    }
+    return OkStatus();
+  }
+
+  Status JoinExternal(std::string_view serialised, const Payload& payload, onnx::Spliced& out) {
+    if (!data_file_) GK_RETURN_IF_ERROR(AtFile(data_path_, CreateDataFile()));
+    const size_t size = SizeOf(payload);
+    const size_t alignment = AlignmentFor(size);
+    GK_RETURN_IF_ERROR(
+        data_file_->Append(std::string((alignment - data_file_->size() % alignment) % alignment, '\0')));
+    TensorProto tensor;
+    if (!Parse(serialised, tensor)) return Internal("a tensor that was just serialised does not parse");
+    tensor.clear_raw_data();
+    onnx::SetExternalPlace(tensor, data_path_.filename(), data_file_->size(), size);
+    out.Append(tensor.SerializeAsString());
+    return AppendPayload(payload, *data_file_);
+  }
+
+  Status CreateDataFile() {
+    std::error_code absent;
+    const bool replaces_input = fs::equivalent(path_, envelope_.path, absent);
+    for (const fs::path& input_data : envelope_.external_files) {
+      if (!replaces_input && fs::equivalent(data_path_, input_data, absent)) {
+        return Invalid("this file holds the input's weights; choose another name for the output");
+      }
+    }
+    GK_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(data_path_));
+    data_file_.emplace(std::move(file));
+    return OkStatus();
+  }
+
+  Status AppendPayload(const Payload& payload, AtomicFile& file) {
+    if (!payload.computed) return file.Append(payload.bytes);
+    GK_ASSIGN_OR_RETURN(const Tensor tensor, load_stage_.Take(payload.computed));
+    return file.Append(tensor.bytes);
+  }
+
+  const Graph& graph_;
+  onnx::Envelope& envelope_;
+  fs::path path_;
+  fs::path data_path_;
+  LoadStage load_stage_;
+  std::optional<AtomicFile> data_file_;
+};
+
+}  // namespace
+
+Status WriteOnnx(const Graph& graph, OnnxEnvelope envelope, const fs::path& path) {
+  if (!envelope) envelope = std::make_shared<onnx::Envelope>();
+  for (const fs::path& input_data : envelope->external_files) {
+    if (std::error_code absent; fs::equivalent(path, input_data, absent))
+      return Invalid("this file holds the input's weights");
+  }
+  const size_t first_new_payload = envelope->payloads.size();
+  GK_RETURN_IF_ERROR(onnx::Export(graph, *envelope));
+  return Joiner(graph, *envelope, path).Write(first_new_payload);
+}
+
+}  // namespace graphkiln

@@ -1,0 +1,24 @@
+// .dat files: a graph, or a request to replay. Both carry their format's version.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/base/status.h"
+#include "core/ir/graph.h"
+
+namespace graphkiln {
+
+inline constexpr int kStoredVersion = 1;
+
+bool IsStoredFile(std::string_view bytes);
+
+// Fails past protobuf's limit of 2 GB.
+StatusOr<std::string> StoreGraph(const Graph& graph);
+StatusOr<Graph> LoadGraph(std::string_view bytes, const OpRegistry& registry);
+
+// `request` is a serialised CompileRequest.
+std::string StoreRequest(std::string_view request);
+StatusOr<std::string> LoadRequest(std::string_view bytes);
+
+}  // namespace graphkiln

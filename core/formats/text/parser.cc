@@ -1,0 +1,229 @@
+#include <algorithm>
+
+#include <absl/strings/ascii.h>
+
+#include "core/base/text.h"
+#include "core/formats/binder.h"
+#include "core/formats/text.h"
+#include "core/formats/text/literals.h"
+#include "core/formats/text/types.h"
+
+namespace graphkiln {
+namespace {
+
+using text::Scanner;
+
+class Parser {
+ public:
+  Parser(Scanner& in, Graph& graph, Binder& binder) : in_(in), graph_(graph), binder_(binder) {}
+
+  Status ReadRegion(RegionId region) {
+    GK_RETURN_IF_ERROR(binder_.OpenRegion());
+    GK_ASSIGN_OR_RETURN(const std::string name, in_.Name());
+    graph_.SetName(region, graph_.names().Intern(name));
+    GK_RETURN_IF_ERROR(in_.Expect("("));
+    GK_RETURN_IF_ERROR(in_.List(")", [&]() -> Status {
+      GK_ASSIGN_OR_RETURN(const ValueId param, ReadDefinition());
+      graph_.AddParam(region, param);
+      return OkStatus();
+    }));
+    GK_ASSIGN_OR_RETURN(const std::vector<std::string> results, ReadResultNames());
+    while (!in_.TryMark("}")) {
+      if (in_.AtEnd()) return in_.Unexpected("\"}\"");
+      GK_RETURN_IF_ERROR(in_.TryKeyword("const") ? ReadConstant(region) : ReadNode(region));
+    }
+    for (const std::string& result : results) graph_.AddResult(region, binder_.Use(result));
+    binder_.CloseRegion();
+    return OkStatus();
+  }
+
+ private:
+  // Up to and including the opening brace.
+  StatusOr<std::vector<std::string>> ReadResultNames() {
+    GK_RETURN_IF_ERROR(in_.Expect("->"));
+    const bool in_brackets = in_.TryMark("(");
+    std::vector<std::string> names;
+    GK_RETURN_IF_ERROR(in_.List(in_brackets ? ")" : "{", [&]() -> Status {
+      GK_ASSIGN_OR_RETURN(names.emplace_back(), in_.Name());
+      return names.back().empty() ? Invalid("an output has no name") : OkStatus();
+    }));
+    if (in_brackets) GK_RETURN_IF_ERROR(in_.Expect("{"));
+    return names;
+  }
+
+  StatusOr<ValueId> ReadDefinition() {
+    GK_ASSIGN_OR_RETURN(const std::string name, in_.Name());
+    GK_ASSIGN_OR_RETURN(const ValueId value, binder_.Define(name));
+    if (in_.TryMark(":")) {
+      GK_ASSIGN_OR_RETURN(const Type type, text::ReadType(in_));
+      graph_.SetType(value, type);
+    }
+    return value;
+  }
+
+  Status ReadConstant(RegionId region) {
+    GK_ASSIGN_OR_RETURN(const std::string name, in_.Name());
+    GK_ASSIGN_OR_RETURN(const ValueId value, binder_.Define(name));
+    GK_RETURN_IF_ERROR(in_.Expect("="));
+    GK_ASSIGN_OR_RETURN(Tensor tensor, text::ReadTensor(in_));
+    graph_.AddConstant(region, value, std::move(tensor));
+    return OkStatus();
+  }
+
+  Status ReadNode(RegionId region) {
+    Node node;
+    if (in_.TryKeyword("load")) node.stage = Stage::kLoad;
+    GK_RETURN_IF_ERROR(ReadOutputs(node));
+    GK_RETURN_IF_ERROR(ReadCall(node));
+    if (in_.TryMark("<")) {
+      GK_RETURN_IF_ERROR(in_.List(">", [&]() -> Status {
+        Attribute& attribute = node.attributes.emplace_back();
+        GK_ASSIGN_OR_RETURN(attribute.name, in_.Name());
+        GK_RETURN_IF_ERROR(in_.Expect("="));
+        return in_.TryMark("[") ? ReadList(attribute.value) : ReadValue(attribute.value);
+      }));
+    }
+    while (in_.TryMark("@")) GK_RETURN_IF_ERROR(ReadNote(node));
+    graph_.AddNode(region, std::move(node));
+    return OkStatus();
+  }
+
+  Status ReadOutputs(Node& node) {
+    if (Scanner ahead = in_; ahead.Name().ok() && (ahead.TryMark("(") || ahead.TryMark("::")))
+      return OkStatus();
+    return in_.List("=", [&]() -> Status {
+      GK_ASSIGN_OR_RETURN(node.outputs.emplace_back(), in_.TryKeyword("_") ? ValueId() : ReadDefinition());
+      return OkStatus();
+    });
+  }
+
+  Status ReadCall(Node& node) {
+    std::string domain;
+    GK_ASSIGN_OR_RETURN(std::string op, in_.Name());
+    if (in_.TryMark("::")) {
+      domain = op;
+      GK_ASSIGN_OR_RETURN(op, in_.Name());
+    }
+    node.op = graph_.InternOp(domain, op);
+    GK_RETURN_IF_ERROR(in_.Expect("("));
+    return in_.List(")", [&]() -> Status {
+      GK_ASSIGN_OR_RETURN(const std::string input, in_.TryKeyword("_") ? std::string() : in_.Name());
+      node.inputs.push_back(binder_.Use(input));
+      return OkStatus();
+    });
+  }
+
+  Status ReadValue(AttributeValue& value) {
+    if (in_.Peek() == '"') {
+      GK_ASSIGN_OR_RETURN(value, in_.QuotedString());
+    } else if (in_.TryKeyword("region")) {
+      const RegionId region = graph_.AddRegion();
+      value = std::vector{region};
+      return ReadRegion(region);
+    } else if (in_.TryKeyword("opaque")) {
+      GK_RETURN_IF_ERROR(in_.Expect("("));
+      GK_ASSIGN_OR_RETURN(value.emplace<OpaqueAttribute>().id, text::ReadTag(in_));
+      return in_.Expect(")");
+    } else if (const bool floats = in_.TryKeyword("floats"); floats || in_.TryKeyword("strings")) {
+      value = floats ? AttributeValue(std::vector<double>()) : std::vector<std::string>();
+      GK_RETURN_IF_ERROR(in_.Expect("["));
+      return in_.Expect("]");
+    } else if (ParseDType(absl::AsciiStrToLower(std::string(in_.PeekWord())))) {
+      GK_ASSIGN_OR_RETURN(value, text::ReadTensor(in_));
+    } else {
+      GK_ASSIGN_OR_RETURN(const text::Number number, text::ReadNumber(in_));
+      std::visit([&](auto content) { value = content; }, number);
+    }
+    return OkStatus();
+  }
+
+  // The first item decides what kind of list it is.
+  Status ReadList(AttributeValue& list) {
+    list = std::vector<int64_t>();
+    bool first = true;
+    const auto append = [&]<typename T>(T item) {
+      if (std::exchange(first, false)) list = std::vector<T>();
+      auto* items = std::get_if<std::vector<T>>(&list);
+      if (items == nullptr) return Invalid("a list mixes kinds of values; write 1.0 for a float");
+      items->push_back(std::move(item));
+      return OkStatus();
+    };
+    return in_.List("]", [&]() -> Status {
+      AttributeValue item;
+      GK_RETURN_IF_ERROR(ReadValue(item));
+      if (const auto* integer = std::get_if<int64_t>(&item)) return append(*integer);
+      if (const auto* real = std::get_if<double>(&item)) return append(*real);
+      if (const auto* string = std::get_if<std::string>(&item)) return append(*string);
+      if (const auto* regions = std::get_if<std::vector<RegionId>>(&item)) return append(regions->front());
+      return Invalid("a list holds numbers, strings or regions");
+    });
+  }
+
+  Status ReadNote(Node& node) {
+    if (in_.TryKeyword("traits")) {
+      GK_RETURN_IF_ERROR(in_.Expect("("));
+      return in_.List(")", [&] { return ReadTrait(node); });
+    }
+    if (in_.TryKeyword("origin")) {
+      GK_RETURN_IF_ERROR(in_.Expect("("));
+      GK_ASSIGN_OR_RETURN(node.origin, text::ReadTag(in_));
+    } else if (const bool is_name = in_.TryKeyword("name"); is_name || in_.TryKeyword("scope")) {
+      GK_RETURN_IF_ERROR(in_.Expect("("));
+      GK_ASSIGN_OR_RETURN(const std::string name, in_.Name());
+      (is_name ? node.name : node.scope) = graph_.names().Intern(name);
+    } else {
+      return in_.Unexpected("name, scope, traits or origin");
+    }
+    return in_.Expect(")");
+  }
+
+  Status ReadTrait(Node& node) {
+    for (const auto& [trait, name] : kTraitNames) {
+      if (in_.TryKeyword(name)) {
+        node.stated_traits |= trait;
+        return OkStatus();
+      }
+    }
+    return in_.Unexpected("a trait such as pure, view or random");
+  }
+
+  Scanner& in_;
+  Graph& graph_;
+  Binder& binder_;
+};
+
+StatusOr<Opsets> ReadHeader(Scanner& in) {
+  if (in.TryKeyword("version")) {
+    GK_ASSIGN_OR_RETURN(const int64_t version, in.Integer());
+    if (version != kTextVersion)
+      return Invalid("this release reads version {} of the text form, not {}", kTextVersion, version);
+  }
+  Opsets opsets;
+  while (in.TryKeyword("opset")) {
+    GK_ASSIGN_OR_RETURN(const std::string domain, absl::ascii_isdigit(in.Peek()) ? std::string() : in.Name());
+    GK_ASSIGN_OR_RETURN(opsets[domain], in.Integer());
+  }
+  return opsets;
+}
+
+}  // namespace
+
+StatusOr<Graph> ParseText(std::string_view text, const OpRegistry& registry) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  if (text.substr(0, 4).find('\0') != std::string_view::npos)
+    return Invalid("the text seems to be UTF-16; save it as UTF-8");
+
+  Scanner in(text);
+  StatusOr<Opsets> opsets = ReadHeader(in);
+  if (!opsets.ok()) return At(in.Place(), opsets.status());
+  Graph graph(registry, *std::move(opsets));
+  Binder binder(graph);
+  Status status = Parser(in, graph, binder).ReadRegion(kMainRegion);
+  if (status.ok() && !in.AtEnd()) status = in.Unexpected("the end of the text");
+  if (!status.ok()) return At(in.Place(), status);
+  GK_RETURN_IF_ERROR(binder.Finish());
+  return graph;
+}
+
+}  // namespace graphkiln

@@ -1,0 +1,150 @@
+#include "core/base/text.h"
+#include "core/formats/binder.h"
+#include "core/formats/text/types.h"
+#include "core/formats/wire.h"
+#include "core/ir/search.h"
+#include "core/plan/checker.h"
+#include "graphkiln/v1/graph.pb.h"
+
+namespace graphkiln {
+namespace {
+
+StatusOr<Tensor> ReadTensor(const v1::Tensor& proto) {
+  const std::optional<DType> dtype = ParseDType(proto.dtype());
+  if (!dtype) return Invalid("{} is not an element type", Cite(proto.dtype()));
+  Tensor tensor{*dtype, {proto.shape().begin(), proto.shape().end()}};
+  if (proto.has_weight()) {
+    // A fact that this release does not know is one that it does not rely on.
+    const v1::Fill fill =
+        v1::Fill_IsValid(proto.weight().fill()) ? proto.weight().fill() : v1::FILL_UNSPECIFIED;
+    tensor.weight = {proto.weight().id(), static_cast<Fill>(fill)};
+  } else {
+    tensor.bytes = Bytes(proto.data());
+  }
+  return tensor;
+}
+
+class Reader {
+ public:
+  Reader(Graph& graph, Binder& binder) : graph_(graph), binder_(binder) {}
+
+  Status ReadRegion(const v1::Region& proto, RegionId region) {
+    GK_RETURN_IF_ERROR(binder_.OpenRegion());
+    graph_.SetName(region, graph_.names().Intern(proto.name()));
+    for (const v1::Value& input : proto.inputs()) {
+      GK_ASSIGN_OR_RETURN(const ValueId param, Define(input));
+      graph_.AddParam(region, param);
+    }
+    for (const v1::Constant& constant : proto.constants()) {
+      GK_ASSIGN_OR_RETURN(const ValueId value, binder_.Define(constant.name()));
+      StatusOr<Tensor> tensor = ReadTensor(constant.tensor());
+      if (!tensor.ok()) return At("the constant " + Cite(constant.name()), tensor.status());
+      graph_.AddConstant(region, value, *std::move(tensor));
+    }
+    for (const v1::Node& node : proto.nodes()) {
+      if (const Status status = ReadNode(node, region); !status.ok())
+        return AtNode(node.op(), node.name(), status);
+    }
+    for (const std::string& output : proto.outputs()) {
+      if (output.empty()) return Invalid("an output has no name");
+      graph_.AddResult(region, binder_.Use(output));
+    }
+    binder_.CloseRegion();
+    return OkStatus();
+  }
+
+ private:
+  StatusOr<ValueId> Define(const v1::Value& proto) {
+    GK_ASSIGN_OR_RETURN(const ValueId value, binder_.Define(proto.name()));
+    TypeId& type = types_[proto.type()];
+    if (!type) {
+      GK_ASSIGN_OR_RETURN(const Type parsed,
+                          At("the value " + Cite(proto.name()), text::ParseType(proto.type())));
+      type = graph_.InternType(parsed);
+    }
+    graph_.SetType(value, type);
+    return value;
+  }
+
+  Status ReadNode(const v1::Node& proto, RegionId region) {
+    if (!v1::Stage_IsValid(proto.stage()))
+      return Invalid("stage {} is unknown", static_cast<int>(proto.stage()));
+    Node node{.op = graph_.InternOp(proto.domain(), proto.op()),
+              .name = graph_.names().Intern(proto.name()),
+              .scope = graph_.names().Intern(proto.scope()),
+              .origin = proto.origin(),
+              .stage = static_cast<Stage>(proto.stage())};
+    for (const int trait : proto.traits()) {
+      if (trait < 1 || trait > v1::Trait_MAX) return Invalid("trait {} is unknown", trait);
+      node.stated_traits |= kTraitNames[trait - 1].first;
+    }
+    for (const std::string& input : proto.inputs()) node.inputs.push_back(binder_.Use(input));
+    for (const v1::Value& output : proto.outputs()) {
+      GK_ASSIGN_OR_RETURN(node.outputs.emplace_back(), output.name().empty() ? ValueId() : Define(output));
+    }
+    for (const v1::Attribute& attribute : proto.attributes()) {
+      StatusOr<AttributeValue> value = ReadAttribute(attribute);
+      if (!value.ok()) return At("attribute " + Cite(attribute.name()), value.status());
+      node.attributes.push_back({attribute.name(), *std::move(value)});
+    }
+    graph_.AddNode(region, std::move(node));
+    return OkStatus();
+  }
+
+  StatusOr<AttributeValue> ReadAttribute(const v1::Attribute& proto) {
+    const auto list = [](const auto& message) {
+      return std::vector(message.values().begin(), message.values().end());
+    };
+    if ((proto.value_case() == v1::Attribute::VALUE_NOT_SET) == proto.regions().empty()) {
+      return Invalid("it needs either a value or regions");
+    }
+    switch (proto.value_case()) {
+      case v1::Attribute::kIntValue: return proto.int_value();
+      case v1::Attribute::kFloatValue: return proto.float_value();
+      case v1::Attribute::kStringValue: return proto.string_value();
+      case v1::Attribute::kInts: return list(proto.ints());
+      case v1::Attribute::kFloats: return list(proto.floats());
+      case v1::Attribute::kStrings: return list(proto.strings());
+      case v1::Attribute::kTensor: return ReadTensor(proto.tensor());
+      case v1::Attribute::kOpaque: return OpaqueAttribute{proto.opaque()};
+      case v1::Attribute::VALUE_NOT_SET: break;
+    }
+    std::vector<RegionId> regions;
+    for (const v1::Region& region : proto.regions()) {
+      GK_RETURN_IF_ERROR(ReadRegion(region, regions.emplace_back(graph_.AddRegion())));
+    }
+    return regions;
+  }
+
+  Graph& graph_;
+  Binder& binder_;
+  absl::flat_hash_map<std::string_view, TypeId> types_;
+};
+
+}  // namespace
+
+StatusOr<Graph> FromProto(const v1::Graph& proto, const OpRegistry& registry) {
+  if (!proto.has_main()) return Invalid("there is no graph");
+  Opsets opsets;
+  for (const v1::Opset& opset : proto.opsets()) opsets[opset.domain()] = opset.version();
+  Graph graph(registry, std::move(opsets));
+  Binder binder(graph);
+  GK_RETURN_IF_ERROR(Reader(graph, binder).ReadRegion(proto.main(), kMainRegion));
+  GK_RETURN_IF_ERROR(binder.Finish());
+  return graph;
+}
+
+StatusOr<Plan> FromProto(const v1::Plan& proto, const Graph& graph) {
+  if (proto.order_size() != proto.streams_size())
+    return Internal("the plan's order and streams differ in length");
+  const std::vector<NodeId> nodes = AllNodes(graph);
+  Plan plan;
+  for (int i = 0; i < proto.order_size(); ++i) {
+    plan.steps.push_back(
+        {proto.order(i) < nodes.size() ? nodes[proto.order(i)] : NodeId(), proto.streams(i)});
+  }
+  GK_RETURN_IF_ERROR(CheckPlan(graph, plan));
+  return plan;
+}
+
+}  // namespace graphkiln

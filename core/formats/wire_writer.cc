@@ -1,0 +1,120 @@
+#include <bit>
+
+#include "core/formats/wire.h"
+#include "core/ir/search.h"
+#include "graphkiln/v1/graph.pb.h"
+
+namespace graphkiln {
+namespace {
+
+static_assert(static_cast<int>(Fill::kOnes) == v1::FILL_ONES &&
+              static_cast<int>(Stage::kLoad) == v1::STAGE_LOAD);
+static_assert(kTraitNames.size() == v1::Trait_MAX, "bit n of Traits is v1::Trait n + 1");
+
+void WriteTensor(const Tensor& tensor, v1::Tensor& proto) {
+  proto.set_dtype(ToString(tensor.dtype));
+  proto.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
+  if (tensor.weight) {
+    proto.mutable_weight()->set_id(tensor.weight->id);
+    proto.mutable_weight()->set_fill(static_cast<v1::Fill>(tensor.weight->fill));
+  } else {
+    proto.set_data(std::string(tensor.bytes.view()));
+  }
+}
+
+class Writer {
+ public:
+  explicit Writer(const Graph& graph) : graph_(graph) {}
+
+  void WriteRegion(RegionId id, v1::Region& proto) {
+    const Region& region = graph_.region(id);
+    proto.set_name(Text(region.name));
+    for (const ValueId param : region.params) WriteValue(param, *proto.add_inputs());
+    for (const ValueId constant : region.constants) {
+      v1::Constant& entry = *proto.add_constants();
+      entry.set_name(NameOf(constant));
+      WriteTensor(*graph_.constant(constant), *entry.mutable_tensor());
+    }
+    proto.mutable_nodes()->Reserve(static_cast<int>(region.nodes.size()));
+    for (const NodeId node : region.nodes) WriteNode(node, *proto.add_nodes());
+    for (const ValueId result : region.results) proto.add_outputs(NameOf(result));
+  }
+
+ private:
+  std::string Text(Name name) const { return std::string(graph_.text(name)); }
+  std::string NameOf(ValueId value) const { return value ? Text(graph_.value(value).name) : ""; }
+
+  void WriteValue(ValueId value, v1::Value& proto) {
+    if (!value) return;
+    proto.set_name(NameOf(value));
+    if (graph_.type(value) == Type()) return;
+    std::string& type = type_texts_[graph_.value(value).type];
+    if (type.empty()) type = ToString(graph_.type(value));
+    proto.set_type(type);
+  }
+
+  // Setting a string allocates, even an empty one.
+  void WriteNode(NodeId id, v1::Node& proto) {
+    const Node& node = graph_.node(id);
+    const Op& op = graph_.op(id);
+    proto.set_op(op.name);
+    if (!op.domain.empty()) proto.set_domain(op.domain);
+    for (const ValueId input : node.inputs) proto.add_inputs(NameOf(input));
+    for (const ValueId output : node.outputs) WriteValue(output, *proto.add_outputs());
+    for (const Attribute& attribute : node.attributes) WriteAttribute(attribute, *proto.add_attributes());
+    if (node.name) proto.set_name(Text(node.name));
+    if (node.scope) proto.set_scope(Text(node.scope));
+    proto.set_origin(node.origin);
+    for (Traits left = node.stated_traits; left != 0; left &= left - 1U) {
+      proto.add_traits(static_cast<v1::Trait>(std::countr_zero(left) + 1));
+    }
+    proto.set_stage(static_cast<v1::Stage>(node.stage));
+  }
+
+  void WriteAttribute(const Attribute& attribute, v1::Attribute& proto) {
+    proto.set_name(attribute.name);
+    const auto fill = [](auto* list, const auto& items) {
+      list->mutable_values()->Add(items.begin(), items.end());
+    };
+    std::visit(Overloaded{
+                   [&](int64_t integer) { proto.set_int_value(integer); },
+                   [&](double real) { proto.set_float_value(real); },
+                   [&](const std::string& string) { proto.set_string_value(string); },
+                   [&](const std::vector<int64_t>& items) { fill(proto.mutable_ints(), items); },
+                   [&](const std::vector<double>& items) { fill(proto.mutable_floats(), items); },
+                   [&](const std::vector<std::string>& items) { fill(proto.mutable_strings(), items); },
+                   [&](const Tensor& tensor) { WriteTensor(tensor, *proto.mutable_tensor()); },
+                   [&](const OpaqueAttribute& opaque) { proto.set_opaque(opaque.id); },
+                   [&](const std::vector<RegionId>& regions) {
+                     for (const RegionId region : regions) WriteRegion(region, *proto.add_regions());
+                   },
+               },
+               attribute.value);
+  }
+
+  const Graph& graph_;
+  SideTable<TypeId, std::string> type_texts_;
+};
+
+}  // namespace
+
+void ToProto(const Graph& graph, v1::Graph& proto) {
+  for (const auto& [domain, version] : graph.opsets()) {
+    v1::Opset& opset = *proto.add_opsets();
+    opset.set_domain(domain);
+    opset.set_version(version);
+  }
+  Writer(graph).WriteRegion(kMainRegion, *proto.mutable_main());
+}
+
+void ToProto(const Graph& graph, const Plan& plan, v1::Plan& proto) {
+  SideTable<NodeId, uint32_t> numbers(graph.node_capacity());
+  uint32_t next = 0;
+  for (const NodeId node : AllNodes(graph)) numbers[node] = next++;
+  for (const Step& step : plan.steps) {
+    proto.add_order(numbers[step.node]);
+    proto.add_streams(step.stream);
+  }
+}
+
+}  // namespace graphkiln

@@ -1,0 +1,62 @@
+// The named constants of a node.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "core/base/ids.h"
+#include "core/ir/tensor.h"
+
+namespace graphkiln {
+
+using RegionId = Id<struct RegionTag>;
+
+// Stands in for a value that only the client knows. Nothing may be assumed of it, not even that two are
+// equal.
+struct OpaqueAttribute {
+  uint32_t id = 0;
+
+  friend bool operator==(const OpaqueAttribute&, const OpaqueAttribute&) = default;
+};
+
+using AttributeValue = std::variant<int64_t, double, std::string, std::vector<int64_t>, std::vector<double>,
+                                    std::vector<std::string>, Tensor, std::vector<RegionId>, OpaqueAttribute>;
+
+struct Attribute {
+  std::string name;
+  AttributeValue value;
+};
+
+using Attributes = std::vector<Attribute>;
+
+// Null if the attribute is absent or holds another kind.
+template <typename T>
+const T* FindAttribute(const Attributes& attributes, std::string_view name) {
+  for (const Attribute& attribute : attributes) {
+    if (attribute.name == name) return std::get_if<T>(&attribute.value);
+  }
+  return nullptr;
+}
+
+template <typename T>
+T AttributeOr(const Attributes& attributes, std::string_view name, T fallback) {
+  const T* found = FindAttribute<T>(attributes, name);
+  return found ? *found : fallback;
+}
+
+inline int64_t IntOr(const Attributes& attributes, std::string_view name, int64_t fallback) {
+  return AttributeOr(attributes, name, fallback);
+}
+
+// For std::visit: a lambda for each kind.
+template <typename... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <typename... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+}  // namespace graphkiln

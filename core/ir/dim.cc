@@ -1,0 +1,183 @@
+#include "core/ir/dim.h"
+
+#include <algorithm>
+#include <iterator>
+#include <limits>
+#include <utility>
+
+#include <absl/strings/ascii.h>
+#include <fmt/core.h>
+
+#include "core/base/text.h"
+
+namespace graphkiln {
+namespace {
+
+// These bound the cost of one operation, however long the chain of operations before it.
+constexpr size_t kMaxTerms = 12;
+constexpr size_t kMaxTextBytes = 256;
+
+bool IsIdentifier(std::string_view name) {
+  return !name.empty() && !absl::ascii_isdigit(name[0]) &&
+         std::ranges::all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
+}
+
+void AppendTerm(const std::vector<std::string>& factors, int64_t coefficient, std::string& text) {
+  if (coefficient < 0 || !text.empty()) text += coefficient < 0 ? '-' : '+';
+  const bool shown = factors.empty() || std::abs(coefficient) != 1;
+  if (shown) text += std::to_string(std::abs(coefficient));
+  for (size_t i = 0; i < factors.size(); ++i) {
+    if (shown || i > 0) text += '*';
+    text += factors[i];
+  }
+}
+
+// The quotient, rounded down, and what is left.
+std::pair<int64_t, int64_t> DivMod(int64_t number, int64_t divisor) {
+  const int64_t remainder = number % divisor;
+  return remainder < 0 ? std::pair(number / divisor - 1, remainder + divisor)
+                       : std::pair(number / divisor, remainder);
+}
+
+}  // namespace
+
+Dim Dim::Symbol(std::string_view name) {
+  return FromTerms({{{IsIdentifier(name) ? std::string(name) : Quote(name)}, 1}});
+}
+
+Dim Dim::FromTerms(Terms terms) {
+  std::erase_if(terms, [](const auto& term) { return term.second == 0; });
+  if (terms.empty()) return 0;
+  if (terms.size() == 1 && terms.begin()->first.empty()) return terms.begin()->second;
+  const auto has_no_negative = [](const auto& term) {
+    return term.second == std::numeric_limits<int64_t>::min();
+  };
+  if (terms.size() > kMaxTerms || std::ranges::any_of(terms, has_no_negative)) return {};
+
+  std::string text;
+  for (const auto& [factors, coefficient] : terms) {
+    if (!factors.empty()) AppendTerm(factors, coefficient, text);
+  }
+  if (terms.begin()->first.empty()) AppendTerm({}, terms.begin()->second, text);
+  Dim dim;
+  if (text.size() <= kMaxTextBytes) {
+    dim.expression_ = std::make_shared<const Expression>(Expression{std::move(terms), std::move(text)});
+  }
+  return dim;
+}
+
+Dim::Terms Dim::terms() const { return constant_ ? Terms{{{}, *constant_}} : expression_->terms; }
+
+bool Dim::IsAtLeast(int64_t bound) const {
+  if (!expression_) return constant_ && *constant_ >= bound;
+  int64_t least = 0;
+  for (const auto& [factors, coefficient] : expression_->terms) {
+    if (factors.empty()) {
+      least = coefficient;
+    } else if (coefficient < 0) {
+      return false;
+    }
+  }
+  return least >= bound;
+}
+
+Dim operator+(const Dim& a, const Dim& b) {
+  if (!a.known() || !b.known()) return {};
+  if (a.constant_ && b.constant_) {
+    int64_t sum = 0;
+    return __builtin_add_overflow(*a.constant_, *b.constant_, &sum) ? Dim() : sum;
+  }
+  Dim::Terms sum = a.terms();
+  for (const auto& [factors, coefficient] : b.terms()) {
+    int64_t& total = sum[factors];
+    if (__builtin_add_overflow(total, coefficient, &total)) return {};
+  }
+  return Dim::FromTerms(std::move(sum));
+}
+
+Dim operator-(const Dim& a, const Dim& b) { return a + b * -1; }
+
+Dim operator*(const Dim& a, const Dim& b) {
+  if (a.Is(0) || b.Is(1)) return a;
+  if (b.Is(0) || a.Is(1)) return b;
+  if (!a.known() || !b.known()) return {};
+  int64_t product = 0;
+  if (a.constant_ && b.constant_) {
+    return __builtin_mul_overflow(*a.constant_, *b.constant_, &product) ? Dim() : product;
+  }
+  Dim::Terms result;
+  for (const auto& [left_factors, left] : a.terms()) {
+    for (const auto& [right_factors, right] : b.terms()) {
+      std::vector<std::string> factors;
+      std::ranges::merge(left_factors, right_factors, std::back_inserter(factors));
+      int64_t& total = result[factors];
+      if (__builtin_mul_overflow(left, right, &product) || __builtin_add_overflow(total, product, &total))
+        return {};
+    }
+  }
+  return Dim::FromTerms(std::move(result));
+}
+
+Dim Dim::FloorDiv(int64_t divisor) const {
+  if (!known()) return {};
+  // What is left under the division has no negative term, so a quotient is at least 0, like a symbol.
+  Terms whole;
+  Terms rest;
+  for (const auto& [factors, coefficient] : terms()) {
+    std::tie(whole[factors], rest[factors]) = DivMod(coefficient, divisor);
+  }
+  const Dim remainder = FromTerms(std::move(rest));
+  if (!remainder.known()) return {};
+  const Dim quotient =
+      remainder.constant_ ? 0 : FromTerms({{{fmt::format("div({},{})", remainder.text(), divisor)}, 1}});
+  return FromTerms(std::move(whole)) + quotient;
+}
+
+Dim Dim::ExactDiv(const Dim& divisor) const {
+  if (!known() || !divisor.known() || divisor.Is(0)) return {};
+  if (*this == divisor) return 1;
+  const Terms by = divisor.terms();
+  const auto& [by_factors, by_coefficient] = *by.begin();
+  if (by.size() > 1 || by_coefficient < 0) return {};
+  if (Is(0)) return 0;
+  Terms quotient;
+  for (const auto& [factors, coefficient] : terms()) {
+    if (coefficient % by_coefficient != 0 || !std::ranges::includes(factors, by_factors)) return {};
+    std::vector<std::string> left;
+    std::ranges::set_difference(factors, by_factors, std::back_inserter(left));
+    quotient[left] = coefficient / by_coefficient;
+  }
+  return FromTerms(std::move(quotient));
+}
+
+std::string Dim::ToString() const {
+  if (constant_) return std::to_string(*constant_);
+  return expression_ ? expression_->text : "?";
+}
+
+bool ProvablyEqual(std::span<const Dim> a, std::span<const Dim> b) {
+  return std::ranges::equal(a, b, [](const Dim& x, const Dim& y) { return ProvablyEqual(x, y); });
+}
+
+Dim Product(std::span<const Dim> dims) {
+  Dim product = 1;
+  for (const Dim& dim : dims) product = product * dim;
+  return product;
+}
+
+std::optional<std::vector<int64_t>> AsConstants(std::span<const Dim> dims) {
+  std::vector<int64_t> numbers;
+  numbers.reserve(dims.size());
+  for (const Dim& dim : dims) {
+    if (!dim.constant()) return std::nullopt;
+    numbers.push_back(*dim.constant());
+  }
+  return numbers;
+}
+
+std::optional<Dim> Unify(const Dim& a, const Dim& b) {
+  if (a.constant() && b.constant() && a != b) return std::nullopt;
+  return b.constant() || !a.known() ? b : a;
+}
+
+}  // namespace graphkiln

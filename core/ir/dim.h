@@ -1,0 +1,79 @@
+// A dimension: a constant, an expression over named symbols, or unknown.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace graphkiln {
+
+// An expression is a polynomial in normal form, so equal text means equal value. Symbols stand for sizes:
+// any integer from 0 up. Arithmetic that overflows, or outgrows a fixed size, gives unknown.
+class Dim {
+ public:
+  Dim() = default;
+  Dim(int64_t constant) : constant_(constant) {}  // NOLINT(google-explicit-constructor): shapes read {2, 3}.
+  static Dim Symbol(std::string_view name);
+
+  bool known() const { return constant_ || expression_; }
+  std::optional<int64_t> constant() const { return constant_; }
+  bool Is(int64_t number) const { return constant_ == number; }
+
+  // True only if that holds for every value of the symbols.
+  bool IsAtLeast(int64_t bound) const;
+
+  friend Dim operator+(const Dim& a, const Dim& b);
+  friend Dim operator-(const Dim& a, const Dim& b);
+  friend Dim operator*(const Dim& a, const Dim& b);
+  // Rounds down. `divisor` is positive.
+  Dim FloorDiv(int64_t divisor) const;
+  // Unknown unless `divisor` provably leaves no remainder.
+  Dim ExactDiv(const Dim& divisor) const;
+
+  std::string ToString() const;
+
+  // Compares descriptions. To compare sizes use ProvablyEqual, under which an unknown equals nothing.
+  friend bool operator==(const Dim& a, const Dim& b) {
+    return a.constant_ == b.constant_ && a.text() == b.text();
+  }
+
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, const Dim& dim) {
+    return Hash::combine(std::move(hash), dim.constant_.value_or(-1), dim.text());
+  }
+
+ private:
+  // Sorted factors, each a symbol or a quotient in its printed form, with their coefficient.
+  using Terms = std::map<std::vector<std::string>, int64_t>;
+  struct Expression {
+    Terms terms;
+    std::string text;
+  };
+
+  static Dim FromTerms(Terms terms);
+  Terms terms() const;
+  std::string_view text() const { return expression_ ? expression_->text : std::string_view(); }
+
+  std::optional<int64_t> constant_;
+  std::shared_ptr<const Expression> expression_;
+};
+
+using Dims = std::vector<Dim>;
+
+inline bool ProvablyEqual(const Dim& a, const Dim& b) { return a.known() && a == b; }
+bool ProvablyEqual(std::span<const Dim> a, std::span<const Dim> b);
+
+Dim Product(std::span<const Dim> dims);
+
+// The numbers, if every dimension is a constant.
+std::optional<std::vector<int64_t>> AsConstants(std::span<const Dim> dims);
+
+// Both describe one size: keeps the more exact. Nothing if they cannot both be true.
+std::optional<Dim> Unify(const Dim& a, const Dim& b);
+
+}  // namespace graphkiln

@@ -1,0 +1,220 @@
+#include "core/ir/graph.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/text.h"
+
+namespace graphkiln {
+namespace {
+
+constexpr TypeId kUnknownType{0};
+
+}  // namespace
+
+Graph::Graph(const OpRegistry& registry, Opsets opsets) : registry_(&registry), opsets_(std::move(opsets)) {
+  AddRegion();
+  InternType({});
+}
+
+int64_t Graph::opset(std::string_view domain) const {
+  if (const auto found = opsets_.find(domain); found != opsets_.end()) return found->second;
+  return domain == kOnnxDomain ? kDefaultOnnxOpset : 1;
+}
+
+const Tensor* Graph::constant(ValueId id) const {
+  return id && values_[id].constant ? &tensors_[values_[id].constant] : nullptr;
+}
+
+Traits Graph::traits(NodeId id) const {
+  const OpDef* def = op(id).def;
+  return def != nullptr ? def->traits : nodes_[id].stated_traits;
+}
+
+RegionId Graph::parent(RegionId id) const {
+  const NodeId owner = regions_[id].owner;
+  return owner ? nodes_[owner].region : RegionId();
+}
+
+OpId Graph::InternOp(std::string_view domain, std::string_view name) {
+  if (const auto found = op_index_.find(std::pair(domain, name)); found != op_index_.end())
+    return found->second;
+  const int64_t version = opset(domain);
+  const OpId id =
+      ops_.Add({std::string(domain), std::string(name), version, registry_->Find(domain, name, version)});
+  op_index_[{ops_[id].domain, ops_[id].name}] = id;
+  return id;
+}
+
+TypeId Graph::InternType(const Type& type) {
+  const auto [entry, is_new] = type_index_.try_emplace(type);
+  if (is_new) entry->second = types_.Add(type);
+  return entry->second;
+}
+
+RegionId Graph::AddRegion() { return regions_.Add({}); }
+
+ValueId Graph::AddValue(Name name) { return values_.Add({.name = name, .type = kUnknownType}); }
+
+void Graph::AddParam(RegionId region, ValueId value) {
+  values_[value].region = region;
+  values_[value].is_param = true;
+  regions_[region].params.push_back(value);
+}
+
+void Graph::AddResult(RegionId region, ValueId value) {
+  ++values_[value].result_count;
+  regions_[region].results.push_back(value);
+}
+
+void Graph::AddConstant(RegionId region, ValueId value, Tensor tensor) {
+  SetType(value, tensor.type());
+  values_[value].region = region;
+  values_[value].constant = tensors_.Add(std::move(tensor));
+  regions_[region].constants.push_back(value);
+}
+
+NodeId Graph::AddNode(RegionId region, Node node) {
+  node.region = region;
+  const NodeId id = nodes_.Add(std::move(node));
+  regions_[region].nodes.push_back(id);
+  LinkInputs(id);
+  for (const ValueId output : nodes_[id].outputs) {
+    if (!output) continue;
+    values_[output].region = region;
+    values_[output].producer = id;
+  }
+  for (const RegionId body : RegionsOf(nodes_[id])) regions_[body].owner = id;
+  return id;
+}
+
+void Graph::SetOp(NodeId node, OpId op) {
+  nodes_[node].op = op;
+  nodes_[node].attributes.clear();
+}
+
+void Graph::SetInputs(NodeId node, ValueList inputs) {
+  UnlinkInputs(node);
+  nodes_[node].inputs = std::move(inputs);
+  LinkInputs(node);
+}
+
+void Graph::SetAttribute(NodeId node, std::string_view name, AttributeValue value) {
+  Attributes& attributes = nodes_[node].attributes;
+  const auto found = std::ranges::find(attributes, name, &Attribute::name);
+  if (found == attributes.end()) {
+    attributes.push_back({std::string(name), std::move(value)});
+  } else {
+    found->value = std::move(value);
+  }
+}
+
+void Graph::RedirectUses(ValueId from, ValueId to) {
+  UseId use = std::exchange(values_[from].first_use, {});
+  values_[from].use_count = 0;
+  while (use) {
+    const UseId next = uses_[use].next;
+    Node& user = nodes_[uses_[use].user];
+    user.inputs[use.index() - user.first_use.index()] = to;
+    Link(use, to);
+    use = next;
+  }
+}
+
+void Graph::MoveDefinition(ValueId from, ValueId to) {
+  const NodeId producer = std::exchange(values_[from].producer, {});
+  std::ranges::replace(nodes_[producer].outputs, from, to);
+  values_[to].producer = producer;
+  values_[to].region = nodes_[producer].region;
+  RedirectUses(from, to);
+}
+
+void Graph::HoistContents(RegionId body) {
+  const RegionId outer = parent(body);
+  for (const ValueId constant : std::exchange(regions_[body].constants, {})) {
+    values_[constant].region = outer;
+    regions_[outer].constants.push_back(constant);
+  }
+  for (const NodeId id : std::exchange(regions_[body].nodes, {})) {
+    nodes_[id].region = outer;
+    regions_[outer].nodes.push_back(id);
+    for (const ValueId output : nodes_[id].outputs) {
+      if (output) values_[output].region = outer;
+    }
+  }
+}
+
+void Graph::EraseNode(NodeId id) {
+  Node& node = nodes_[id];
+  if (node.erased) return;
+  for (const RegionId body : RegionsOf(node)) {
+    for (const NodeId inner : regions_[body].nodes) EraseNode(inner);
+    for (const ValueId result : regions_[body].results) --values_[result].result_count;
+  }
+  UnlinkInputs(id);
+  for (const ValueId output : node.outputs) {
+    if (output) values_[output].producer = {};
+  }
+  node = {.op = node.op, .erased = true, .region = node.region};
+}
+
+void Graph::EraseConstant(ValueId id) { tensors_[std::exchange(values_[id].constant, {})] = {}; }
+
+void Graph::Reorder(RegionId region, std::vector<NodeId> nodes) {
+  regions_[region].nodes = std::move(nodes);
+  std::erase_if(regions_[region].constants, [&](ValueId id) { return !values_[id].constant; });
+}
+
+void Graph::Link(UseId use, ValueId value) {
+  const UseId next = std::exchange(values_[value].first_use, use);
+  uses_[use].previous = {};
+  uses_[use].next = next;
+  if (next) uses_[next].previous = use;
+  ++values_[value].use_count;
+}
+
+void Graph::LinkInputs(NodeId id) {
+  nodes_[id].first_use = UseId(uses_.size());
+  for (const ValueId input : nodes_[id].inputs) {
+    const UseId use = uses_.Add({.user = id});
+    if (input) Link(use, input);
+  }
+}
+
+void Graph::UnlinkInputs(NodeId id) {
+  const Node& node = nodes_[id];
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (!node.inputs[i]) continue;
+    Value& value = values_[node.inputs[i]];
+    const Use& use = uses_[UseId(node.first_use.index() + i)];
+    (use.previous ? uses_[use.previous].next : value.first_use) = use.next;
+    if (use.next) uses_[use.next].previous = use.previous;
+    --value.use_count;
+  }
+}
+
+std::vector<RegionId> RegionsOf(const Node& node) {
+  std::vector<RegionId> regions;
+  for (const Attribute& attribute : node.attributes) {
+    if (const auto* bodies = std::get_if<std::vector<RegionId>>(&attribute.value)) {
+      regions.insert(regions.end(), bodies->begin(), bodies->end());
+    }
+  }
+  return regions;
+}
+
+std::string DescribeNode(std::string_view op, std::string_view name) {
+  constexpr size_t kMaxOpBytes = 100;
+  return Escape(Shorten(op, kMaxOpBytes)) + (name.empty() ? " node" : " node " + Cite(name));
+}
+
+std::string Describe(const Graph& graph, NodeId id) {
+  const Node& node = graph.node(id);
+  std::string text = DescribeNode(graph.op(id).qualified_name(), graph.text(node.name));
+  for (const ValueId output : node.outputs) {
+    if (output && !node.name) return text + " that gives " + Cite(graph.name(output));
+  }
+  return text;
+}
+
+}  // namespace graphkiln

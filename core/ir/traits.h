@@ -1,0 +1,47 @@
+// What general passes and the planner know about an op. They never look at its name.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+namespace graphkiln {
+
+// A set of flags. With none, an op is opaque: kept, never merged, and in order with other effects.
+using Traits = uint16_t;
+
+enum Trait : Traits {
+  kPure = 1U << 0U,         // Equal inputs give equal outputs, and nothing else happens.
+  kView = 1U << 1U,         // An output may share memory with an input.
+  kWritesInput = 1U << 2U,  // May change an input in place.
+  kRandom = 1U << 3U,       // Draws random numbers.
+  kCollective = 1U << 4U,   // Meets other ranks.
+  kElementwise = 1U << 5U,  // Each output element depends on the same element of the broadcast inputs.
+  kReduction = 1U << 6U,    // Combines elements along axes.
+  kMovesData = 1U << 7U,    // Copies elements without computing on them.
+  kReshapes = 1U << 8U,     // Gives the elements of its first input, in their order.
+  kApproximate = 1U << 9U,  // The last bit of a result depends on the machine's maths library.
+};
+
+inline constexpr auto kTraitNames = std::to_array<std::pair<Trait, std::string_view>>({
+    {kPure, "pure"},
+    {kView, "view"},
+    {kWritesInput, "writes_input"},
+    {kRandom, "random"},
+    {kCollective, "collective"},
+    {kElementwise, "elementwise"},
+    {kReduction, "reduction"},
+    {kMovesData, "moves_data"},
+    {kReshapes, "reshapes"},
+    {kApproximate, "approximate"},
+});
+
+constexpr bool Has(Traits traits, Trait trait) { return (traits & trait) != 0; }
+
+// A claim to be pure counts for nothing beside a named effect.
+constexpr bool HasEffects(Traits traits) {
+  return !Has(traits, kPure) || Has(traits, kWritesInput) || Has(traits, kRandom) || Has(traits, kCollective);
+}
+
+}  // namespace graphkiln

@@ -1,0 +1,53 @@
+// What is known about a value before the graph runs.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/ir/dim.h"
+#include "core/ir/dtype.h"
+
+namespace graphkiln {
+
+inline constexpr size_t kMaxRank = 64;
+
+// Every part may be unknown. A value that is not a tensor, such as a sequence, has the wholly unknown type.
+struct Type {
+  DType dtype = DType::kUnknown;
+  std::optional<Dims> shape;
+  // The contents of a short i64 or bool vector or scalar. This is how shapes flow through values.
+  std::optional<Dims> elements;
+
+  std::optional<size_t> rank() const { return shape ? std::optional(shape->size()) : std::nullopt; }
+  std::optional<std::vector<int64_t>> static_shape() const {
+    return shape ? AsConstants(*shape) : std::nullopt;
+  }
+  std::optional<int64_t> byte_size() const;
+
+  // How many `elements` this type has room for, if it can have any.
+  std::optional<size_t> tracked_count() const;
+
+  friend bool operator==(const Type&, const Type&) = default;
+
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, const Type& type) {
+    hash = Hash::combine(std::move(hash), type.dtype, type.shape.has_value());
+    if (type.shape) hash = Hash::combine(std::move(hash), *type.shape);
+    return type.elements ? Hash::combine(std::move(hash), *type.elements) : std::move(hash);
+  }
+};
+
+// "f32[batch,3]", "i64[2]{batch,3}", "f32" when the rank is unknown, "?" when all is.
+std::string ToString(const Type& type);
+std::string ToString(std::span<const Dim> shape);
+
+// What is wrong with a type that no value could have, or nothing.
+std::optional<std::string> FindFault(const Type& type);
+
+// Both describe one value: keeps the more exact part of each. Nothing if they cannot both be true.
+std::optional<Type> Unify(const Type& a, const Type& b);
+
+// What holds for a value that has one of the two types.
+Type EitherOf(const Type& a, const Type& b);
+
+}  // namespace graphkiln

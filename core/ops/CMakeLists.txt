@@ -1,0 +1,1 @@
+graphkiln_library(ops USES graphkiln_ir)

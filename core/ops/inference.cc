@@ -1,0 +1,96 @@
+#include "core/ops/inference.h"
+
+#include <algorithm>
+
+namespace graphkiln::ops {
+namespace {
+
+std::optional<Dim> BroadcastDim(const Dim& a, const Dim& b) {
+  if (a.Is(1)) return b;
+  if (b.Is(1)) return a;
+  if (a.constant() || b.constant()) return Unify(a, b);
+  return a == b ? a : Dim();  // Of two different symbols, either may turn out to be 1.
+}
+
+}  // namespace
+
+StatusOr<size_t> Axis(int64_t axis, size_t rank) {
+  const auto signed_rank = static_cast<int64_t>(rank);
+  if (axis < -signed_rank || axis >= signed_rank)
+    return Invalid("axis {} is out of range for rank {}", axis, rank);
+  return axis < 0 ? axis + signed_rank : axis;
+}
+
+StatusOr<std::vector<bool>> AxisMask(std::span<const int64_t> axes, size_t rank) {
+  std::vector<bool> listed(rank);
+  for (const int64_t axis : axes) {
+    GK_ASSIGN_OR_RETURN(const size_t index, Axis(axis, rank));
+    listed[index] = true;
+  }
+  return listed;
+}
+
+StatusOr<std::optional<Dims>> Broadcast(const std::optional<Dims>& a, const std::optional<Dims>& b) {
+  if (!a || !b) return std::optional<Dims>();
+  std::optional<Dims> result = a->size() >= b->size() ? a : b;
+  for (size_t i = 1; i <= std::min(a->size(), b->size()); ++i) {
+    const std::optional<Dim> dim = BroadcastDim((*a)[a->size() - i], (*b)[b->size() - i]);
+    if (!dim) return Invalid("the shapes {} and {} do not broadcast", ToString(*a), ToString(*b));
+    (*result)[result->size() - i] = *dim;
+  }
+  return result;
+}
+
+StatusOr<std::optional<Dims>> BroadcastInputs(const OpCall& call) {
+  std::optional<Dims> shape = call.shape(0);
+  for (size_t i = 1; i < call.input_count(); ++i) {
+    GK_ASSIGN_OR_RETURN(shape, Broadcast(shape, call.shape(i)));
+  }
+  return shape;
+}
+
+StatusOr<DType> CommonDType(const OpCall& call, size_t first) {
+  DType common = DType::kUnknown;
+  for (size_t i = first; i < call.input_count(); ++i) {
+    const DType dtype = call.type(i).dtype;
+    if (common == DType::kUnknown) common = dtype;
+    if (dtype != DType::kUnknown && dtype != common) {
+      return Invalid("its inputs mix the element types {} and {}", ToString(common), ToString(dtype));
+    }
+  }
+  return common;
+}
+
+std::optional<Dims> CombineElements(const OpCall& call, Dim (*combine)(const Dim&, const Dim&)) {
+  const std::optional<size_t> count = call.result().tracked_count();
+  if (!count) return std::nullopt;
+  const std::optional<Dims> a = call.Elements(0);
+  const std::optional<Dims> b = call.Elements(1);
+  if (!a || !b) return std::nullopt;
+  Dims combined;
+  for (size_t i = 0; i < *count; ++i) combined.push_back(combine((*a)[i % a->size()], (*b)[i % b->size()]));
+  return combined;
+}
+
+Status InferLikeInput(OpCall& call) {
+  call.result() = {call.type(0).dtype, call.shape(0)};
+  return OkStatus();
+}
+
+Status InferRankOfInput(OpCall& call) {
+  if (call.shape(0)) call.result().shape = Dims(call.shape(0)->size());
+  return InferDTypeOfInput(call);
+}
+
+Status InferDTypeOfInput(OpCall& call) {
+  call.result().dtype = call.type(0).dtype;
+  return OkStatus();
+}
+
+Status InferBroadcast(OpCall& call) {
+  GK_ASSIGN_OR_RETURN(call.result().dtype, CommonDType(call));
+  GK_ASSIGN_OR_RETURN(call.result().shape, BroadcastInputs(call));
+  return OkStatus();
+}
+
+}  // namespace graphkiln::ops

@@ -1,0 +1,35 @@
+// Steps that the inference of many ops shares.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/ir/op_call.h"
+
+namespace graphkiln::ops {
+
+// A negative axis counts from the end.
+StatusOr<size_t> Axis(int64_t axis, size_t rank);
+// For each axis of that rank, whether it is listed.
+StatusOr<std::vector<bool>> AxisMask(std::span<const int64_t> axes, size_t rank);
+
+// NumPy's rule. Nothing if either rank is unknown.
+StatusOr<std::optional<Dims>> Broadcast(const std::optional<Dims>& a, const std::optional<Dims>& b);
+StatusOr<std::optional<Dims>> BroadcastInputs(const OpCall& call);
+
+// The element type that the inputs from `first` on must share.
+StatusOr<DType> CommonDType(const OpCall& call, size_t first = 0);
+
+// Applies `combine` to the elements of two short inputs, broadcast against each other.
+std::optional<Dims> CombineElements(const OpCall& call, Dim (*combine)(const Dim&, const Dim&));
+
+// The result has the first input's element type and shape; its element type and rank; its element type.
+Status InferLikeInput(OpCall& call);
+Status InferRankOfInput(OpCall& call);
+Status InferDTypeOfInput(OpCall& call);
+
+// Inputs of one element type, broadcast against each other.
+Status InferBroadcast(OpCall& call);
+
+}  // namespace graphkiln::ops

@@ -1,0 +1,14 @@
+// The ops that graphkiln knows.
+#pragma once
+
+#include "core/ir/op_registry.h"
+
+namespace graphkiln {
+
+// Opsets before the first broadcast by other rules, and those after the last are not written yet.
+inline constexpr int kFirstOnnxOpset = 7;
+inline constexpr int kLastOnnxOpset = 29;
+
+const OpRegistry& StandardOps();
+
+}  // namespace graphkiln

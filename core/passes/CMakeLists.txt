@@ -1,0 +1,1 @@
+graphkiln_library(passes USES graphkiln_ops)

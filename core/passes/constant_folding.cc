@@ -1,0 +1,137 @@
+// Replaces what does not depend on the graph's inputs. A node whose inputs are all here is computed here.
+// One that reads weights moves to the load stage, for the client to compute.
+#include <algorithm>
+
+#include "core/ir/op_call.h"
+#include "core/ir/verifier.h"
+#include "core/passes/pass.h"
+#include "core/passes/rewriter.h"
+#include "core/passes/shape_inference.h"
+
+namespace graphkiln {
+namespace {
+
+bool IsAtHand(const Graph& graph, ValueId value) {
+  const Tensor* tensor = graph.constant(value);
+  return tensor != nullptr && !tensor->weight;
+}
+
+class Folder {
+ public:
+  Folder(Graph& graph, FoldBudget& budget) : graph_(graph), budget_(budget), rewriter_(graph) {}
+
+  StatusOr<bool> Run() {
+    Status status;
+    rewriter_.Sweep([&](NodeId node) {
+      if (status.ok()) status = CatchUpTypes(node);
+      if (status.ok()) Fold(node);
+    });
+    GK_RETURN_IF_ERROR(status);
+    return rewriter_.changed();
+  }
+
+ private:
+  // A fold reveals shapes that allow the next one. Following that here makes one sweep enough at any depth.
+  Status CatchUpTypes(NodeId id) {
+    const Node& node = graph_.node(id);
+    const bool stale =
+        std::ranges::any_of(node.inputs, [&](ValueId input) { return input && learned_[input]; });
+    if (!stale && !InputsKnownAtLoad(id)) return OkStatus();
+    GK_ASSIGN_OR_RETURN(const bool refined, RefineTypes(graph_, id));
+    if (!refined) return OkStatus();
+    rewriter_.NoteChange();
+    for (const ValueId output : node.outputs) {
+      if (output) learned_[output] = true;
+    }
+    return OkStatus();
+  }
+
+  void Fold(NodeId id) {
+    const Node& node = graph_.node(id);
+    const OpDef* def = graph_.op(id).def;
+    if (def == nullptr || HasEffects(def->traits) || node.outputs.size() != 1 || !node.outputs[0]) return;
+    const Type& type = graph_.type(node.outputs[0]);
+    if (const auto numbers = type.elements ? AsConstants(*type.elements) : std::nullopt;
+        numbers && RegionsOf(node).empty()) {
+      return Replace(id, MakeTensor(type.dtype, *type.static_shape(), *numbers));
+    }
+    if (def->evaluate == nullptr || !InputsKnownAtLoad(id) || !type.static_shape() || !type.byte_size())
+      return;
+
+    FoldBudget budget = budget_;  // Kept only if the fold happens.
+    const bool already_paid = node.inputs.empty() || node.stage == Stage::kLoad;
+    if (!already_paid && !budget.TryGrow(*type.byte_size(), FreedBytes(id))) return;
+    if (CanComputeHere(id) && (node.inputs.empty() || budget.TryCompute(*type.byte_size()))) {
+      std::optional<Tensor> result = Evaluate(graph_, id, {});
+      if (!result) return;
+      Replace(id, *std::move(result));
+    } else if (node.stage == Stage::kRun && CanLeaveToClient(id)) {
+      graph_.SetStage(id, Stage::kLoad);
+      rewriter_.NoteChange();
+    }
+    budget_ = budget;
+  }
+
+  void Replace(NodeId id, Tensor tensor) {
+    learned_[graph_.node(id).outputs[0]] = true;
+    rewriter_.ReplaceWithConstant(id, std::move(tensor));
+  }
+
+  template <typename Predicate>
+  bool AllReadInputs(NodeId id, Predicate holds) const {
+    const ValueList& inputs = graph_.node(id).inputs;
+    const OpDef* def = graph_.op(id).def;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i] && (def == nullptr || !def->type_only.contains(i)) && !holds(inputs[i])) return false;
+    }
+    return true;
+  }
+
+  bool InputsKnownAtLoad(NodeId id) const {
+    return AllReadInputs(id, [&](ValueId input) { return IsKnownAtLoad(graph_, input); });
+  }
+
+  int64_t FreedBytes(NodeId id) const {
+    int64_t bytes = 0;
+    for (const ValueId input : graph_.node(id).inputs) {
+      if (input && IsKnownAtLoad(graph_, input))
+        bytes = std::min(bytes + BytesFreedByLastUse(graph_, input), int64_t{1} << 60U);
+    }
+    return bytes;
+  }
+
+  // Approximate ops are left to the client, so that every replica answers with the same bytes.
+  bool CanComputeHere(NodeId id) const {
+    return !Has(graph_.traits(id), kApproximate) &&
+           AllReadInputs(id, [&](ValueId input) { return IsAtHand(graph_, input); });
+  }
+
+  // Only what the client is sure to compute, whatever the weights hold: float arithmetic, and copying with
+  // known settings. Integer division, and casts to integers, are not defined for every value.
+  bool CanLeaveToClient(NodeId id) const {
+    const Node& node = graph_.node(id);
+    const OpDef& def = *graph_.op(id).def;
+    OpCall call(graph_, id);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!node.inputs[i] || !IsKnownAtLoad(graph_, node.inputs[i]) || !IsComputable(call.type(i).dtype))
+        return false;
+      if (def.settings.contains(i) && !call.Ints(i)) return false;
+    }
+    // Inference runs again, since in a region it may have failed without a word.
+    return call.Infer().ok() && call.result().static_shape() &&
+           (IsFloat(call.result().dtype) || Has(def.traits, kMovesData));
+  }
+
+  Graph& graph_;
+  FoldBudget& budget_;
+  Rewriter rewriter_;
+  SideTable<ValueId, bool> learned_;  // More is known of the value than when the sweep began.
+};
+
+}  // namespace
+
+StatusOr<bool> FoldConstants(Graph& graph, PassContext& context) {
+  return Folder(graph, context.budget).Run();
+}
+
+}  // namespace graphkiln

@@ -1,0 +1,60 @@
+#include "core/passes/fold_budget.h"
+
+#include <algorithm>
+
+#include "core/ir/search.h"
+
+namespace graphkiln {
+namespace {
+
+constexpr int64_t kFreeBytes = 128;
+constexpr int64_t kLeastGrowth = int64_t{64} * 1024;
+constexpr int64_t kGrowthDivisor = 20;
+constexpr int64_t kMostGrowth = int64_t{1}
+                                << 40U;  // Keeps sums of sizes that a caller states from overflowing.
+constexpr int64_t kLargestComputedResult = int64_t{4} << 20U;
+constexpr int64_t kTotalWork = int64_t{256} << 20U;
+
+int64_t BoundedSize(const Type& type) { return std::min(type.byte_size().value_or(0), kMostGrowth); }
+
+int64_t DefaultGrowth(const Graph& graph) {
+  int64_t bytes = 0;
+  const auto add = [&](const Tensor& tensor) {
+    bytes = std::min(bytes + BoundedSize(tensor.type()), kMostGrowth);
+  };
+  for (const RegionId region : AllRegions(graph)) {
+    for (const ValueId constant : graph.region(region).constants) add(*graph.constant(constant));
+    for (const NodeId node : graph.region(region).nodes) {
+      for (const Attribute& attribute : graph.node(node).attributes) {
+        if (const auto* tensor = std::get_if<Tensor>(&attribute.value)) add(*tensor);
+      }
+    }
+  }
+  return std::max(kLeastGrowth, bytes / kGrowthDivisor);
+}
+
+}  // namespace
+
+FoldBudget::FoldBudget(const Graph& graph, std::optional<int64_t> growth)
+    : growth_left_(std::min(growth ? *growth : DefaultGrowth(graph), kMostGrowth)), work_left_(kTotalWork) {}
+
+bool FoldBudget::TryGrow(int64_t added, int64_t freed) {
+  const int64_t growth = added - freed;
+  if (added > kFreeBytes && growth > growth_left_) return false;
+  if (added > kFreeBytes || growth < -kFreeBytes) growth_left_ = std::min(growth_left_ - growth, kMostGrowth);
+  return true;
+}
+
+bool FoldBudget::TryCompute(int64_t bytes) {
+  if (bytes <= kFreeBytes) return true;
+  if (bytes > std::min(work_left_, kLargestComputedResult)) return false;
+  work_left_ -= bytes;
+  return true;
+}
+
+int64_t BytesFreedByLastUse(const Graph& graph, ValueId value) {
+  const bool is_last = value && graph.value(value).use_count == 1 && !graph.value(value).is_result();
+  return is_last ? BoundedSize(graph.type(value)) : 0;
+}
+
+}  // namespace graphkiln

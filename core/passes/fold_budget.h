@@ -1,0 +1,32 @@
+// Keeps folding from making a model much larger, or a compile much longer. It counts bytes, never time.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "core/ir/graph.h"
+
+namespace graphkiln {
+
+class FoldBudget {
+ public:
+  // `growth` is how many bytes all folds together may add. By default that is a twentieth of the graph's
+  // constants, and at least 64 KiB.
+  explicit FoldBudget(const Graph& graph, std::optional<int64_t> growth = std::nullopt);
+
+  // Accounts for a fold that stores `added` bytes and frees `freed`. False, and free of charge, if that is
+  // too much. What is no bigger than the node that it replaces always passes.
+  bool TryGrow(int64_t added, int64_t freed);
+
+  // The same for the work of computing a result here and not on the client.
+  bool TryCompute(int64_t bytes);
+
+ private:
+  int64_t growth_left_;
+  int64_t work_left_;
+};
+
+// The bytes that a constant or load-stage value frees when one of its readers stops reading it.
+int64_t BytesFreedByLastUse(const Graph& graph, ValueId value);
+
+}  // namespace graphkiln

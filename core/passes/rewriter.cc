@@ -1,0 +1,118 @@
+#include "core/passes/rewriter.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace graphkiln {
+
+Rewriter::Rewriter(Graph& graph) : graph_(graph), nodes_(AllNodes(graph, Nesting::kBodyFirst)) {
+  MarkWrittenMemory();
+}
+
+// Spreads from the inputs of writing nodes to everything that may share their memory.
+void Rewriter::MarkWrittenMemory() {
+  std::vector<ValueId> worklist;
+  const auto mark = [&](NodeId id) {
+    if (!id || std::exchange(touches_written_memory_[id], true)) return;
+    const Node& node = graph_.node(id);
+    if (!Has(graph_.traits(id), kView) && !Has(graph_.traits(id), kWritesInput)) return;
+    worklist.insert(worklist.end(), node.inputs.begin(), node.inputs.end());
+    worklist.insert(worklist.end(), node.outputs.begin(), node.outputs.end());
+  };
+  for (const NodeId id : nodes_) {
+    if (Has(graph_.traits(id), kWritesInput)) mark(id);
+  }
+  while (!worklist.empty()) {
+    const ValueId value = worklist.back();
+    worklist.pop_back();
+    if (!value || std::exchange(written_[value], true)) continue;
+    mark(graph_.value(value).producer);
+    graph_.ForEachUse(value, [&](NodeId user, size_t) { mark(user); });
+  }
+}
+
+NodeId Rewriter::Producer(ValueId value) const {
+  const NodeId producer = value ? graph_.value(value).producer : NodeId();
+  return producer && !touches_written_memory_[producer] ? producer : NodeId();
+}
+
+NodeId Rewriter::Producer(ValueId value, std::string_view onnx_op) const {
+  const NodeId producer = Producer(value);
+  return producer && graph_.op(producer).IsOnnx(onnx_op) ? producer : NodeId();
+}
+
+bool Rewriter::CanTakeOver(ValueId result, ValueId replacement) const {
+  const Value& value = graph_.value(replacement);
+  return Producer(replacement) && !value.is_result() && value.region == graph_.value(result).region &&
+         Unify(graph_.type(replacement), graph_.type(result));
+}
+
+bool Rewriter::Replace(NodeId node, std::span<const ValueId> values) {
+  const ValueList inputs = graph_.node(node).inputs;
+  const ValueList outputs = graph_.node(node).outputs;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (outputs[i] && graph_.value(outputs[i]).is_result() && !CanTakeOver(outputs[i], values[i]))
+      return false;
+  }
+  graph_.EraseNode(node);
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!outputs[i]) continue;
+    if (graph_.value(outputs[i]).is_result()) {
+      graph_.SetType(outputs[i], *Unify(graph_.type(values[i]), graph_.type(outputs[i])));
+      graph_.MoveDefinition(values[i], outputs[i]);
+    } else {
+      graph_.RedirectUses(outputs[i], values[i]);
+    }
+  }
+  DropUnused(inputs);
+  return true;
+}
+
+void Rewriter::ReplaceWithConstant(NodeId node, Tensor tensor) {
+  const ValueList inputs = graph_.node(node).inputs;
+  const ValueId output = graph_.node(node).outputs[0];
+  graph_.EraseNode(node);
+  graph_.AddConstant(graph_.node(node).region, output, std::move(tensor));
+  DropUnused(inputs);
+}
+
+void Rewriter::MergeIntoProducer(NodeId node) {
+  const ValueList inputs = graph_.node(node).inputs;
+  const ValueId output = graph_.node(node).outputs[0];
+  graph_.EraseNode(node);
+  graph_.MoveDefinition(inputs[0], output);
+  DropUnused(inputs);
+}
+
+void Rewriter::SetInputs(NodeId node, ValueList inputs) {
+  const ValueList earlier = graph_.node(node).inputs;
+  graph_.SetInputs(node, std::move(inputs));
+  DropUnused(earlier);
+}
+
+// Every edit ends here.
+void Rewriter::DropUnused(std::span<const ValueId> candidates) {
+  changed_ = true;
+  ValueList worklist(candidates.begin(), candidates.end());
+  while (!worklist.empty()) {
+    const ValueId id = worklist.back();
+    worklist.pop_back();
+    if (!id || graph_.value(id).is_used()) continue;
+    if (graph_.constant(id) != nullptr) graph_.EraseConstant(id);
+    // A node with regions may hide effects, and one with many outputs is costly to ask again and again.
+    // Both are left to the dead code pass.
+    const NodeId producer = graph_.value(id).producer;
+    if (!producer || HasEffects(graph_.traits(producer))) continue;
+    const Node& node = graph_.node(producer);
+    if (node.outputs.size() > 1 || !RegionsOf(node).empty()) continue;
+    worklist.insert(worklist.end(), node.inputs.begin(), node.inputs.end());
+    graph_.EraseNode(producer);
+  }
+}
+
+bool OutputsUnused(const Graph& graph, NodeId node, size_t first) {
+  return std::ranges::none_of(std::span(graph.node(node).outputs).subspan(first),
+                              [&](ValueId output) { return output && graph.value(output).is_used(); });
+}
+
+}  // namespace graphkiln

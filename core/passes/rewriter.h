@@ -1,0 +1,65 @@
+// The edits that passes make. Each keeps the graph's interface, and drops whatever it leaves unused.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "core/base/status.h"
+#include "core/ir/graph.h"
+#include "core/ir/search.h"
+
+namespace graphkiln {
+
+class Rewriter {
+ public:
+  explicit Rewriter(Graph& graph);
+
+  // Calls visit(node) for each node that may be rewritten, producers before their readers.
+  template <typename Visitor>
+  void Sweep(Visitor visit) {
+    for (const NodeId node : nodes_) {
+      if (!graph_.node(node).erased && !touches_written_memory_[node]) visit(node);
+    }
+  }
+
+  bool changed() const { return changed_; }
+  // For an edit made on the graph itself.
+  void NoteChange() { changed_ = true; }
+
+  // Whether some node may change the value's memory in place.
+  bool IsWritten(ValueId value) const { return written_[value]; }
+
+  // The node that defines the value, if a rewrite may look through it; and if it is that ONNX op.
+  NodeId Producer(ValueId value) const;
+  NodeId Producer(ValueId value, std::string_view onnx_op) const;
+
+  // Erases the node. Readers of its outputs read `values`, which are equal to them, in their place; an output
+  // without a replacement must be unused. Does nothing and returns false if a result would lose its name.
+  bool Replace(NodeId node, std::span<const ValueId> values);
+  bool Replace(NodeId node, ValueId value) { return Replace(node, {&value, 1}); }
+
+  // Erases the node, and makes its only output a constant.
+  void ReplaceWithConstant(NodeId node, Tensor tensor);
+
+  // Erases the node. The producer of its first input, which has no other reader, defines its first output.
+  void MergeIntoProducer(NodeId node);
+
+  void SetInputs(NodeId node, ValueList inputs);
+
+ private:
+  void MarkWrittenMemory();
+  bool CanTakeOver(ValueId result, ValueId replacement) const;
+  void DropUnused(std::span<const ValueId> candidates);
+
+  Graph& graph_;
+  std::vector<NodeId> nodes_;
+  SideTable<ValueId, bool> written_;
+  // When such a node runs matters, so it is left as it is.
+  SideTable<NodeId, bool> touches_written_memory_;
+  bool changed_ = false;
+};
+
+// True if no output from `first` on is read.
+bool OutputsUnused(const Graph& graph, NodeId node, size_t first = 0);
+
+}  // namespace graphkiln

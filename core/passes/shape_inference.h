@@ -1,0 +1,11 @@
+#pragma once
+
+#include "core/base/status.h"
+#include "core/ir/graph.h"
+
+namespace graphkiln {
+
+// InferTypes, except that a node inside a region never fails: a branch that is not taken may be ill-typed.
+StatusOr<bool> RefineTypes(Graph& graph, NodeId node);
+
+}  // namespace graphkiln

@@ -1,0 +1,1 @@
+graphkiln_library(plan USES graphkiln_ir)

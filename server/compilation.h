@@ -1,0 +1,39 @@
+// From a graph and its options to a checked result. Nothing else has a say in it: no clock, no state, no
+// caller.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "core/ir/search.h"
+#include "core/passes/pass_manager.h"
+#include "core/plan/plan.h"
+#include "graphkiln/v1/compiler.pb.h"
+
+namespace graphkiln {
+
+struct CompileSettings {
+  Pipeline pipeline;
+  std::optional<int64_t> fold_budget_bytes;
+};
+
+StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options);
+
+struct Compilation {
+  Graph graph;
+  Plan plan;
+  std::string_view pipeline;
+  PipelineOutcome outcome;
+  OpCounts before;
+  OpCounts after;
+};
+
+StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings,
+                              std::span<PassObserver* const> observers);
+
+void ToProto(const Compilation& compilation, v1::CompileResult& result);
+
+// What its caller should know although the compile succeeded.
+std::vector<std::string> WarningsAbout(const Compilation& compilation);
+
+}  // namespace graphkiln

@@ -1,0 +1,77 @@
+#include "server/flight_recorder.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace graphkiln {
+namespace {
+
+size_t MemoryOf(const FlightRecord& record) {
+  return sizeof record + record.module.size() + record.name.size() + record.dump_stem.size() +
+         record.text->capacity();
+}
+
+bool Matches(const FlightRecord& record, const RecordKey& key) {
+  return (key.module.empty() || key.module == record.module) && (key.name.empty() || key.name == record.name);
+}
+
+}  // namespace
+
+StatusOr<std::string> FlightRecorder::Add(FlightRecord record) {
+  if (!is_on()) return std::string();
+  const Status written = mode_ == RecordMode::kAlways && directory_ != nullptr ? Write(record) : OkStatus();
+  std::string path = record.path;
+  // One record that cannot fit must not push all the others out.
+  if (const size_t bytes = MemoryOf(record); bytes <= max_bytes_) {
+    const std::scoped_lock lock(mutex_);
+    for (total_bytes_ += bytes; total_bytes_ > max_bytes_; records_.pop_front())
+      total_bytes_ -= MemoryOf(records_.front());
+    records_.push_back(std::move(record));
+  } else if (path.empty() && written.ok()) {
+    return absl::ResourceExhaustedError(
+        fmt::format("an order of {} bytes is over the recorder's limit of {}", bytes, max_bytes_));
+  }
+  GK_RETURN_IF_ERROR(written);
+  return path;
+}
+
+Status FlightRecorder::ExportAfterFailure() {
+  if (directory_ == nullptr) return OkStatus();
+  const std::scoped_lock lock(mutex_);
+  for (FlightRecord& record : records_) {
+    if (record.path.empty()) GK_RETURN_IF_ERROR(Write(record));
+  }
+  return OkStatus();
+}
+
+std::vector<FlightRecord> FlightRecorder::Find(const RecordKey& key) const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<FlightRecord> found;
+  std::ranges::copy_if(records_, std::back_inserter(found),
+                       [&](const FlightRecord& record) { return Matches(record, key); });
+  return found;
+}
+
+StatusOr<std::vector<FlightRecord>> FlightRecorder::Export(const RecordKey& key) {
+  if (directory_ == nullptr)
+    return absl::FailedPreconditionError("the server has no dump directory; start it with --dump-dir");
+  const std::scoped_lock lock(mutex_);
+  std::vector<FlightRecord> exported;
+  for (FlightRecord& record : records_) {
+    if (!Matches(record, key)) continue;
+    // Retention, or a person, may have removed an earlier export.
+    if (std::error_code absent; !std::filesystem::exists(record.path, absent)) {
+      if (const Status status = Write(record); !status.ok()) return absl::UnavailableError(status.message());
+    }
+    exported.push_back(record);
+  }
+  return exported;
+}
+
+Status FlightRecorder::Write(FlightRecord& record) const {
+  GK_ASSIGN_OR_RETURN(
+      record.path, directory_->Write({.file = record.dump_stem + std::string(kOrderSuffix)}, *record.text));
+  return OkStatus();
+}
+
+}  // namespace graphkiln

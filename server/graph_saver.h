@@ -1,0 +1,31 @@
+// Saves the graph after each pass under the run's full name, as .ir, .dot and .dat.
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "core/passes/pass_manager.h"
+#include "server/dump_directory.h"
+
+namespace graphkiln {
+
+class GraphSaver : public PassObserver {
+ public:
+  GraphSaver(DumpDirectory& directory, std::string folder)
+      : directory_(directory), folder_(std::move(folder)) {}
+
+  void AfterVerified(const PassRun& run, const Graph& graph) override;
+
+  std::string path() const { return directory_.PathOf({.folder = folder_}); }
+  // The first failure, after which nothing more is saved.
+  const Status& status() const { return status_; }
+
+ private:
+  Status Save(const PassRun& run, const Graph& graph);
+
+  DumpDirectory& directory_;
+  std::string folder_;
+  Status status_;
+};
+
+}  // namespace graphkiln

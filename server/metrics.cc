@@ -1,0 +1,96 @@
+#include "server/metrics.h"
+
+#include <absl/strings/ascii.h>
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+
+namespace graphkiln {
+namespace {
+
+using absl::StatusCode;
+using Buckets = prometheus::Histogram::BucketBoundaries;
+
+Buckets SecondsBuckets() {
+  return {1e-5,  2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01,
+          0.025, 0.05,   0.1,  0.25, 0.5,    1,    2.5,  5,      10,   30};
+}
+
+double Seconds(std::chrono::microseconds duration) { return std::chrono::duration<double>(duration).count(); }
+
+}  // namespace
+
+std::string StatusLabel(StatusCode code) { return absl::AsciiStrToLower(absl::StatusCodeToString(code)); }
+
+Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
+  const auto family = [&](auto builder, const std::string& name, const std::string& help) -> auto& {
+    return builder.Name("graphkiln_" + name).Help(help).Register(*registry_);
+  };
+  using prometheus::BuildCounter;
+  using prometheus::BuildGauge;
+  using prometheus::BuildHistogram;
+
+  auto& passes = family(BuildHistogram(), "pass_duration_seconds", "Time of one run of one pass.");
+  auto& limits =
+      family(BuildCounter(), "fixed_point_limit_total", "Compiles that reached the limit of rounds.");
+  const auto add_pipeline = [&](std::string_view pipeline, const std::vector<const Pass*>& members) {
+    fixed_point_limits_[pipeline] = &limits.Add({{"pipeline", std::string(pipeline)}});
+    for (const Pass* pass : members) {
+      pass_durations_[{pipeline, pass->name}] = &passes.Add(
+          {{"pipeline", std::string(pipeline)}, {"pass", std::string(pass->name)}}, SecondsBuckets());
+    }
+  };
+  for (const Pipeline& pipeline : AllPipelines()) add_pipeline(pipeline.name, pipeline.passes);
+  add_pipeline(kCustomPipeline, EveryPass());
+
+  auto& requests = family(BuildCounter(), "requests_total", "Compile requests, by how they ended.");
+  for (const StatusCode code :
+       {StatusCode::kOk, StatusCode::kInvalidArgument, StatusCode::kFailedPrecondition,
+        StatusCode::kResourceExhausted, StatusCode::kDeadlineExceeded, StatusCode::kUnavailable,
+        StatusCode::kInternal}) {
+    requests_[code] = &requests.Add({{"status", StatusLabel(code)}});
+  }
+  request_duration_ = &family(BuildHistogram(), "request_duration_seconds",
+                              "Time of one compile, without its wait in the queue.")
+                           .Add({}, SecondsBuckets());
+  request_size_ = &family(BuildHistogram(), "request_size_bytes", "Size of one compile request.")
+                       .Add({}, Buckets{1e3, 1e4, 1e5, 1e6, 1e7, 1e8});
+
+  auto& nodes = family(BuildHistogram(), "graph_nodes", "Nodes of one graph, before and after its passes.");
+  const Buckets node_buckets = {10, 30, 100, 300, 1e3, 3e3, 1e4, 3e4, 1e5, 1e6};
+  nodes_before_ = &nodes.Add({{"stage", "before"}}, node_buckets);
+  nodes_after_ = &nodes.Add({{"stage", "after"}}, node_buckets);
+  queue_depth_ = &family(BuildGauge(), "queue_depth", "Compile requests that wait for a thread.").Add({});
+  dump_failures_ =
+      &family(BuildCounter(), "dump_failures_total", "Records and other dumps that could not be kept.")
+           .Add({});
+}
+
+void Metrics::PassRan(const PassRun& run, std::chrono::microseconds duration) const {
+  pass_durations_.at({run.pipeline, run.pass->name})->Observe(Seconds(duration));
+}
+
+void Metrics::FixedPointMissed(std::string_view pipeline) const {
+  fixed_point_limits_.at(pipeline)->Increment();
+}
+
+void Metrics::GraphCompiled(size_t nodes_before, size_t nodes_after) const {
+  nodes_before_->Observe(static_cast<double>(nodes_before));
+  nodes_after_->Observe(static_cast<double>(nodes_after));
+}
+
+void Metrics::RequestEnded(StatusCode code) const {
+  requests_.at(requests_.contains(code) ? code : StatusCode::kInternal)->Increment();
+}
+
+void Metrics::RequestServed(size_t bytes, std::chrono::microseconds duration) const {
+  request_size_->Observe(static_cast<double>(bytes));
+  request_duration_->Observe(Seconds(duration));
+}
+
+void Metrics::QueueDepthIs(size_t depth) const { queue_depth_->Set(static_cast<double>(depth)); }
+
+void Metrics::DumpFailed() const { dump_failures_->Increment(); }
+
+}  // namespace graphkiln
