@@ -39,8 +39,8 @@ StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings,
                      std::move(outcome), std::move(before), std::move(after)};
 }
 
-void ToProto(const Compilation& compilation, v1::CompileResult& result) {
-  ToProto(compilation.graph, *result.mutable_graph());
+std::string EncodeResult(const Compilation& compilation) {
+  v1::CompileResult result;
   ToProto(compilation.graph, compilation.plan, *result.mutable_plan());
   std::map<std::string_view, v1::OpCount> counts;
   for (const auto& [op, count] : compilation.before) counts[op].set_before(count);
@@ -53,6 +53,9 @@ void ToProto(const Compilation& compilation, v1::CompileResult& result) {
   result.set_rounds(compilation.outcome.rounds);
   for (const std::string_view pass : compilation.outcome.still_changing)
     result.add_still_changing_passes(std::string(pass));
+  std::string bytes = result.SerializeAsString();
+  AppendField(bytes, v1::CompileResult::kGraphFieldNumber, EncodeGraph(compilation.graph));
+  return bytes;
 }
 
 std::vector<std::string> WarningsAbout(const Compilation& compilation) {

@@ -31,7 +31,8 @@ struct Compilation {
 StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings,
                               std::span<PassObserver* const> observers);
 
-void ToProto(const Compilation& compilation, v1::CompileResult& result);
+// A serialised CompileResult.
+std::string EncodeResult(const Compilation& compilation);
 
 // What its caller should know although the compile succeeded.
 std::vector<std::string> WarningsAbout(const Compilation& compilation);

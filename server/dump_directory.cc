@@ -125,9 +125,9 @@ void DumpDirectory::Adopt() {
 
   // Closing a directory such as /tmp, or one with other files in it, would break what else uses it.
   struct stat info = {};
-  if (!is_shared && fstat(root->get(), &info) == 0 && (info.st_mode & S_ISVTX) == 0) {
-    fchmod(root->get(), info.st_mode & kDirectoryMode);
-  }
+  if (fstat(root->get(), &info) != 0 || (info.st_mode & (S_IRWXG | S_IRWXO)) == 0) return;
+  is_open_to_others_ =
+      is_shared || (info.st_mode & S_ISVTX) != 0 || fchmod(root->get(), info.st_mode & kDirectoryMode) != 0;
 }
 
 // Opened for each write, since an operator may clear the directory away while the server runs.

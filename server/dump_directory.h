@@ -41,6 +41,9 @@ class DumpDirectory {
   StatusOr<std::string> Write(const DumpName& name, std::string_view content);
 
   std::string PathOf(const DumpName& name) const;
+  size_t max_bytes() const { return max_bytes_; }
+  // It was there already, with other files in it, and so kept a wider mode.
+  bool is_open_to_others() const { return is_open_to_others_; }
 
  private:
   struct Entry {
@@ -55,6 +58,7 @@ class DumpDirectory {
 
   const std::filesystem::path path_;
   const size_t max_bytes_;
+  bool is_open_to_others_ = false;
   std::mutex mutex_;
   std::deque<Entry> entries_;  // Oldest first. Guarded by mutex_,
   size_t total_bytes_ = 0;     // as is this.

@@ -12,6 +12,12 @@ void GraphSaver::AfterVerified(const PassRun& run, const Graph& graph) {
 
 Status GraphSaver::Save(const PassRun& run, const Graph& graph) {
   const auto write = [&](const char* extension, std::string_view content) {
+    bytes_ += content.size();
+    if (bytes_ > directory_.max_bytes()) {  // Going on would delete the first graphs.
+      return absl::ResourceExhaustedError(
+          fmt::format("from {} on, they are over the dump directory's limit of {} bytes", run.full_name(),
+                      directory_.max_bytes()));
+    }
     return directory_.Write({folder_, run.full_name() + extension}, content).status();
   };
   GK_RETURN_IF_ERROR(write(".ir", PrintText(graph)));

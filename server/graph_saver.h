@@ -25,6 +25,7 @@ class GraphSaver : public PassObserver {
 
   DumpDirectory& directory_;
   std::string folder_;
+  size_t bytes_ = 0;
   Status status_;
 };
 

@@ -7,7 +7,6 @@
 
 #include "core/base/text.h"
 #include "core/formats/execution_order.h"
-#include "core/formats/messages.h"
 #include "core/formats/stored.h"
 #include "core/formats/wire.h"
 #include "core/ops/standard_ops.h"
@@ -47,7 +46,7 @@ class Service::Job {
  public:
   Job(Service& service, std::string_view request)
       : service_(service), log_(*service.log_), request_(request) {
-    response_->set_request_id(id_);
+    response_.set_request_id(id_);
   }
 
   StatusOr<std::string> Run() {
@@ -80,33 +79,35 @@ class Service::Job {
     if (!compilation.outcome.still_changing.empty()) service_.metrics_.FixedPointMissed(compilation.pipeline);
     for (const std::string& warning : WarningsAbout(compilation)) Warn(warning);
     if (!eager_ && service_.recorder_.is_on()) Record(compilation);
-    ToProto(compilation, *response_->mutable_result());
-    return Serialize(*response_);
+    std::string answer = response_.SerializeAsString();
+    AppendField(answer, v1::CompileResponse::kResultFieldNumber, EncodeResult(compilation));
+    return answer;
   }
 
   StatusOr<Graph> ReadRequest() {
-    const OnArena<v1::CompileRequest> request;
-    if (!Parse(request_, *request))
-      return Invalid("the request is not a valid graphkiln.v1.CompileRequest, or nests too deep");
-    if (std::max(request->module().size(), request->name().size()) > kMaxKeyBytes) {
+    v1::CompileRequest request;
+    const std::optional<Pieces> graph_bytes =
+        ParseExcept({request_}, v1::CompileRequest::kGraphFieldNumber, request);
+    if (!graph_bytes) return Invalid("the request is not a valid graphkiln.v1.CompileRequest");
+    if (std::max(request.module().size(), request.name().size()) > kMaxKeyBytes) {
       return Invalid("the module or the name is over the limit of {} bytes", kMaxKeyBytes);
     }
-    key_.module = request->module().empty() ? kDefaultModule : request->module();
-    key_.name =
-        request->name().empty() ? Shorten(request->graph().main().name(), kMaxKeyBytes) : request->name();
+    if (request.save_graphs() && !service_.dumps_) {
+      return absl::FailedPreconditionError(
+          "save_graphs needs a dump directory; start the server with --dump-dir");
+    }
+    GK_ASSIGN_OR_RETURN(settings_, ReadOptions(request.options()));
+    GK_ASSIGN_OR_RETURN(Graph graph, DecodeGraph(*graph_bytes, StandardOps()));
+
+    key_.module = request.module().empty() ? kDefaultModule : request.module();
+    key_.name = request.name().empty() ? Shorten(graph.text(graph.region(kMainRegion).name), kMaxKeyBytes)
+                                       : request.name();
     dump_stem_ = DumpStem(key_.module, key_.name, id_);
-    eager_ = request->eager();
+    eager_ = request.eager();
+    if (request.save_graphs()) saver_.emplace(*service_.dumps_, dump_stem_ + std::string(kGraphsSuffix));
     log_.info("[{}] compiling module {}, name {}: {} bytes", id_, Cite(key_.module), Cite(key_.name),
               request_.size());
-
-    if (request->save_graphs()) {
-      if (!service_.dumps_)
-        return absl::FailedPreconditionError(
-            "save_graphs needs a dump directory; start the server with --dump-dir");
-      saver_.emplace(*service_.dumps_, dump_stem_ + std::string(kGraphsSuffix));
-    }
-    GK_ASSIGN_OR_RETURN(settings_, ReadOptions(request->options()));
-    return FromProto(request->graph(), StandardOps());
+    return graph;
   }
 
   StatusOr<Compilation> CompileObserved(Graph graph) {
@@ -116,12 +117,12 @@ class Service::Job {
     reached_passes_ = true;
     StatusOr<Compilation> compilation = graphkiln::Compile(std::move(graph), settings_, observers);
     if (saver_ && Kept("the graphs", saver_->status()))
-      response_->set_saved_graphs_directory(ForResponse(saver_->path()));
+      response_.set_saved_graphs_directory(ForResponse(saver_->path()));
     return compilation;
   }
 
   void NotePass(const PassRun& run, microseconds duration) {
-    v1::PassRun& entry = *response_->add_pass_runs();
+    v1::PassRun& entry = *response_.add_pass_runs();
     entry.set_full_name(run.full_name());
     entry.set_pass_name(std::string(run.pass->name));
     entry.set_round(run.round);
@@ -142,7 +143,7 @@ class Service::Job {
                                 .dump_stem = dump_stem_,
                                 .steps = compilation.plan.steps.size(),
                                 .text = std::make_shared<const std::string>(std::move(text))});
-    if (Kept("the execution order", path.status())) response_->set_record_path(ForResponse(*path));
+    if (Kept("the execution order", path.status())) response_.set_record_path(ForResponse(*path));
   }
 
   // The orders that came before a failure, and for a failure in a pass the file that replays it.
@@ -165,14 +166,14 @@ class Service::Job {
 
   void Warn(const std::string& warning) {
     log_.warn("[{}] {}", id_, warning);
-    response_->add_warnings(warning);
+    response_.add_warnings(warning);
   }
 
   Service& service_;
   spdlog::logger& log_;
   const std::string_view request_;
   const std::string id_ = NewRequestId();
-  OnArena<v1::CompileResponse> response_;
+  v1::CompileResponse response_;
   RecordKey key_;
   std::string dump_stem_;
   CompileSettings settings_;
@@ -186,7 +187,13 @@ Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> 
       dumps_(options.dump_dir.empty()
                  ? nullptr
                  : std::make_unique<DumpDirectory>(options.dump_dir, options.dump_max_bytes)),
-      recorder_(options.record_mode.value_or(RecordMode::kAlways), options.record_max_bytes, dumps_.get()) {}
+      recorder_(options.record_mode.value_or(RecordMode::kAlways), options.record_max_bytes, dumps_.get()) {
+  if (dumps_ && dumps_->is_open_to_others()) {
+    log_->warn(
+        "the dump directory holds other files, so its mode is left as it is; other users can see the names "
+        "in it");
+  }
+}
 
 StatusOr<std::string> Service::Compile(std::string_view request) { return Job(*this, request).Run(); }
 

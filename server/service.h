@@ -30,8 +30,7 @@ class Service {
  public:
   Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> log);
 
-  // A serialised CompileRequest in, a serialised CompileResponse out. Messages take many times the memory of
-  // their bytes, so each lives only for as long as it is read or built.
+  // A serialised CompileRequest in, a serialised CompileResponse out.
   StatusOr<std::string> Compile(std::string_view request);
   // Accounts for a compile that was turned away before it began.
   void NoteRefusal(const Status& status);

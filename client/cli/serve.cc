@@ -31,7 +31,8 @@ Status Run(const ServeCommand& command) {
 
   int received = 0;
   sigwait(&stop_signals, &received);
-  log->info("stopping: accepted requests will be answered");
+  pthread_sigmask(SIG_UNBLOCK, &stop_signals, nullptr);
+  log->info("stopping: accepted requests will be answered, unless a second signal comes");
   server.reset();
   log->info("stopped");
   return OkStatus();

@@ -3,7 +3,6 @@
 #include "client/cpp/model_file.h"
 #include "client/cpp/weight_vault.h"
 #include "core/base/files.h"
-#include "core/formats/messages.h"
 #include "core/formats/wire.h"
 #include "core/ops/standard_ops.h"
 
@@ -11,24 +10,26 @@ namespace graphkiln::client {
 namespace {
 
 // Takes the graph, to free it before the compile begins.
-StatusOr<std::string> MakeRequest(Graph&& graph, const v1::CompileRequest& settings) {
-  const Graph sent = std::move(graph);
-  const OnArena<v1::CompileRequest> request;
-  *request = settings;
-  request->clear_graph();
-  ToProto(sent, *request->mutable_graph());
-  return Serialize(*request);
+std::string MakeRequest(Graph&& graph, v1::CompileRequest settings) {
+  settings.clear_graph();
+  std::string request = settings.SerializeAsString();
+  const std::string encoded = EncodeGraph(Graph(std::move(graph)));
+  AppendField(request, v1::CompileRequest::kGraphFieldNumber, encoded);
+  return request;
 }
 
 StatusOr<Compiled> ReadResponse(std::string_view bytes) {
-  const OnArena<v1::CompileResponse> response;
-  if (!Parse(bytes, *response)) return Invalid("it does not parse");
-  v1::CompileResult& result = *response->mutable_result();
-  GK_ASSIGN_OR_RETURN(Graph graph, FromProto(result.graph(), StandardOps()));
+  Report report;
+  const std::optional<Pieces> result_bytes =
+      ParseExcept({bytes}, v1::CompileResponse::kResultFieldNumber, report.response);
+  v1::CompileResult& result = *report.response.mutable_result();
+  const std::optional<Pieces> graph_bytes =
+      result_bytes ? ParseExcept(*result_bytes, v1::CompileResult::kGraphFieldNumber, result) : std::nullopt;
+  if (!graph_bytes) return Invalid("it does not parse");
+  GK_ASSIGN_OR_RETURN(Graph graph, DecodeGraph(*graph_bytes, StandardOps()));
   GK_ASSIGN_OR_RETURN(Plan plan, FromProto(result.plan(), graph));
-  result.clear_graph();
   result.clear_plan();
-  Report report{.response = *response, .steps = plan.steps.size()};
+  report.steps = plan.steps.size();
   return Compiled{std::move(graph), std::move(plan), std::move(report)};
 }
 
@@ -44,7 +45,7 @@ StatusOr<Compiled> SendRequest(Backend& backend, const std::string& request) {
 
 StatusOr<Compiled> CompileGraph(Backend& backend, Graph graph, const v1::CompileRequest& settings) {
   const WeightVault vault(graph);
-  GK_ASSIGN_OR_RETURN(const std::string request, MakeRequest(std::move(graph), settings));
+  const std::string request = MakeRequest(std::move(graph), settings);
   GK_ASSIGN_OR_RETURN(Compiled compiled, SendRequest(backend, request));
   GK_RETURN_IF_ERROR(vault.Restore(compiled.graph));
   return compiled;

@@ -42,6 +42,7 @@ StatusOr<Model> Read(const fs::path& path) {
 Status Write(Model model, const fs::path& path) {
   const FileFormat format = FormatByExtension(path).value_or(model.format);
   if (format == FileFormat::kOnnx) return WriteOnnx(model.graph, std::move(model.envelope), path);
+  if (model.envelope) GK_RETURN_IF_ERROR(CheckGraphStandsAlone(model.envelope));
   GK_RETURN_IF_ERROR(FoldLoadStage(model.graph));
   GK_ASSIGN_OR_RETURN(const std::string content,
                       format == FileFormat::kText ? PrintText(model.graph) : StoreGraph(model.graph));

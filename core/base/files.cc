@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <random>
 #include <system_error>
@@ -15,7 +16,9 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPartialPrefix = ".graphkiln-partial-";
 constexpr size_t kBufferBytes = size_t{64} << 10U;
-constexpr size_t kStreamedBytes = size_t{8} << 20U;
+constexpr size_t kStreamedBytes = size_t{2} << 20U;
+// A larger write makes the kernel find huge pages for its cache, which a virtual machine may be slow to get.
+constexpr size_t kLargestWrite = size_t{256} << 10U;
 
 }  // namespace
 
@@ -31,7 +34,7 @@ FileDescriptor::~FileDescriptor() {
 
 Status FileDescriptor::Write(std::string_view data) const {
   while (!data.empty()) {
-    const ssize_t written = write(descriptor_, data.data(), data.size());
+    const ssize_t written = write(descriptor_, data.data(), std::min(data.size(), kLargestWrite));
     if (written < 0 && errno != EINTR) return ErrnoError("cannot write");
     if (written > 0) data.remove_prefix(written);
   }

@@ -38,7 +38,7 @@ StatusOr<ValueId> Binder::Define(std::string_view text) {
 StatusOr<ValueId> Binder::DefineHiding(std::string_view text) {
   const Name name = depth() > 1 ? graph_.names().Find(text) : Name();
   if (!name || bindings_[name].depth == kUndefined || bindings_[name].depth == depth()) return Define(text);
-  return Bind(name, graph_.AddValue(graph_.names().Fresh(std::string(text) + ".inner")), bindings_[name]);
+  return Bind(name, graph_.AddValue(name), bindings_[name]);
 }
 
 ValueId Binder::Find(std::string_view text) const {

@@ -20,7 +20,7 @@ class Binder {
   // The name may be defined later. An empty one is an input that was left out.
   ValueId Use(std::string_view name);
   StatusOr<ValueId> Define(std::string_view name);
-  // The same, but may hide a value of a region around this one, under a new name.
+  // The same, but may hide a value of a region around this one. One of the two must then be renamed.
   StatusOr<ValueId> DefineHiding(std::string_view name);
   // "None" if the name is not defined.
   ValueId Find(std::string_view name) const;

@@ -26,6 +26,9 @@ struct OnnxModel {
 StatusOr<OnnxModel> ReadOnnx(const Bytes& content, const std::filesystem::path& path,
                              const OpRegistry& registry);
 
+// Fails if the model needs more than its graph to run, as with local functions or inputs that have defaults.
+Status CheckGraphStandsAlone(const OnnxEnvelope& envelope);
+
 // `graph` is the one that was read with `envelope`, or was compiled from it. The envelope is used up; null
 // makes a new model. Load-stage values are computed as they are written. If the model had external data, or
 // would pass 2 GB without, that goes to "<path>.data". A failure leaves earlier files as they were.

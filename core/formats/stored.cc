@@ -9,24 +9,28 @@ namespace {
 
 constexpr std::string_view kFirstField = "\x0a\x09graphkiln";
 
-OnArena<v1::StoredFile> NewFile() {
-  OnArena<v1::StoredFile> file;
-  file->set_magic("graphkiln");
-  file->set_version(kStoredVersion);
-  return file;
+std::string Store(uint64_t field, std::string_view content) {
+  v1::StoredFile header;
+  header.set_magic("graphkiln");
+  header.set_version(kStoredVersion);
+  std::string bytes = header.SerializeAsString();
+  AppendField(bytes, field, content);
+  return bytes;
 }
 
-StatusOr<OnArena<v1::StoredFile>> Open(std::string_view bytes) {
+// Empty if the file holds something else.
+StatusOr<Pieces> Load(std::string_view bytes, uint64_t field) {
   if (!IsStoredFile(bytes)) return Invalid("this is not a file that graphkiln stored");
-  OnArena<v1::StoredFile> file;
-  const bool whole = Parse(bytes, *file);
-  if (file->version() > kStoredVersion) {
-    return Invalid("the file has format version {}, and this release reads up to {}", file->version(),
+  v1::StoredFile rest;
+  std::optional<Pieces> content = ParseExcept({bytes}, field, rest);
+  if (rest.version() > kStoredVersion) {
+    return Invalid("the file has format version {}, and this release reads up to {}", rest.version(),
                    kStoredVersion);
   }
-  if (!whole || file->content_case() == v1::StoredFile::CONTENT_NOT_SET)
+  if (!content || (content->empty() && rest.content_case() == v1::StoredFile::CONTENT_NOT_SET)) {
     return Invalid("the file is cut short or damaged");
-  return file;
+  }
+  return *std::move(content);
 }
 
 }  // namespace
@@ -34,28 +38,26 @@ StatusOr<OnArena<v1::StoredFile>> Open(std::string_view bytes) {
 bool IsStoredFile(std::string_view bytes) { return bytes.starts_with(kFirstField); }
 
 StatusOr<std::string> StoreGraph(const Graph& graph) {
-  const OnArena<v1::StoredFile> file = NewFile();
-  ToProto(graph, *file->mutable_graph());
-  return Serialize(*file);
+  std::string bytes = Store(v1::StoredFile::kGraphFieldNumber, EncodeGraph(graph));
+  if (bytes.size() > kMaxMessageBytes)
+    return Invalid("{} bytes are over protobuf's limit of 2 GB", bytes.size());
+  return bytes;
 }
 
 StatusOr<Graph> LoadGraph(std::string_view bytes, const OpRegistry& registry) {
-  GK_ASSIGN_OR_RETURN(const OnArena<v1::StoredFile> file, Open(bytes));
-  if (!file->has_graph()) return Invalid("the file holds a request and not a graph; use `graphkiln replay`");
-  return FromProto(file->graph(), registry);
+  GK_ASSIGN_OR_RETURN(const Pieces graph, Load(bytes, v1::StoredFile::kGraphFieldNumber));
+  if (graph.empty()) return Invalid("the file holds a request and not a graph; use `graphkiln replay`");
+  return DecodeGraph(graph, registry);
 }
 
 std::string StoreRequest(std::string_view request) {
-  const OnArena<v1::StoredFile> file = NewFile();
-  file->set_request(std::string(request));
-  return file->SerializeAsString();
+  return Store(v1::StoredFile::kRequestFieldNumber, request);
 }
 
 StatusOr<std::string> LoadRequest(std::string_view bytes) {
-  GK_ASSIGN_OR_RETURN(const OnArena<v1::StoredFile> file, Open(bytes));
-  if (!file->has_request())
-    return Invalid("the file holds a graph and not a request; use `graphkiln compile`");
-  return file->request();
+  GK_ASSIGN_OR_RETURN(const Pieces request, Load(bytes, v1::StoredFile::kRequestFieldNumber));
+  if (request.empty()) return Invalid("the file holds a graph and not a request; use `graphkiln compile`");
+  return std::string(request.back());
 }
 
 }  // namespace graphkiln

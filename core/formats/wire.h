@@ -2,20 +2,22 @@
 #pragma once
 
 #include "core/base/status.h"
+#include "core/formats/fields.h"
 #include "core/ir/graph.h"
 #include "core/plan/plan.h"
 
 namespace graphkiln {
 
 namespace v1 {
-class Graph;
+
 class Plan;
 }  // namespace v1
 
-void ToProto(const Graph& graph, v1::Graph& proto);
+// A serialised graphkiln.v1.Graph. One graph always gives the same bytes.
+std::string EncodeGraph(const Graph& graph);
 
 // Gives a verified graph.
-StatusOr<Graph> FromProto(const v1::Graph& proto, const OpRegistry& registry);
+StatusOr<Graph> DecodeGraph(const Pieces& bytes, const OpRegistry& registry);
 
 void ToProto(const Graph& graph, const Plan& plan, v1::Plan& proto);
 

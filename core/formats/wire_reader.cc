@@ -1,5 +1,6 @@
 #include "core/base/text.h"
 #include "core/formats/binder.h"
+#include "core/formats/messages.h"
 #include "core/formats/text/types.h"
 #include "core/formats/wire.h"
 #include "core/ir/search.h"
@@ -8,6 +9,8 @@
 
 namespace graphkiln {
 namespace {
+
+Status NotAGraph() { return Invalid("the graph is not a valid graphkiln.v1.Graph, or nests too deep"); }
 
 StatusOr<Tensor> ReadTensor(const v1::Tensor& proto) {
   const std::optional<DType> dtype = ParseDType(proto.dtype());
@@ -28,7 +31,8 @@ class Reader {
  public:
   Reader(Graph& graph, Binder& binder) : graph_(graph), binder_(binder) {}
 
-  Status ReadRegion(const v1::Region& proto, RegionId region) {
+  // The nodes are in `proto`, or apart and still serialised.
+  Status ReadRegion(const v1::Region& proto, const Pieces& nodes, RegionId region) {
     GK_RETURN_IF_ERROR(binder_.OpenRegion());
     graph_.SetName(region, graph_.names().Intern(proto.name()));
     for (const v1::Value& input : proto.inputs()) {
@@ -41,10 +45,14 @@ class Reader {
       if (!tensor.ok()) return At("the constant " + Cite(constant.name()), tensor.status());
       graph_.AddConstant(region, value, *std::move(tensor));
     }
-    for (const v1::Node& node : proto.nodes()) {
-      if (const Status status = ReadNode(node, region); !status.ok())
-        return AtNode(node.op(), node.name(), status);
-    }
+    const auto read = [&](const v1::Node& node) {
+      const Status status = ReadNode(node, region);
+      return status.ok() ? status : AtNode(node.op(), node.name(), status);
+    };
+    for (const v1::Node& node : proto.nodes()) GK_RETURN_IF_ERROR(read(node));
+    v1::Node node;
+    for (const std::string_view bytes : nodes)
+      GK_RETURN_IF_ERROR(Parse(bytes, node) ? read(node) : NotAGraph());
     for (const std::string& output : proto.outputs()) {
       if (output.empty()) return Invalid("an output has no name");
       graph_.AddResult(region, binder_.Use(output));
@@ -111,25 +119,33 @@ class Reader {
     }
     std::vector<RegionId> regions;
     for (const v1::Region& region : proto.regions()) {
-      GK_RETURN_IF_ERROR(ReadRegion(region, regions.emplace_back(graph_.AddRegion())));
+      GK_RETURN_IF_ERROR(ReadRegion(region, {}, regions.emplace_back(graph_.AddRegion())));
     }
     return regions;
   }
 
   Graph& graph_;
   Binder& binder_;
-  absl::flat_hash_map<std::string_view, TypeId> types_;
+  absl::flat_hash_map<std::string, TypeId> types_;
 };
 
 }  // namespace
 
-StatusOr<Graph> FromProto(const v1::Graph& proto, const OpRegistry& registry) {
-  if (!proto.has_main()) return Invalid("there is no graph");
+StatusOr<Graph> DecodeGraph(const Pieces& bytes, const OpRegistry& registry) {
+  v1::Graph proto;
+  v1::Region main;
+  const std::optional<Pieces> main_bytes = ParseExcept(bytes, v1::Graph::kMainFieldNumber, proto);
+  const std::optional<Pieces> nodes =
+      main_bytes ? ParseExcept(*main_bytes, v1::Region::kNodesFieldNumber, main) : std::nullopt;
+  if (!nodes) return NotAGraph();
+  if (main_bytes->empty()) return Invalid("there is no graph");
+
   Opsets opsets;
   for (const v1::Opset& opset : proto.opsets()) opsets[opset.domain()] = opset.version();
   Graph graph(registry, std::move(opsets));
+  graph.names().Reserve(2 * nodes->size());  // Its own and its output's.
   Binder binder(graph);
-  GK_RETURN_IF_ERROR(Reader(graph, binder).ReadRegion(proto.main(), kMainRegion));
+  GK_RETURN_IF_ERROR(Reader(graph, binder).ReadRegion(main, *nodes, kMainRegion));
   GK_RETURN_IF_ERROR(binder.Finish());
   return graph;
 }

@@ -26,7 +26,28 @@ class Writer {
  public:
   explicit Writer(const Graph& graph) : graph_(graph) {}
 
-  void WriteRegion(RegionId id, v1::Region& proto) {
+  // The nodes pass through one message in turn.
+  std::string EncodeMain() {
+    v1::Region region;
+    WriteAllButNodes(kMainRegion, region);
+    std::string bytes = region.SerializeAsString();
+    v1::Node proto;
+    for (const NodeId node : graph_.region(kMainRegion).nodes) {
+      proto.Clear();
+      WriteNode(node, proto);
+      bytes += FieldHeader(v1::Region::kNodesFieldNumber, proto.ByteSizeLong());
+      proto.AppendToString(&bytes);
+    }
+    return bytes;
+  }
+
+ private:
+  void WriteBody(RegionId id, v1::Region& proto) {
+    WriteAllButNodes(id, proto);
+    for (const NodeId node : graph_.region(id).nodes) WriteNode(node, *proto.add_nodes());
+  }
+
+  void WriteAllButNodes(RegionId id, v1::Region& proto) {
     const Region& region = graph_.region(id);
     proto.set_name(Text(region.name));
     for (const ValueId param : region.params) WriteValue(param, *proto.add_inputs());
@@ -35,12 +56,10 @@ class Writer {
       entry.set_name(NameOf(constant));
       WriteTensor(*graph_.constant(constant), *entry.mutable_tensor());
     }
-    proto.mutable_nodes()->Reserve(static_cast<int>(region.nodes.size()));
-    for (const NodeId node : region.nodes) WriteNode(node, *proto.add_nodes());
+
     for (const ValueId result : region.results) proto.add_outputs(NameOf(result));
   }
 
- private:
   std::string Text(Name name) const { return std::string(graph_.text(name)); }
   std::string NameOf(ValueId value) const { return value ? Text(graph_.value(value).name) : ""; }
 
@@ -53,17 +72,16 @@ class Writer {
     proto.set_type(type);
   }
 
-  // Setting a string allocates, even an empty one.
   void WriteNode(NodeId id, v1::Node& proto) {
     const Node& node = graph_.node(id);
     const Op& op = graph_.op(id);
     proto.set_op(op.name);
-    if (!op.domain.empty()) proto.set_domain(op.domain);
+    proto.set_domain(op.domain);
     for (const ValueId input : node.inputs) proto.add_inputs(NameOf(input));
     for (const ValueId output : node.outputs) WriteValue(output, *proto.add_outputs());
     for (const Attribute& attribute : node.attributes) WriteAttribute(attribute, *proto.add_attributes());
-    if (node.name) proto.set_name(Text(node.name));
-    if (node.scope) proto.set_scope(Text(node.scope));
+    proto.set_name(Text(node.name));
+    proto.set_scope(Text(node.scope));
     proto.set_origin(node.origin);
     for (Traits left = node.stated_traits; left != 0; left &= left - 1U) {
       proto.add_traits(static_cast<v1::Trait>(std::countr_zero(left) + 1));
@@ -86,7 +104,7 @@ class Writer {
                    [&](const Tensor& tensor) { WriteTensor(tensor, *proto.mutable_tensor()); },
                    [&](const OpaqueAttribute& opaque) { proto.set_opaque(opaque.id); },
                    [&](const std::vector<RegionId>& regions) {
-                     for (const RegionId region : regions) WriteRegion(region, *proto.add_regions());
+                     for (const RegionId region : regions) WriteBody(region, *proto.add_regions());
                    },
                },
                attribute.value);
@@ -98,13 +116,16 @@ class Writer {
 
 }  // namespace
 
-void ToProto(const Graph& graph, v1::Graph& proto) {
+std::string EncodeGraph(const Graph& graph) {
+  v1::Graph proto;
   for (const auto& [domain, version] : graph.opsets()) {
     v1::Opset& opset = *proto.add_opsets();
     opset.set_domain(domain);
     opset.set_version(version);
   }
-  Writer(graph).WriteRegion(kMainRegion, *proto.mutable_main());
+  std::string bytes = proto.SerializeAsString();
+  AppendField(bytes, v1::Graph::kMainFieldNumber, Writer(graph).EncodeMain());
+  return bytes;
 }
 
 void ToProto(const Graph& graph, const Plan& plan, v1::Plan& proto) {

@@ -79,11 +79,8 @@ NodeId Graph::AddNode(RegionId region, Node node) {
   const NodeId id = nodes_.Add(std::move(node));
   regions_[region].nodes.push_back(id);
   LinkInputs(id);
-  for (const ValueId output : nodes_[id].outputs) {
-    if (!output) continue;
-    values_[output].region = region;
-    values_[output].producer = id;
-  }
+  for (size_t i = 0; i < nodes_[id].outputs.size(); ++i) Define(id, i, nodes_[id].outputs[i]);
+  has_writes_ |= Has(traits(id), kWritesInput);
   for (const RegionId body : RegionsOf(nodes_[id])) regions_[body].owner = id;
   return id;
 }
@@ -122,15 +119,13 @@ void Graph::RedirectUses(ValueId from, ValueId to) {
 }
 
 void Graph::MoveDefinition(ValueId from, ValueId to) {
-  const NodeId producer = std::exchange(values_[from].producer, {});
-  std::ranges::replace(nodes_[producer].outputs, from, to);
-  values_[to].producer = producer;
-  values_[to].region = nodes_[producer].region;
+  Define(std::exchange(values_[from].producer, {}), values_[from].position, to);
   RedirectUses(from, to);
 }
 
 void Graph::HoistContents(RegionId body) {
   const RegionId outer = parent(body);
+
   for (const ValueId constant : std::exchange(regions_[body].constants, {})) {
     values_[constant].region = outer;
     regions_[outer].constants.push_back(constant);
@@ -155,6 +150,7 @@ void Graph::EraseNode(NodeId id) {
   for (const ValueId output : node.outputs) {
     if (output) values_[output].producer = {};
   }
+  regions_[node.region].lists_erased_nodes = true;
   node = {.op = node.op, .erased = true, .region = node.region};
 }
 
@@ -162,7 +158,16 @@ void Graph::EraseConstant(ValueId id) { tensors_[std::exchange(values_[id].const
 
 void Graph::Reorder(RegionId region, std::vector<NodeId> nodes) {
   regions_[region].nodes = std::move(nodes);
+  regions_[region].lists_erased_nodes = false;
   std::erase_if(regions_[region].constants, [&](ValueId id) { return !values_[id].constant; });
+}
+
+void Graph::Define(NodeId node, size_t position, ValueId value) {
+  nodes_[node].outputs[position] = value;
+  if (!value) return;
+  values_[value].producer = node;
+  values_[value].position = position;
+  values_[value].region = nodes_[node].region;
 }
 
 void Graph::Link(UseId use, ValueId value) {

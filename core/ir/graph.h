@@ -81,6 +81,7 @@ struct Value {
   TypeId type;
   RegionId region;
   NodeId producer;
+  uint32_t position = 0;  // Among the producer's outputs.
   TensorId constant;
   UseId first_use;
   uint32_t use_count = 0;     // As an input of nodes.
@@ -101,6 +102,7 @@ struct Region {
   // Until the next Reorder, these two may hold what has been erased.
   std::vector<ValueId> constants;
   std::vector<NodeId> nodes;
+  bool lists_erased_nodes = false;
 };
 
 class Graph {
@@ -130,10 +132,13 @@ class Graph {
   // "None" for the main region.
   RegionId parent(RegionId id) const;
 
+  // False if the graph never had a region but the main one; a node that writes its input.
+  bool has_bodies() const { return regions_.size() > 1; }
+  bool has_writes() const { return has_writes_; }
+
   // Upper bounds on ids, for sizing side tables.
   size_t node_capacity() const { return nodes_.size(); }
   size_t value_capacity() const { return values_.size(); }
-  size_t region_capacity() const { return regions_.size(); }
 
   // Calls visit(user, input position) for each use. `visit` must not change the graph.
   template <typename Visitor>
@@ -159,6 +164,7 @@ class Graph {
   void SetType(ValueId value, TypeId type) { values_[value].type = type; }
   void SetType(ValueId value, const Type& type) { SetType(value, InternType(type)); }
   void SetName(ValueId value, Name name) { values_[value].name = name; }
+  void SetName(NodeId node, Name name) { nodes_[node].name = name; }
   void SetStage(NodeId node, Stage stage) { nodes_[node].stage = stage; }
   // The node keeps its name and place, and loses its attributes, which must not hold regions.
   void SetOp(NodeId node, OpId op);
@@ -175,7 +181,7 @@ class Graph {
   void RedirectUses(ValueId from, ValueId to);
   // The node that defined `from` defines `to`, which was undefined, and `from`'s readers follow.
   void MoveDefinition(ValueId from, ValueId to);
-  // Moves a body's nodes and constants out to the end of the region around it.
+  // Moves the nodes and constants of a body that lists nothing erased to the end of the region around it.
   void HoistContents(RegionId body);
   // Takes its regions along, and leaves its outputs undefined.
   void EraseNode(NodeId id);
@@ -191,12 +197,14 @@ class Graph {
     UseId next;
   };
 
+  void Define(NodeId node, size_t position, ValueId value);
   void Link(UseId use, ValueId value);
   void LinkInputs(NodeId id);
   void UnlinkInputs(NodeId id);
 
   const OpRegistry* registry_;
   Opsets opsets_;
+  bool has_writes_ = false;
   NamePool names_;
   Arena<NodeId, Node> nodes_;
   Arena<ValueId, Value> values_;

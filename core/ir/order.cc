@@ -18,6 +18,7 @@ class Sorter {
       : graph_(graph), states_(graph.node_capacity()) {
     for (const NodeId id : nodes) {
       states_[id] = State::kWaiting;
+      if (!graph.has_bodies()) continue;
       const Node& node = graph.node(id);
       for (const ValueId input : node.inputs) NoteCapture(node.region, input);
       for (const RegionId body : RegionsOf(node)) {
@@ -107,6 +108,7 @@ Status AppendInOrder(const Graph& graph, Sorter& sorter, RegionId region, std::v
   GK_ASSIGN_OR_RETURN(const std::vector<NodeId> order, sorter.Sort(region));
   for (const NodeId id : order) {
     all.push_back(id);
+    if (!graph.has_bodies()) continue;
     for (const RegionId body : RegionsOf(graph.node(id)))
       GK_RETURN_IF_ERROR(AppendInOrder(graph, sorter, body, all));
   }

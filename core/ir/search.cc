@@ -8,11 +8,11 @@ namespace graphkiln {
 namespace {
 
 void AppendNodes(const Graph& graph, RegionId region, Nesting nesting, std::vector<NodeId>& nodes) {
-  const bool has_bodies = graph.region_capacity() > 1;
+  const bool lists_erased = graph.region(region).lists_erased_nodes;  // Otherwise no node need be read.
   for (const NodeId id : graph.region(region).nodes) {
-    if (graph.node(id).erased) continue;
+    if (lists_erased && graph.node(id).erased) continue;
     if (nesting == Nesting::kOwnerFirst) nodes.push_back(id);
-    if (has_bodies) {
+    if (graph.has_bodies()) {
       for (const RegionId body : RegionsOf(graph.node(id))) AppendNodes(graph, body, nesting, nodes);
     }
     if (nesting == Nesting::kBodyFirst) nodes.push_back(id);
@@ -30,7 +30,7 @@ std::vector<NodeId> AllNodes(const Graph& graph, Nesting nesting) {
 
 std::vector<RegionId> AllRegions(const Graph& graph) {
   std::vector<RegionId> regions = {kMainRegion};
-  if (graph.region_capacity() == 1) return regions;
+  if (!graph.has_bodies()) return regions;
   for (const NodeId id : AllNodes(graph)) {
     for (const RegionId body : RegionsOf(graph.node(id))) regions.push_back(body);
   }

@@ -51,6 +51,21 @@ To Convert(From value) {
   }
 }
 
+// By bytes, since a mapped file aligns nothing.
+template <typename To, typename From>
+void ConvertAll(const char* from, size_t count, char* to) {
+  if constexpr (std::is_same_v<To, From>) {
+    std::copy_n(from, count * sizeof(To), to);
+  } else {
+    for (size_t i = 0; i < count; ++i) {
+      From source;
+      std::memcpy(&source, from + i * sizeof source, sizeof source);
+      const To target = Convert<To>(source);
+      std::memcpy(to + i * sizeof target, &target, sizeof target);
+    }
+  }
+}
+
 }  // namespace
 
 size_t Tensor::count() const {
@@ -91,13 +106,9 @@ template <typename T>
 std::vector<T> ReadElements(const Tensor& tensor) {
   std::vector<T> elements;
   WithStorage(tensor.dtype, [&]<typename Stored>(Stored stored) {
-    const char* next = tensor.bytes.view().data();
     elements.resize(tensor.bytes.size() / sizeof stored);
-    for (T& element : elements) {
-      std::memcpy(&stored, next, sizeof stored);  // A mapped file aligns nothing.
-      element = Convert<T>(stored);
-      next += sizeof stored;
-    }
+    ConvertAll<T, Stored>(tensor.bytes.view().data(), elements.size(),
+                          reinterpret_cast<char*>(elements.data()));
   });
   return elements;
 }
@@ -107,12 +118,7 @@ Tensor MakeTensor(DType dtype, std::vector<int64_t> shape, const std::vector<T>&
   std::string bytes;
   WithStorage(dtype, [&]<typename Stored>(Stored stored) {
     bytes.resize(elements.size() * sizeof stored);
-    char* next = bytes.data();
-    for (const T element : elements) {
-      stored = Convert<Stored>(element);
-      std::memcpy(next, &stored, sizeof stored);
-      next += sizeof stored;
-    }
+    ConvertAll<Stored, T>(reinterpret_cast<const char*>(elements.data()), elements.size(), bytes.data());
   });
   return {dtype, std::move(shape), Bytes(std::move(bytes))};
 }

@@ -50,13 +50,6 @@ struct Modulo {
   }
 };
 
-struct Power {
-  template <typename T>
-  double operator()(T base, T exponent) const {
-    return std::pow(static_cast<double>(base), static_cast<double>(exponent));
-  }
-};
-
 template <typename Divide>
 std::optional<Tensor> EvaluateDivision(const OpCall& call) {
   if (IsIntegral(call.type(0).dtype)) {
@@ -75,7 +68,11 @@ std::optional<Tensor> EvaluateMod(const OpCall& call) {
 }
 
 std::optional<Tensor> EvaluatePow(const OpCall& call) {
-  return IsFloat(call.type(0).dtype) ? EvaluateBroadcast<Power>(call) : std::nullopt;
+  if (!IsFloat(call.type(0).dtype)) return std::nullopt;
+  std::vector<double> powers = BroadcastElements<double>(call, 0);  // The exponent may be of a wider type.
+  std::ranges::transform(powers, BroadcastElements<double>(call, 1), powers.begin(),
+                         [](double base, double exponent) { return std::pow(base, exponent); });
+  return ResultFromElements(call, powers);
 }
 
 template <typename Operation>

@@ -14,7 +14,11 @@ Status ConvertTo(DType dtype, OpCall& call) {
   return OkStatus();
 }
 
-Status InferCast(OpCall& call) { return ConvertTo(DTypeFromOnnx(call.Int("to", 0)), call); }
+Status InferCast(OpCall& call) {
+  GK_RETURN_IF_ERROR(RequireInt(call, "to"));
+  return ConvertTo(DTypeFromOnnx(call.Int("to", 0)), call);
+}
+
 Status InferCastLike(OpCall& call) { return ConvertTo(call.type(1).dtype, call); }
 
 std::optional<Tensor> EvaluateCast(const OpCall& call) {

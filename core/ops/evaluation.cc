@@ -1,21 +1,41 @@
 #include "core/ops/evaluation.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace graphkiln::ops {
 namespace {
 
+// One axis of a copy, in elements of the source.
+struct Walk {
+  int64_t count = 1;
+  int64_t stride = 0;
+  int64_t position = 0;
+};
+
+// In tiles, so that a transpose uses each cache line whole.
 template <int64_t kWidth>
-void CopyRow(const char* from, int64_t stride, int64_t count, char* to) {
-  for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * kWidth, from + i * stride * kWidth, kWidth);
+void CopyPlane(const char* from, Walk rows, Walk columns, char* to) {
+  const int64_t tile = columns.stride > 1 ? 32 : std::max(rows.count, columns.count);
+  for (int64_t top = 0; top < rows.count; top += tile) {
+    for (int64_t left = 0; left < columns.count; left += tile) {
+      const int64_t right = std::min(left + tile, columns.count);
+      for (int64_t row = top; row < std::min(top + tile, rows.count); ++row) {
+        for (int64_t column = left; column < right; ++column) {
+          std::memcpy(to + (row * columns.count + column) * kWidth,
+                      from + (row * rows.stride + column * columns.stride) * kWidth, kWidth);
+        }
+      }
+    }
+  }
 }
 
-auto RowCopier(int64_t width) {
+auto PlaneCopier(int64_t width) {
   switch (width) {
-    case 1: return CopyRow<1>;
-    case 2: return CopyRow<2>;
-    case 4: return CopyRow<4>;
-    default: return CopyRow<8>;
+    case 1: return CopyPlane<1>;
+    case 2: return CopyPlane<2>;
+    case 4: return CopyPlane<4>;
+    default: return CopyPlane<8>;
   }
 }
 
@@ -35,12 +55,7 @@ Numbers Strides(const Numbers& shape) {
 
 Tensor CopyStrided(const Tensor& source, Numbers shape, const Numbers& strides, int64_t offset) {
   // Axes that walk the source as one are joined, so that rows are long.
-  struct Walk {
-    int64_t count;
-    int64_t stride;
-    int64_t position = 0;
-  };
-  std::vector<Walk> walks = {{1, 0}};
+  std::vector<Walk> walks(2);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == 1) continue;
     if (walks.back().stride == shape[axis] * strides[axis]) {
@@ -49,15 +64,16 @@ Tensor CopyStrided(const Tensor& source, Numbers shape, const Numbers& strides, 
       walks.push_back({shape[axis], strides[axis]});
     }
   }
-  const Walk row = walks.back();
-  walks.pop_back();
+  const Walk columns = walks.back();
+  const Walk rows = walks[walks.size() - 2];
+  walks.resize(walks.size() - 2);
 
   Tensor result{source.dtype, std::move(shape)};
   const int64_t width = BitWidth(source.dtype) / 8;
-  const auto copy_row = RowCopier(width);
+  const auto copy_plane = PlaneCopier(width);
   std::string bytes(BytesFromAxis(result, 0), '\0');
-  for (size_t done = 0; done < bytes.size(); done += row.count * width) {
-    copy_row(source.bytes.view().data() + offset * width, row.stride, row.count, &bytes[done]);
+  for (size_t done = 0; done < bytes.size(); done += rows.count * columns.count * width) {
+    copy_plane(source.bytes.view().data() + offset * width, rows, columns, &bytes[done]);
     for (auto walk = walks.rbegin(); walk != walks.rend(); ++walk) {
       offset += walk->stride;
       if (++walk->position < walk->count) break;

@@ -146,17 +146,13 @@ std::optional<Tensor> EvaluateGather(const OpCall& call) {
   return ResultFromBytes(call, std::move(bytes));
 }
 
-Status CheckAxis(const OpCall& call) {
-  return call.shape(0) ? Axis(call.Int("axis", 0), call.shape(0)->size()).status() : OkStatus();
-}
-
 Status InferGatherElements(OpCall& call) {
   call.result() = {call.type(0).dtype, call.shape(1)};
-  return CheckAxis(call);
+  return CheckAxis(call, 0);
 }
 
 Status InferScatterElements(OpCall& call) {
-  GK_RETURN_IF_ERROR(CheckAxis(call));
+  GK_RETURN_IF_ERROR(CheckAxis(call, 0));
   return InferLikeInput(call);
 }
 
@@ -175,6 +171,19 @@ Status InferGatherND(OpCall& call) {
   }
   return InferDTypeOfInput(call);
 }
+
+// Without an axis, these flatten their input.
+Status InferAlongOptionalAxis(OpCall& call) {
+  if (FindAttribute<int64_t>(call.attributes(), "axis") != nullptr) GK_RETURN_IF_ERROR(CheckAxis(call, 0));
+  return InferDTypeOfInput(call);
+}
+
+Status InferOneHot(OpCall& call) {
+  call.result().dtype = call.type(2).dtype;
+  return call.shape(0) ? Axis(call.Int("axis", -1), call.shape(0)->size() + 1).status() : OkStatus();
+}
+
+Status InferSplitToSequence(OpCall& call) { return CheckAxis(call, 0); }
 
 Status InferNonZero(OpCall& call) {
   const auto rank = static_cast<int64_t>(call.type(0).rank().value_or(0));
@@ -201,6 +210,10 @@ void AddIndexingOps(OnnxOps& ops) {
   ops.AddEach({{"Scatter", 9}, {"ScatterElements", 11}}, {.inputs = {3}, .infer = InferScatterElements});
   ops.Add("ScatterND", {.since = 11, .inputs = {3}, .infer = InferLikeInput});
   ops.Add("TensorScatter", {.since = 24, .inputs = {2, 3}, .infer = InferLikeInput});
+  ops.Add("Compress", {.since = 9, .inputs = {2}, .infer = InferAlongOptionalAxis});
+  ops.Add("Unique", {.since = 11, .outputs = {1, 4}, .infer = InferAlongOptionalAxis});
+  ops.Add("OneHot", {.since = 9, .inputs = {3}, .infer = InferOneHot});
+  ops.Add("SplitToSequence", {.since = 11, .inputs = {1, 2}, .infer = InferSplitToSequence});
   ops.Add("NonZero", {.since = 9, .infer = InferNonZero});
 }
 

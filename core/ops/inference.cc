@@ -21,6 +21,15 @@ StatusOr<size_t> Axis(int64_t axis, size_t rank) {
   return axis < 0 ? axis + signed_rank : axis;
 }
 
+Status CheckAxis(const OpCall& call, int64_t fallback) {
+  return call.shape(0) ? Axis(call.Int("axis", fallback), call.shape(0)->size()).status() : OkStatus();
+}
+
+Status RequireInt(const OpCall& call, std::string_view attribute) {
+  if (FindAttribute<int64_t>(call.attributes(), attribute) != nullptr) return OkStatus();
+  return Invalid("it needs the integer attribute \"{}\"", attribute);
+}
+
 StatusOr<std::vector<bool>> AxisMask(std::span<const int64_t> axes, size_t rank) {
   std::vector<bool> listed(rank);
   for (const int64_t axis : axes) {

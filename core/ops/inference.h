@@ -11,6 +11,9 @@ namespace graphkiln::ops {
 
 // A negative axis counts from the end.
 StatusOr<size_t> Axis(int64_t axis, size_t rank);
+// Checks the attribute "axis" against the first input's rank, where that is known.
+Status CheckAxis(const OpCall& call, int64_t fallback);
+Status RequireInt(const OpCall& call, std::string_view attribute);
 // For each axis of that rank, whether it is listed.
 StatusOr<std::vector<bool>> AxisMask(std::span<const int64_t> axes, size_t rank);
 

@@ -56,6 +56,7 @@ Status InferTile(OpCall& call) {
 // Each axis becomes two: the repeats, which do not move in the source, and the axis itself.
 std::optional<Tensor> EvaluateTile(const OpCall& call) {
   const Tensor& input = *call.data(0);
+  if (!call.Ints(1)) return std::nullopt;  // A scalar has a static result even so.
   const Numbers repeats = *call.Ints(1);
   const Numbers input_strides = Strides(input.shape);
   Numbers shape;
@@ -68,6 +69,7 @@ std::optional<Tensor> EvaluateTile(const OpCall& call) {
 }
 
 Status InferConcat(OpCall& call) {
+  GK_RETURN_IF_ERROR(RequireInt(call, "axis"));
   GK_ASSIGN_OR_RETURN(call.result().dtype, CommonDType(call));
   std::optional<Type> others;  // The joined axis aside.
   Dim length = 0;

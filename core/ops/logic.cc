@@ -40,6 +40,15 @@ Status InferConnective(OpCall& call) {
   return InferComparison(call);
 }
 
+Status InferNot(OpCall& call) {
+  GK_RETURN_IF_ERROR(InferConnective(call));
+  call.result().elements = call.type(0).elements;
+  if (call.result().elements) {
+    for (Dim& element : *call.result().elements) element = 1 - element;
+  }
+  return OkStatus();
+}
+
 Status InferWhere(OpCall& call) {
   GK_RETURN_IF_ERROR(RequireBool(call));
   GK_ASSIGN_OR_RETURN(call.result().dtype, CommonDType(call, 1));
@@ -89,7 +98,7 @@ void AddLogicOps(OnnxOps& ops) {
   add("And", 1, 2, InferConnective, EvaluateBroadcast<std::logical_and<>>);
   add("Or", 1, 2, InferConnective, EvaluateBroadcast<std::logical_or<>>);
   add("Xor", 1, 2, InferConnective, EvaluateBroadcast<std::not_equal_to<>>);
-  add("Not", 1, 1, InferConnective, EvaluateNot);
+  add("Not", 1, 1, InferNot, EvaluateNot);
   add("Where", 9, 3, InferWhere, EvaluateWhere);
 }
 

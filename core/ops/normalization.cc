@@ -5,10 +5,6 @@
 namespace graphkiln::ops {
 namespace {
 
-Status CheckAxis(const OpCall& call, int64_t fallback) {
-  return call.shape(0) ? Axis(call.Int("axis", fallback), call.shape(0)->size()).status() : OkStatus();
-}
-
 Status InferAlongAxis(OpCall& call) {
   GK_RETURN_IF_ERROR(CheckAxis(call, -1));
   return InferLikeInput(call);

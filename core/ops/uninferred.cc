@@ -18,10 +18,10 @@ void AddUninferredOps(OnnxOps& ops) {
                {"StringNormalizer", 10},
                {"TfIdfVectorizer", 9}},
               {.inputs = {1}});
-  ops.AddEach({{"SequenceErase", 11}, {"SplitToSequence", 11}, {"DFT", 17}}, {.inputs = {1, 2}});
+  ops.AddEach({{"SequenceErase", 11}, {"DFT", 17}}, {.inputs = {1, 2}});
   ops.AddEach({{"AffineGrid", 20},
                {"CenterCropPad", 18},
-               {"Compress", 9},
+
                {"MaxRoiPool"},
                {"SequenceAt", 11},
                {"StringConcat", 20},
@@ -29,7 +29,7 @@ void AddUninferredOps(OnnxOps& ops) {
               {.inputs = {2}});
   ops.AddEach({{"MaxUnpool", 9}, {"NegativeLogLikelihoodLoss", 12}, {"SequenceInsert", 11}},
               {.inputs = {2, 3}});
-  ops.AddEach({{"Col2Im", 18}, {"OneHot", 9}, {"RoiAlign", 10}}, {.inputs = {3}});
+  ops.AddEach({{"Col2Im", 18}, {"RoiAlign", 10}}, {.inputs = {3}});
   ops.AddEach({{"GRU"}, {"RNN"}}, {.inputs = {3, 6}, .outputs = {0, 2}});
   ops.Add("Attention", {.since = 23, .inputs = {3, 6}, .outputs = {1, 4}});
   ops.Add("Attention", {.since = 24, .inputs = {3, 7}, .outputs = {1, 4}});
@@ -44,7 +44,6 @@ void AddUninferredOps(OnnxOps& ops) {
   ops.Add("SequenceEmpty", {.since = 11, .inputs = {0}});
   ops.Add("SoftmaxCrossEntropyLoss", {.since = 12, .inputs = {2, 3}, .outputs = {1, 2}});
   ops.Add("StringSplit", {.since = 20, .outputs = {2}});
-  ops.Add("Unique", {.since = 11, .outputs = {1, 4}});
 }
 
 }  // namespace graphkiln::ops

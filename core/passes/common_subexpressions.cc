@@ -71,41 +71,45 @@ bool Encloses(const Graph& graph, RegionId outer, RegionId inner) {
   return inner == outer;
 }
 
-void MergeConstants(Graph& graph, Rewriter& rewriter) {
+// Within each region alone: runtimes infer shapes from the values of a region's own constants only.
+void MergeConstants(Graph& graph, RegionId region, Rewriter& rewriter) {
   absl::flat_hash_map<std::string, ValueId> seen;
-  for (const RegionId region : AllRegions(graph)) {
-    for (const ValueId constant : graph.region(region).constants) {
-      if (rewriter.IsWritten(constant)) continue;
-      Signature signature;
-      signature.Add(*graph.constant(constant));
-      ValueId& first = seen[signature.Take()];
-      if (!first || !Encloses(graph, graph.value(first).region, region)) {
-        first = constant;
-      } else if (!graph.value(constant).is_result()) {
-        graph.RedirectUses(constant, first);
-        graph.EraseConstant(constant);
-        rewriter.NoteChange();
-      }
-    }
+  for (const ValueId constant : graph.region(region).constants) {
+    if (rewriter.IsWritten(constant)) continue;
+    Signature signature;
+    signature.Add(*graph.constant(constant));
+    const auto [first, is_new] = seen.try_emplace(signature.Take(), constant);
+    if (is_new || graph.value(constant).is_result()) continue;
+    graph.RedirectUses(constant, first->second);
+    graph.EraseConstant(constant);
+    rewriter.NoteChange();
   }
+}
+
+bool CanStandFor(const Graph& graph, const Node& earlier, const Node& node) {
+  if (earlier.erased) return false;
+  return node.inputs.empty() ? earlier.region == node.region : Encloses(graph, earlier.region, node.region);
 }
 
 }  // namespace
 
 StatusOr<bool> MergeCommonSubexpressions(Graph& graph, PassContext& /*context*/) {
   Rewriter rewriter(graph);
-  MergeConstants(graph, rewriter);
+  for (const RegionId region : AllRegions(graph)) MergeConstants(graph, region, rewriter);
 
-  absl::flat_hash_map<std::string, NodeId> seen;
+  // By a hash that is the same in every process. A collision costs a merge, and no more.
+  absl::flat_hash_map<size_t, NodeId> seen;
   seen.reserve(graph.region(kMainRegion).nodes.size());
-  rewriter.Sweep([&](NodeId node) {
-    if (!IsMergeable(graph, node)) return;
-    NodeId& first = seen[SignatureOf(graph.node(node))];
-    if (!first || graph.node(first).erased ||
-        !Encloses(graph, graph.node(first).region, graph.node(node).region)) {
-      first = node;
+  rewriter.Sweep([&](NodeId id) {
+    if (!IsMergeable(graph, id)) return;
+    const std::string signature = SignatureOf(graph.node(id));
+    const auto [entry, is_new] = seen.try_emplace(std::hash<std::string>()(signature), id);
+    if (is_new) return;
+    const Node& earlier = graph.node(entry->second);
+    if (CanStandFor(graph, earlier, graph.node(id)) && SignatureOf(earlier) == signature) {
+      rewriter.Replace(id, ValueList(earlier.outputs));
     } else {
-      rewriter.Replace(node, ValueList(graph.node(first).outputs));
+      entry->second = id;
     }
   });
   return rewriter.changed();

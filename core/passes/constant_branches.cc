@@ -1,23 +1,14 @@
 // Replaces an If whose condition is known by the branch that it takes. This is more than a saving: once
 // shapes are exact, a runtime may refuse to load the other branch.
+
 #include <algorithm>
 
 #include "core/ir/op_call.h"
+#include "core/ir/search.h"
 #include "core/passes/pass.h"
-#include "core/passes/rewriter.h"
 
 namespace graphkiln {
 namespace {
-
-// Hoisted nodes find their place by what they read alone, which would not keep effects in order.
-bool IsFreeOfEffects(const Graph& graph, RegionId region) {
-  return std::ranges::all_of(graph.region(region).nodes, [&](NodeId node) {
-    return graph.node(node).erased || (!HasEffects(graph.traits(node)) &&
-                                       std::ranges::all_of(RegionsOf(graph.node(node)), [&](RegionId body) {
-                                         return IsFreeOfEffects(graph, body);
-                                       }));
-  });
-}
 
 RegionId TakenBranch(const Graph& graph, NodeId id) {
   if (!graph.op(id).IsOnnx("If")) return {};
@@ -29,48 +20,78 @@ RegionId TakenBranch(const Graph& graph, NodeId id) {
   if (branch == nullptr || branch->size() != 1) return {};
   const Region& region = graph.region(branch->front());
   const bool fits = region.params.empty() && region.results.size() == node.outputs.size();
-  return fits && IsFreeOfEffects(graph, branch->front()) ? branch->front() : RegionId();
+  return fits ? branch->front() : RegionId();
 }
 
-// Regions side by side may use the same names, which must part when one of them moves out.
-void RenameSharedNames(Graph& graph, RegionId branch, const SideTable<Name, uint32_t>& uses) {
-  for (const ValueId value : ValuesOf(graph, branch)) {
-    if (uses[graph.value(value).name] > 1) graph.SetName(value, graph.names().Fresh(graph.name(value)));
+class Inliner {
+ public:
+  explicit Inliner(Graph& graph) : graph_(graph) {
+    for (const RegionId region : AllRegions(graph)) {
+      for (const ValueId value : ValuesOf(graph, region)) ++value_names_[graph.value(value).name];
+      for (const NodeId node : graph.region(region).nodes) {
+        if (graph.node(node).name) ++node_names_[graph.node(node).name];
+      }
+    }
   }
-}
 
-void Inline(Graph& graph, NodeId id, RegionId branch) {
-  const Node choice = graph.node(id);
-  graph.HoistContents(branch);
-  graph.EraseNode(id);
-  for (size_t i = 0; i < choice.outputs.size(); ++i) {
-    if (!choice.outputs[i]) continue;
-    graph.AddNode(choice.region, {.op = graph.InternOp(kOnnxDomain, "Identity"),
-                                  .inputs = {graph.region(branch).results[i]},
-                                  .outputs = {choice.outputs[i]},
-                                  .scope = choice.scope});
+  // Inner regions first, so that a branch is in its last form when it moves.
+  bool Run() {
+    std::vector<RegionId> regions = AllRegions(graph_);
+    bool changed = false;
+    for (; !regions.empty(); regions.pop_back()) {
+      std::vector<NodeId> order;
+      for (const NodeId node : std::vector(graph_.region(regions.back()).nodes)) {
+        const RegionId branch = TakenBranch(graph_, node);
+        if (branch) {
+          Inline(node, branch, order);
+          changed = true;
+        } else {
+          order.push_back(node);
+        }
+      }
+      graph_.Reorder(regions.back(), std::move(order));
+    }
+    return changed;
   }
-}
+
+ private:
+  // The branch's nodes take the If's place in the order, which keeps effects in theirs.
+  void Inline(NodeId id, RegionId branch, std::vector<NodeId>& order) {
+    const Node choice = graph_.node(id);
+    RenameWhatIsShared(branch);
+    std::ranges::copy(graph_.region(branch).nodes, std::back_inserter(order));
+    graph_.HoistContents(branch);
+    graph_.EraseNode(id);
+    for (size_t i = 0; i < choice.outputs.size(); ++i) {
+      if (!choice.outputs[i]) continue;
+      order.push_back(graph_.AddNode(choice.region, {.op = graph_.InternOp(kOnnxDomain, "Identity"),
+                                                     .inputs = {graph_.region(branch).results[i]},
+                                                     .outputs = {choice.outputs[i]},
+                                                     .scope = choice.scope}));
+    }
+  }
+
+  // Each region has names of its own, which must part from the others when it moves out.
+  void RenameWhatIsShared(RegionId branch) {
+    NamePool& names = graph_.names();
+    for (const ValueId value : ValuesOf(graph_, branch)) {
+      if (value_names_[graph_.value(value).name] > 1) graph_.SetName(value, names.Fresh(graph_.name(value)));
+    }
+    for (const NodeId node : graph_.region(branch).nodes) {
+      const Name name = graph_.node(node).name;
+      if (name && node_names_[name] > 1) graph_.SetName(node, names.Fresh(names.text(name)));
+    }
+  }
+
+  Graph& graph_;
+  SideTable<Name, uint32_t> value_names_;
+  SideTable<Name, uint32_t> node_names_;
+};
 
 }  // namespace
 
 StatusOr<bool> InlineConstantBranches(Graph& graph, PassContext& /*context*/) {
-  const std::vector<RegionId> regions = AllRegions(graph);
-  if (regions.size() == 1) return false;
-  SideTable<Name, uint32_t> name_uses;
-  for (const RegionId region : regions) {
-    for (const ValueId value : ValuesOf(graph, region)) ++name_uses[graph.value(value).name];
-  }
-
-  Rewriter rewriter(graph);
-  rewriter.Sweep([&](NodeId node) {
-    const RegionId branch = TakenBranch(graph, node);
-    if (!branch) return;
-    RenameSharedNames(graph, branch, name_uses);
-    Inline(graph, node, branch);
-    rewriter.NoteChange();
-  });
-  return rewriter.changed();
+  return graph.has_bodies() && Inliner(graph).Run();
 }
 
 }  // namespace graphkiln

@@ -58,10 +58,14 @@ class Folder {
     if (def->evaluate == nullptr || !InputsKnownAtLoad(id) || !type.static_shape() || !type.byte_size())
       return;
 
+    if (ComputesInHalfPrecision(id)) return;
+
     FoldBudget budget = budget_;  // Kept only if the fold happens.
     const bool already_paid = node.inputs.empty() || node.stage == Stage::kLoad;
     if (!already_paid && !budget.TryGrow(*type.byte_size(), FreedBytes(id))) return;
-    if (CanComputeHere(id) && (node.inputs.empty() || budget.TryCompute(*type.byte_size()))) {
+    if (CanComputeHere(id) &&
+        (node.inputs.empty() ||
+         budget.TryCompute(*type.byte_size(), Has(def->traits, kElementwise) ? node.inputs.size() : 1))) {
       std::optional<Tensor> result = Evaluate(graph_, id, {});
       if (!result) return;
       Replace(id, *std::move(result));
@@ -89,6 +93,15 @@ class Folder {
 
   bool InputsKnownAtLoad(NodeId id) const {
     return AllReadInputs(id, [&](ValueId input) { return IsKnownAtLoad(graph_, input); });
+  }
+
+  // Runtimes keep more bits between such ops than the type has, so a folded chain could overflow alone.
+  bool ComputesInHalfPrecision(NodeId id) const {
+    const Node& node = graph_.node(id);
+    const auto is_half = [&](ValueId value) {
+      return value && IsFloat(graph_.type(value).dtype) && BitWidth(graph_.type(value).dtype) == 16;
+    };
+    return Has(graph_.traits(id), kElementwise) && is_half(node.outputs[0]) && is_half(node.inputs[0]);
   }
 
   int64_t FreedBytes(NodeId id) const {

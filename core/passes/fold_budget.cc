@@ -45,10 +45,12 @@ bool FoldBudget::TryGrow(int64_t added, int64_t freed) {
   return true;
 }
 
-bool FoldBudget::TryCompute(int64_t bytes) {
+bool FoldBudget::TryCompute(int64_t bytes, size_t sweeps) {
   if (bytes <= kFreeBytes) return true;
-  if (bytes > std::min(work_left_, kLargestComputedResult)) return false;
-  work_left_ -= bytes;
+  if (bytes > kLargestComputedResult) return false;
+  const int64_t work = bytes * static_cast<int64_t>(sweeps);
+  if (work > work_left_) return false;
+  work_left_ -= work;
   return true;
 }
 

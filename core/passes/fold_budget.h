@@ -18,8 +18,8 @@ class FoldBudget {
   // too much. What is no bigger than the node that it replaces always passes.
   bool TryGrow(int64_t added, int64_t freed);
 
-  // The same for the work of computing a result here and not on the client.
-  bool TryCompute(int64_t bytes);
+  // The same for the work of computing a result here and not on the client, in that many sweeps over it.
+  bool TryCompute(int64_t bytes, size_t sweeps);
 
  private:
   int64_t growth_left_;

@@ -3,17 +3,20 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/ir/op_call.h"
+
 namespace graphkiln {
 
 Rewriter::Rewriter(Graph& graph) : graph_(graph), nodes_(AllNodes(graph, Nesting::kBodyFirst)) {
-  MarkWrittenMemory();
+  if (graph.has_writes()) FreezeWrittenMemory();
+  if (graph.has_bodies()) FreezeSourcesOfIllTypedNodes();
 }
 
-// Spreads from the inputs of writing nodes to everything that may share their memory.
-void Rewriter::MarkWrittenMemory() {
+// It matters when a node runs if it touches memory that another writes. That spreads through views.
+void Rewriter::FreezeWrittenMemory() {
   std::vector<ValueId> worklist;
   const auto mark = [&](NodeId id) {
-    if (!id || std::exchange(touches_written_memory_[id], true)) return;
+    if (!id || std::exchange(frozen_[id], true)) return;
     const Node& node = graph_.node(id);
     if (!Has(graph_.traits(id), kView) && !Has(graph_.traits(id), kWritesInput)) return;
     worklist.insert(worklist.end(), node.inputs.begin(), node.inputs.end());
@@ -31,9 +34,31 @@ void Rewriter::MarkWrittenMemory() {
   }
 }
 
+// A body that never runs may not fit the shapes that reach it. A runtime loads it only for as long as it
+// cannot see those shapes, so nothing that they come from may be made plainer.
+void Rewriter::FreezeSourcesOfIllTypedNodes() {
+  ValueList worklist;
+  for (const NodeId id : nodes_) {
+    const Node& node = graph_.node(id);
+    if (node.region == kMainRegion || OpCall(graph_, id).Infer().ok()) continue;
+    worklist.insert(worklist.end(), node.inputs.begin(), node.inputs.end());
+  }
+  SideTable<NodeId, bool> seen;
+  while (!worklist.empty()) {
+    const NodeId producer = worklist.back() ? graph_.value(worklist.back()).producer : NodeId();
+    worklist.pop_back();
+    if (!producer || std::exchange(seen[producer], true)) continue;
+    const Node& node = graph_.node(producer);
+    frozen_[producer] |= RegionsOf(node).empty();  // An If may still lose the branch that is at fault.
+    worklist.insert(worklist.end(), node.inputs.begin(), node.inputs.end());
+    for (const RegionId body : RegionsOf(node))
+      std::ranges::copy(graph_.region(body).results, std::back_inserter(worklist));
+  }
+}
+
 NodeId Rewriter::Producer(ValueId value) const {
   const NodeId producer = value ? graph_.value(value).producer : NodeId();
-  return producer && !touches_written_memory_[producer] ? producer : NodeId();
+  return producer && !frozen_[producer] ? producer : NodeId();
 }
 
 NodeId Rewriter::Producer(ValueId value, std::string_view onnx_op) const {

@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "core/base/status.h"
 #include "core/ir/graph.h"
@@ -18,7 +19,7 @@ class Rewriter {
   template <typename Visitor>
   void Sweep(Visitor visit) {
     for (const NodeId node : nodes_) {
-      if (!graph_.node(node).erased && !touches_written_memory_[node]) visit(node);
+      if (!graph_.node(node).erased && !std::as_const(frozen_)[node]) visit(node);
     }
   }
 
@@ -47,15 +48,16 @@ class Rewriter {
   void SetInputs(NodeId node, ValueList inputs);
 
  private:
-  void MarkWrittenMemory();
+  void FreezeWrittenMemory();
+  void FreezeSourcesOfIllTypedNodes();
   bool CanTakeOver(ValueId result, ValueId replacement) const;
   void DropUnused(std::span<const ValueId> candidates);
 
   Graph& graph_;
   std::vector<NodeId> nodes_;
   SideTable<ValueId, bool> written_;
-  // When such a node runs matters, so it is left as it is.
-  SideTable<NodeId, bool> touches_written_memory_;
+
+  SideTable<NodeId, bool> frozen_;  // Left as they are, and never looked through.
   bool changed_ = false;
 };
 

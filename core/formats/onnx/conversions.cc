@@ -150,7 +150,8 @@ Status TensorToOnnx(const Tensor& tensor, TensorProto& proto, Envelope& envelope
     const std::vector<std::string_view> strings = *UnpackStrings(tensor.bytes);
     for (const std::string_view string : strings) proto.add_string_data(string.data(), string.size());
   } else {
-    proto.set_raw_data(envelope.AddPayload({tensor.bytes}));
+    proto.set_raw_data(envelope.AddPayload(
+        {.bytes = tensor.bytes, .may_be_setting = tensor.dtype == DType::kI64 && tensor.shape.size() == 1}));
   }
   return OkStatus();
 }

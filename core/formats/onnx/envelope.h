@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <deque>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -28,19 +29,23 @@ struct Payload {
   Bytes bytes;
   ValueId computed;  // When set, the bytes are this load-stage value's.
   bool external = false;
+  bool may_be_setting = false;  // Runtimes need shapes and axes in the model itself.
 };
 
 struct Envelope {
   // Every raw_data in here holds an index into `payloads`, and so does every tensor that was external.
-  OnArena<ModelProto> model;
+  ModelProto model;
   std::vector<Payload> payloads;
   std::vector<std::filesystem::path> external_files;
   std::filesystem::path path;
 
-  // By origin, less one.
-  std::vector<NodeProto*> nodes;
-  // Entries that describe no value of their graph, as those for the values inside functions.
-  absl::flat_hash_set<const ValueInfoProto*> foreign_value_infos;
+  // Each NodeProto by its origin, less one. They are taken out of their graphs, which the exporter fills
+  // again.
+  std::deque<std::string> nodes;
+  // Names in value_info that are no value of their graph, as are those of values inside functions.
+  absl::flat_hash_set<std::string> foreign_value_infos;
+  // Some part outside the IR that the model cannot run without, or empty.
+  std::string_view needed_to_run;
 
   // Gives what goes into raw_data.
   std::string AddPayload(Payload payload) {

@@ -49,25 +49,23 @@ class Exporter {
   Status WriteGraph(RegionId id, GraphProto& proto, bool is_new) {
     const Region& region = graph_.region(id);
     for (const ValueId value : ValuesOf(graph_, id)) by_name_[graph_.value(value).name] = value;
+
     if (is_new) DeclareInterface(region, proto);
     GK_RETURN_IF_ERROR(NameInterface(region, proto));
 
-    proto.mutable_node()->UnsafeArenaExtractSubrange(0, proto.node_size(),
-                                                     nullptr);  // The envelope still has them.
     GK_RETURN_IF_ERROR(WriteStoredValues(id, proto));
+    NodeProto scratch;
     for (const NodeId node : region.nodes) {
-      const Op& op = graph_.op(node);
-      if (graph_.node(node).stage == Stage::kLoad || (op.domain == kStandInDomain && op.name == kStandInOp))
-        continue;
-      if (const Status status = WriteNode(node, proto); !status.ok())
-        return At(Describe(graph_, node), status);
+      if (graph_.node(node).stage == Stage::kLoad) continue;
+      const Status status = IsStandIn(node) ? CheckStandIn(node) : WriteNode(node, scratch, proto);
+      if (!status.ok()) return At(Describe(graph_, node), status);
     }
 
     // An entry that contradicts inference was stale all along, and could now make a runtime refuse the model.
     KeepIf(*proto.mutable_value_info(), [&](const ValueInfoProto& info) {
       const ValueId value = Find(info.name());
-      return envelope_.foreign_value_infos.contains(&info) ||
-             (value && IsWritten(value) && Unify(graph_.type(value), TypeFromOnnx(info.type())));
+      return value ? IsWritten(value) && Fits(value, info)
+                   : envelope_.foreign_value_infos.contains(info.name());
     });
     return OkStatus();
   }
@@ -80,7 +78,20 @@ class Exporter {
   bool IsWritten(ValueId value) const {
     return !IsKnownAtLoad(graph_, value) || IsNeededAtRun(graph_, value);
   }
-  bool InitializersAreInputs() const { return envelope_.model->ir_version() < kIrWithSeparateInitializers; }
+  bool InitializersAreInputs() const { return envelope_.model.ir_version() < kIrWithSeparateInitializers; }
+
+  bool Fits(ValueId value, const ValueInfoProto& info) const {
+    return Unify(graph_.type(value), TypeFromOnnx(info.type())).has_value();
+  }
+
+  bool IsStandIn(NodeId node) const {
+    return graph_.op(node).domain == kStandInDomain && graph_.op(node).name == kStandInOp;
+  }
+  Status CheckStandIn(NodeId id) const {
+    const Node& node = graph_.node(id);
+    if (node.outputs.size() == 1 && already_stored_[node.outputs[0]]) return OkStatus();
+    return Invalid("the initializer that it stands for is not in this graph");
+  }
 
   void Declare(ValueId value, ValueInfoProto& info) const {
     info.set_name(NameOf(value));
@@ -108,8 +119,16 @@ class Exporter {
     }
     if (std::ssize(region.results) < proto.output_size())
       return Internal("the compiled graph has lost an output");
-    for (int i = 0; i < proto.output_size(); ++i)
-      proto.mutable_output(i)->set_name(NameOf(region.results[i]));
+    for (int i = 0; i < proto.output_size(); ++i) {
+      ValueInfoProto& output = *proto.mutable_output(i);
+      const ValueId result = region.results[i];
+      output.set_name(NameOf(result));
+      // A stale shape, or no type for what is now an initializer, would make checkers refuse the model.
+      if (!Fits(result, output) || (IsKnownAtLoad(graph_, result) && !output.type().has_tensor_type())) {
+        output.mutable_type()->mutable_tensor_type()->clear_shape();
+        Declare(result, output);
+      }
+    }
     return OkStatus();
   }
 
@@ -123,10 +142,13 @@ class Exporter {
     if (InitializersAreInputs()) KeepIf(*proto.mutable_input(), is_wanted);
     for (const TensorProto& initializer : proto.initializer())
       already_stored_[Find(initializer.name())] = true;
+    for (const SparseTensorProto& sparse : proto.sparse_initializer()) {
+      if (const ValueId value = Find(sparse.values().name())) already_stored_[value] = true;
+    }
 
     for (const ValueId value : ValuesOf(graph_, region)) {
       if (!IsKnownAtLoad(graph_, value) || already_stored_[value] || !IsWritten(value)) continue;
-      TensorProto& tensor = AddTensor(value, proto);
+      TensorProto tensor;
       if (const Tensor* constant = graph_.constant(value)) {
         GK_RETURN_IF_ERROR(
             At("the weight " + Cite(graph_.name(value)), TensorToOnnx(*constant, tensor, envelope_)));
@@ -135,51 +157,49 @@ class Exporter {
             TensorToOnnx({graph_.type(value).dtype, *graph_.type(value).static_shape()}, tensor, envelope_));
         envelope_.payloads.back().computed = value;
       }
+      Store(value, std::move(tensor), proto);
     }
     return OkStatus();
   }
 
-  TensorProto& AddTensor(ValueId value, GraphProto& proto) const {
+  void Store(ValueId value, TensorProto tensor, GraphProto& proto) const {
     if (InitializersAreInputs() &&
         graph_.value(value).region != kMainRegion) {  // A body can take no more inputs.
-      NodeProto& node = *proto.add_node();
+      NodeProto node;
       node.set_op_type("Constant");
       node.add_output(NameOf(value));
       AttributeProto& attribute = *node.add_attribute();
       attribute.set_name("value");
       attribute.set_type(AttributeProto::TENSOR);
-      return *attribute.mutable_t();
+      *attribute.mutable_t() = std::move(tensor);
+      proto.add_node(node.SerializeAsString());
+      return;
     }
     if (InitializersAreInputs()) Declare(value, *proto.add_input());
-    TensorProto& initializer = *proto.add_initializer();
-    initializer.set_name(NameOf(value));
-    return initializer;
+    tensor.set_name(NameOf(value));
+    *proto.add_initializer() = std::move(tensor);
   }
 
-  NodeProto& AddNode(NodeId id, GraphProto& parent) {
+  Status WriteNode(NodeId id, NodeProto& proto, GraphProto& parent) {
     const Node& node = graph_.node(id);
+    const Op& op = graph_.op(id);
     const size_t index = node.origin - size_t{1};
-    if (NodeProto* original =
-            index < envelope_.nodes.size() ? std::exchange(envelope_.nodes[index], nullptr) : nullptr) {
-      parent.mutable_node()->UnsafeArenaAddAllocated(original);
-      return *original;
-    }
-    NodeProto& proto = *parent.add_node();
+    std::string bytes = index < envelope_.nodes.size() ? std::move(envelope_.nodes[index]) : std::string();
+    if (!Parse(bytes, proto)) return Internal("its original no longer parses");
     if (node.name) proto.set_name(NameToOnnx(graph_.text(node.name)));
-    if (graph_.op(id).domain != kOnnxDomain) proto.set_domain(NameToOnnx(graph_.op(id).domain));
-    return proto;
-  }
-
-  Status WriteNode(NodeId id, GraphProto& parent) {
-    const Node& node = graph_.node(id);
-    NodeProto& proto = AddNode(id, parent);
-    proto.set_op_type(NameToOnnx(graph_.op(id).name));
+    if (op.domain != kOnnxDomain) proto.set_domain(NameToOnnx(op.domain));
+    proto.set_op_type(NameToOnnx(op.name));
     proto.clear_input();
     proto.clear_output();
     for (const ValueId input : node.inputs) proto.add_input(NameOf(input));
     for (const ValueId output : node.outputs) proto.add_output(NameOf(output));
-    if (node.attributes.empty() && proto.attribute().empty()) return OkStatus();
+    GK_RETURN_IF_ERROR(WriteAttributes(node, proto));
+    proto.SerializeToString(&bytes);
+    parent.add_node(std::move(bytes));
+    return OkStatus();
+  }
 
+  Status WriteAttributes(const Node& node, NodeProto& proto) {
     absl::flat_hash_map<std::string, AttributeProto*> originals;
     for (AttributeProto& attribute : *proto.mutable_attribute()) originals[attribute.name()] = &attribute;
     for (const Attribute& attribute : node.attributes) {
@@ -221,9 +241,9 @@ class Exporter {
 }  // namespace
 
 Status Export(const Graph& graph, Envelope& envelope) {
-  const bool is_new = !envelope.model->has_graph();
-  if (is_new) StartModel(graph, *envelope.model);
-  return Exporter(graph, envelope).WriteGraph(kMainRegion, *envelope.model->mutable_graph(), is_new);
+  const bool is_new = !envelope.model.has_graph();
+  if (is_new) StartModel(graph, envelope.model);
+  return Exporter(graph, envelope).WriteGraph(kMainRegion, *envelope.model.mutable_graph(), is_new);
 }
 
 }  // namespace graphkiln::onnx

@@ -4,14 +4,17 @@
 #include "core/formats/binder.h"
 #include "core/formats/onnx/conversions.h"
 #include "core/formats/onnx/envelope.h"
+#include "core/ir/search.h"
 
 namespace graphkiln::onnx {
 namespace {
 
-using NameSet = std::set<std::string_view>;
+using NameSet = std::set<std::string>;
 
 void AddNamesReadBy(const GraphProto& graph, NameSet& names) {
-  for (const NodeProto& node : graph.node()) {
+  for (const std::string& bytes : graph.node()) {
+    NodeProto node;
+    if (!Parse(bytes, node)) continue;
     names.insert(node.input().begin(), node.input().end());
     for (const AttributeProto& attribute : node.attribute()) {
       if (attribute.has_g()) AddNamesReadBy(attribute.g(), names);
@@ -33,12 +36,21 @@ NameSet NamesUsedByEnvelope(const ModelProto& model) {
     AddNamesReadBy(training.algorithm(), names);
     for (const StringStringEntryProto& binding : training.update_binding()) names.insert(binding.value());
   }
-  for (const NodeProto& node : model.graph().node()) {
-    if (node.device_configurations().empty()) continue;
-    names.insert(node.input().begin(), node.input().end());
-    names.insert(node.output().begin(), node.output().end());
-  }
   return names;
+}
+
+// ONNX lets a body reuse a name of the graph around it, and the IR does not.
+void RenameHidingValues(Graph& graph, RegionId region, SideTable<Name, bool>& taken) {
+  const std::vector<ValueId> values = ValuesOf(graph, region);
+  for (const ValueId value : values) {
+    if (taken[graph.value(value).name])
+      graph.SetName(value, graph.names().Fresh(std::string(graph.name(value)) + ".inner"));
+    taken[graph.value(value).name] = true;
+  }
+  for (const NodeId node : graph.region(region).nodes) {
+    for (const RegionId body : RegionsOf(graph.node(node))) RenameHidingValues(graph, body, taken);
+  }
+  for (const ValueId value : values) taken[graph.value(value).name] = false;
 }
 
 NameSet TrainedInitializers(const ModelProto& model) {
@@ -54,42 +66,42 @@ NameSet TrainedInitializers(const ModelProto& model) {
 class Importer {
  public:
   Importer(Envelope& envelope, Graph& graph)
-      : envelope_(envelope), graph_(graph), binder_(graph), trained_(TrainedInitializers(*envelope.model)) {}
+      : envelope_(envelope),
+        graph_(graph),
+        binder_(graph),
+        trained_(TrainedInitializers(envelope.model)),
+        used_by_envelope_(NamesUsedByEnvelope(envelope.model)) {}
 
   Status Run() {
-    GK_RETURN_IF_ERROR(ReadGraph(*envelope_.model->mutable_graph(), kMainRegion));
+    GK_RETURN_IF_ERROR(ReadGraph(*envelope_.model.mutable_graph(), kMainRegion));
     // As further results they keep their names, and the exporter knows how many are real.
-    for (const std::string_view name : NamesUsedByEnvelope(*envelope_.model)) {
+    for (const std::string& name : used_by_envelope_) {
       if (const ValueId value = binder_.Find(NameFromOnnx(name))) graph_.AddResult(kMainRegion, value);
     }
+    if (SideTable<Name, bool> taken; graph_.has_bodies()) RenameHidingValues(graph_, kMainRegion, taken);
+    if (!envelope_.model.functions().empty()) envelope_.needed_to_run = "local functions";
     return binder_.Finish();
   }
 
  private:
-  // Every name is defined before any node is read, since a file need not be in order.
   Status ReadGraph(GraphProto& proto, RegionId region) {
     GK_RETURN_IF_ERROR(binder_.OpenRegion());
     graph_.SetName(region, graph_.names().Intern(NameFromOnnx(proto.name())));
     GK_RETURN_IF_ERROR(ReadInputsAndInitializers(proto, region));
-    std::vector<ValueId> outputs;
-    for (const NodeProto& node : proto.node()) {
-      for (const std::string& name : node.output()) {
-        GK_ASSIGN_OR_RETURN(outputs.emplace_back(), name.empty() ? ValueId() : DefineOutput(node, name));
-      }
-    }
-    std::span<const ValueId> outputs_left = outputs;
-    for (NodeProto& node : *proto.mutable_node()) {
-      const Status status = ReadNode(node, outputs_left.first(node.output_size()), region);
+    NodeProto node;
+    for (std::string& bytes : *proto.mutable_node()) {
+      if (!Parse(bytes, node)) return Invalid("a node is damaged");
+      const Status status = ReadNode(node, envelope_.nodes.emplace_back(std::move(bytes)), region);
       if (!status.ok()) return AtNode(node.op_type(), node.name(), status);
-      outputs_left = outputs_left.subspan(node.output_size());
     }
+    google::protobuf::RepeatedPtrField<std::string>().Swap(proto.mutable_node());  // Clear would keep them.
     for (const ValueInfoProto& output : proto.output()) {
       if (output.name().empty()) return Invalid("an output has no name");
       graph_.AddResult(region, binder_.Use(NameFromOnnx(output.name())));
       NoteElementType(output);
     }
     for (const ValueInfoProto& info : proto.value_info()) {
-      if (!NoteElementType(info)) envelope_.foreign_value_infos.insert(&info);
+      if (!NoteElementType(info)) envelope_.foreign_value_infos.insert(info.name());
     }
     binder_.CloseRegion();
     return OkStatus();
@@ -103,7 +115,7 @@ class Importer {
     }
     absl::flat_hash_set<std::string_view> params;
     for (const ValueInfoProto& input : proto.input()) {
-      if (envelope_.model->ir_version() < kIrWithSeparateInitializers && stored.contains(input.name()))
+      if (envelope_.model.ir_version() < kIrWithSeparateInitializers && stored.contains(input.name()))
         continue;
       GK_ASSIGN_OR_RETURN(const ValueId param, binder_.DefineHiding(NameFromOnnx(input.name())));
       graph_.AddParam(region, param);
@@ -119,6 +131,7 @@ class Importer {
       if (params.contains(initializer.name())) {
         // Only a default, which the caller may override; but a default that breaks the input's shape is run
         // too.
+        envelope_.needed_to_run = "default values of inputs";
         const ValueId param = binder_.Find(NameFromOnnx(initializer.name()));
         if (!Unify(graph_.type(param), tensor->type())) graph_.SetType(param, Type{tensor->dtype});
         continue;
@@ -140,21 +153,13 @@ class Importer {
 
   // The node is opaque, so it stays.
   void AddStandIn(ValueId value, RegionId region) {
+    envelope_.needed_to_run = "sparse or trained initializers";
     graph_.AddNode(region, {.op = graph_.InternOp(kStandInDomain, kStandInOp), .outputs = {value}});
   }
 
-  // A body may reuse a name that the graph around it defines only later.
-  StatusOr<ValueId> DefineOutput(const NodeProto& node, std::string_view onnx_name) {
-    const std::string name = NameFromOnnx(onnx_name);
-    StatusOr<ValueId> value = binder_.Define(name);
-    if (!value.ok() && !graph_.value(binder_.Find(name)).region) value = binder_.DefineHiding(name);
-    return value.ok() ? value : AtNode(node.op_type(), node.name(), value.status());
-  }
-
-  Status ReadNode(NodeProto& proto, std::span<const ValueId> outputs, RegionId region) {
-    envelope_.nodes.push_back(&proto);
+  // `kept` is the last of the envelope's nodes.
+  Status ReadNode(NodeProto& proto, std::string& kept, RegionId region) {
     Node node{.op = graph_.InternOp(DomainFromOnnx(proto.domain()), NameFromOnnx(proto.op_type())),
-              .outputs = {outputs.begin(), outputs.end()},
               .name = graph_.names().Intern(NameFromOnnx(proto.name())),
               .scope = graph_.names().Intern(NameFromOnnx(ScopeOf(proto))),
               .origin = static_cast<uint32_t>(envelope_.nodes.size())};
@@ -166,6 +171,15 @@ class Importer {
       if (!value.ok()) return At("attribute " + Cite(attribute.name()), value.status());
       node.attributes.push_back({NameFromOnnx(attribute.name()), *std::move(value)});
     }
+    for (const std::string& output : proto.output()) {
+      GK_ASSIGN_OR_RETURN(node.outputs.emplace_back(),
+                          output.empty() ? ValueId() : binder_.Define(NameFromOnnx(output)));
+    }
+    if (!proto.device_configurations().empty() && region == kMainRegion) {
+      used_by_envelope_.insert(proto.input().begin(), proto.input().end());
+      used_by_envelope_.insert(proto.output().begin(), proto.output().end());
+    }
+    if (!RegionsOf(node).empty()) kept = proto.SerializeAsString();  // Now without its bodies' nodes.
     graph_.AddNode(region, std::move(node));
     return OkStatus();
   }
@@ -194,17 +208,19 @@ class Importer {
   Graph& graph_;
   Binder binder_;
   NameSet trained_;
+  NameSet used_by_envelope_;
 };
 
 }  // namespace
 
 StatusOr<Graph> Import(Envelope& envelope, const OpRegistry& registry) {
   Opsets opsets = {{std::string(kOnnxDomain), 1}};  // As before opsets were named.
-  for (const OperatorSetIdProto& opset : envelope.model->opset_import()) {
+  for (const OperatorSetIdProto& opset : envelope.model.opset_import()) {
     int64_t& version = opsets[DomainFromOnnx(opset.domain())];
     version = std::max(version, opset.version());
   }
   Graph graph(registry, std::move(opsets));
+  graph.names().Reserve(size_t{2} * envelope.model.graph().node_size());  // Its own and its output's.
   GK_RETURN_IF_ERROR(Importer(envelope, graph).Run());
   return graph;
 }

@@ -39,7 +39,7 @@ Status TakePayload(std::string_view tensor, const Bytes& content, onnx::External
   std::optional<onnx::Payload> payload;
   bool has_location = false;
   while (!tensor.empty()) {
-    GK_ASSIGN_OR_RETURN(const onnx::Field field, onnx::TakeField(tensor));
+    GK_ASSIGN_OR_RETURN(const Field field, TakeField(tensor));
     has_location |= field.number == TensorProto::kDataLocationFieldNumber;
     if (field.number == TensorProto::kRawDataFieldNumber && field.has_length) {
       payload = {content.Slice(field.content)};
@@ -67,17 +67,22 @@ Status Split(const Bytes& content, Envelope& envelope) {
   GK_ASSIGN_OR_RETURN(const onnx::Spliced skeleton, onnx::RewriteTensors(content.view(), take));
   content.ReleasePages();
   envelope.external_files = files.paths();
-  if (!Parse(skeleton.bytes(), *envelope.model))
+  if (!Parse(skeleton.bytes(), envelope.model))
     return Invalid("the file is damaged, or is not an ONNX model");
-  if (!envelope.model->has_graph())
+  if (!envelope.model.has_graph())
     return Invalid("the file has no graph: it is cut short, or is not an ONNX model");
-  if (envelope.model->opset_import().empty() && envelope.model->ir_version() >= 3) {
+  if (envelope.model.opset_import().empty() && envelope.model.ir_version() >= 3) {
     return Invalid("the model names no opset: the file may be cut short");
   }
   return OkStatus();
 }
 
 }  // namespace
+
+Status CheckGraphStandsAlone(const OnnxEnvelope& envelope) {
+  if (envelope->needed_to_run.empty()) return OkStatus();
+  return Invalid("only an .onnx file can hold the model's {}", envelope->needed_to_run);
+}
 
 StatusOr<OnnxModel> ReadOnnx(const Bytes& content, const std::filesystem::path& path,
                              const OpRegistry& registry) {

@@ -9,16 +9,6 @@
 namespace graphkiln::onnx {
 namespace {
 
-enum WireType : uint8_t {
-  kVarint = 0,
-  kFixed64 = 1,
-  kLength = 2,
-  kGroupStart = 3,
-  kGroupEnd = 4,
-  kFixed32 = 5
-};
-constexpr unsigned kWireTypeBits = 3;
-
 enum class Kind : uint8_t { kModel, kGraph, kNode, kAttribute, kFunction, kTraining, kSparse, kTensor };
 
 struct Path {
@@ -57,26 +47,6 @@ std::optional<Kind> Follow(Kind from, const Field& field) {
   return std::nullopt;
 }
 
-std::optional<uint64_t> TakeVarint(std::string_view& bytes) {
-  uint64_t number = 0;
-  for (unsigned shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
-    const auto byte = static_cast<uint8_t>(bytes.front());
-    bytes.remove_prefix(1);
-    number |= uint64_t{byte & 0x7FU} << shift;
-    if (byte < 0x80) return number;
-  }
-  return std::nullopt;
-}
-
-std::string FieldHeader(uint64_t number, size_t size) {
-  std::string header;
-  for (uint64_t varint : {number << kWireTypeBits | kLength, uint64_t{size}}) {
-    for (; varint >= 0x80; varint >>= 7U) header += static_cast<char>(varint | 0x80U);
-    header += static_cast<char>(varint);
-  }
-  return header;
-}
-
 Status Rewrite(Kind kind, std::string_view message, int graphs_around, TensorRewrite rewrite, Spliced& out) {
   if (kind == Kind::kTensor) return rewrite(message, out);
   if (kind == Kind::kGraph) GK_RETURN_IF_ERROR(VerifyDepth(graphs_around++));
@@ -93,42 +63,6 @@ Status Rewrite(Kind kind, std::string_view message, int graphs_around, TensorRew
 }
 
 }  // namespace
-
-StatusOr<Field> TakeField(std::string_view& message) {
-  const std::string_view start = message;
-  const std::optional<uint64_t> tag = TakeVarint(message);
-  Field field{.number = tag.value_or(0) >> kWireTypeBits};
-  std::optional<uint64_t> size;
-  switch (tag.value_or(0) % (1U << kWireTypeBits)) {
-    case kVarint: size = TakeVarint(message) ? std::optional<uint64_t>(0) : std::nullopt; break;
-    case kFixed64: size = 8; break;
-    case kFixed32: size = 4; break;
-    case kGroupStart:
-    case kGroupEnd: size = 0; break;
-    case kLength:
-      field.has_length = true;
-      size = TakeVarint(message);
-      break;
-    default: break;
-  }
-  if (field.number == 0 || !size)
-    return Invalid("the file is cut short or damaged: it is not valid protobuf");
-  if (*size > message.size()) {
-    return Invalid(
-        "the file is cut short, as by an unfinished download: a part of it needs {} bytes, but only {} are "
-        "left",
-        *size, message.size());
-  }
-  field.content = message.substr(0, *size);
-  message.remove_prefix(*size);
-  field.whole = start.substr(0, start.size() - message.size());
-  return field;
-}
-
-void Spliced::AppendField(uint64_t number, std::string_view content) {
-  Append(FieldHeader(number, content.size()));
-  Append(content);
-}
 
 void Spliced::AppendHole(uint64_t number, size_t tag, size_t size) {
   Append(FieldHeader(number, size));

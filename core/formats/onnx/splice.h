@@ -9,19 +9,9 @@
 #include <absl/functional/function_ref.h>
 
 #include "core/base/status.h"
+#include "core/formats/fields.h"
 
 namespace graphkiln::onnx {
-
-// One field of a protobuf message.
-struct Field {
-  uint64_t number = 0;
-  bool has_length = false;
-  std::string_view content;  // If it has a length.
-  std::string_view whole;
-};
-
-// Takes the next field off `message`.
-StatusOr<Field> TakeField(std::string_view& message);
 
 // Serialised protobuf with holes, which are filled as it is written out.
 class Spliced {
@@ -32,7 +22,9 @@ class Spliced {
   };
 
   void Append(std::string_view bytes) { bytes_ += bytes; }
-  void AppendField(uint64_t number, std::string_view content);
+  void AppendField(uint64_t number, std::string_view content) {
+    graphkiln::AppendField(bytes_, number, content);
+  }
   void AppendHole(uint64_t number, size_t tag, size_t size);
   // A field whose content is what `fill` appends.
   Status AppendMessage(uint64_t number, absl::FunctionRef<Status()> fill);

@@ -15,7 +15,6 @@ namespace fs = std::filesystem;
 using onnx::Payload;
 using onnx::TensorProto;
 
-// Runtimes need shapes and axes in the model itself.
 constexpr size_t kSmallestExternalBytes = 1024;
 
 // A page lets a runtime map a large tensor in place; a cache line is enough for a small one.
@@ -32,11 +31,11 @@ class Joiner {
 
   Status Write(size_t first_new_payload) {
     GK_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path_));
-    GK_ASSIGN_OR_RETURN(const std::string skeleton, Serialize(*envelope_.model));
+    GK_ASSIGN_OR_RETURN(const std::string skeleton, Serialize(std::exchange(envelope_.model, {})));
     GK_ASSIGN_OR_RETURN(const bool too_large, IsTooLargeForOneFile(skeleton));
     if (too_large || !envelope_.external_files.empty()) {
       for (Payload& payload : std::span(envelope_.payloads).subspan(too_large ? 0 : first_new_payload)) {
-        payload.external |= SizeOf(payload) >= kSmallestExternalBytes;
+        payload.external |= !payload.may_be_setting && SizeOf(payload) >= kSmallestExternalBytes;
       }
     }
     const auto join = [&](std::string_view tensor, onnx::Spliced& out) { return JoinTensor(tensor, out); };
@@ -63,7 +62,7 @@ class Joiner {
   // The index of the tensor's payload, if it has one.
   static std::optional<size_t> PayloadOf(std::string_view tensor) {
     while (!tensor.empty()) {
-      const onnx::Field field = *onnx::TakeField(tensor);
+      const Field field = *TakeField(tensor);
       if (field.number == TensorProto::kRawDataFieldNumber && field.has_length)
         return onnx::Envelope::PayloadIndex(field.content);
     }
@@ -90,7 +89,7 @@ class Joiner {
     if (index && envelope_.payloads[*index].external)
       return JoinExternal(tensor, envelope_.payloads[*index], out);
     while (!tensor.empty()) {
-      const onnx::Field field = *onnx::TakeField(tensor);
+      const Field field = *TakeField(tensor);
       if (field.number == TensorProto::kRawDataFieldNumber && field.has_length) {
         out.AppendHole(field.number, *index, SizeOf(envelope_.payloads[*index]));
       } else {

@@ -1,0 +1,66 @@
+"""Runs the real binary, as a command and as a server."""
+
+import json
+import os
+import signal
+import subprocess
+import tempfile
+import urllib.request
+from pathlib import Path
+
+import grpc
+
+ROOT = Path(__file__).parents[2]
+BINARY = ROOT / "build" / "graphkiln"
+EXAMPLE = ROOT / "examples" / "tiny_vit.onnx"
+COMPILER = "graphkiln.v1.Compiler"
+
+
+def run(*arguments, status=0, **options):
+    options.setdefault("env", {k: v for k, v in os.environ.items() if k != "GRAPHKILN_SERVER"})
+    command = [BINARY, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60, **options)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def run_json(*arguments):
+    return json.loads(run(*arguments, "--json").stdout)
+
+
+class Server:
+    def __init__(self, *flags, **options):
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        command = [BINARY, "serve", "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0", *flags]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=self._log, text=True, **options)
+        self.address, self.metrics_url = (self.process.stdout.readline().split()[-1] for _ in range(2))
+        self.channel = grpc.insecure_channel(self.address, [("grpc.max_receive_message_length", -1)])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.channel.close()
+        self.process.send_signal(signal.SIGTERM)
+        try:
+            assert self.process.wait(timeout=20) == 0, self.log()
+        finally:
+            self.process.kill()
+
+    def compile(self, source, target, *flags):
+        return run_json("compile", source, "-o", target, "--server", self.address, *flags)
+
+    def records(self, *flags):
+        return run_json("records", "--server", self.address, *flags)["records"]
+
+    def method(self, name):
+        """Takes and gives serialised messages."""
+        return self.channel.unary_unary(f"/{COMPILER}/{name}")
+
+    def log(self):
+        return Path(self._log.name).read_text()
+
+    def metrics(self):
+        with urllib.request.urlopen(self.metrics_url) as page:
+            samples = (line.rsplit(" ", 1) for line in page.read().decode().splitlines() if line[0] != "#")
+            return {series: float(value) for series, value in samples}

@@ -1,0 +1,168 @@
+"""The gRPC service, as a client made from the .proto files alone sees it."""
+
+import re
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+
+from harness import COMPILER, EXAMPLE, Server, run
+
+
+def chain(protos, ops, **fields):
+    request = protos.compiler.CompileRequest(**fields)
+    main = request.graph.main
+    main.inputs.add(name="v0", type="f32[batch,3]")
+    for i, op in enumerate(ops):
+        main.nodes.add(op=op, inputs=[f"v{i}"], outputs=[{"name": f"v{i + 1}"}], origin=100 + i)
+    main.outputs.append(f"v{len(ops)}")
+    return request
+
+
+def send(server, protos, request):
+    return protos.compiler.CompileResponse.FromString(server.method("Compile")(request.SerializeToString()))
+
+
+def refusal(server, content):
+    with pytest.raises(grpc.RpcError) as caught:
+        server.method("Compile")(content)
+    return caught.value
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def test_a_hand_made_graph(server, protos):
+    result = send(server, protos, chain(protos, ["Relu", "Identity", "Transpose"])).result
+    nodes = [(n.op, n.origin, n.outputs[0].type) for n in result.graph.main.nodes]
+    assert nodes == [("Relu", 100, "f32[batch,3]"), ("Transpose", 102, "f32[3,batch]")]
+    assert (result.plan.order, result.plan.streams) == ([0, 1], [0, 0])
+    counts = [(c.op, c.before, c.after) for c in result.op_counts]
+    assert counts == [("Identity", 1, 0), ("Relu", 1, 1), ("Transpose", 1, 1)]
+
+
+def test_health_and_reflection(server):
+    health = health_pb2_grpc.HealthStub(server.channel)
+    for name in ("", COMPILER):
+        assert health.Check(health_pb2.HealthCheckRequest(service=name)).status == health_pb2.HealthCheckResponse.SERVING
+    reflection = ProtoReflectionDescriptorDatabase(server.channel)
+    assert COMPILER in reflection.get_services()
+    assert reflection.FindFileContainingSymbol(COMPILER).service[0].method[0].name == "Compile"
+
+
+def test_pass_times_are_in_the_response_the_log_and_the_metrics(tmp_path):
+    with Server() as server:
+        report = server.compile(EXAMPLE, tmp_path / "out.onnx", "--disable", "dead_code")
+        run("compile", EXAMPLE, "-o", tmp_path / "o", "--server", server.address, "--pipeline", "x", status=1)
+        log, metrics = server.log(), server.metrics()
+
+    runs = report["pass_runs"]
+    assert [r["full_name"] for r in runs] == [f"hwopt_default_{i}_{r['pass_name']}" for i, r in enumerate(runs)]
+    assert "dead_code" not in {r["pass_name"] for r in runs}
+    for r in runs:
+        assert f"[{report['request_id']}] {r['full_name']} took {r['microseconds']} us" in log
+    folding = [r["microseconds"] for r in runs if r["pass_name"] == "constant_folding"]
+    labels = 'pass="constant_folding",pipeline="default"'
+    assert metrics[f"graphkiln_pass_duration_seconds_count{{{labels}}}"] == len(folding) == report["rounds"]
+    assert metrics[f"graphkiln_pass_duration_seconds_sum{{{labels}}}"] == pytest.approx(sum(folding) / 1e6)
+    assert min(float(bound) for bound in re.findall(labels + r',le="(.*?)"', " ".join(metrics))) == 1e-5
+    assert metrics['graphkiln_requests_total{status="ok"}'] == 1
+    assert metrics['graphkiln_requests_total{status="invalid_argument"}'] == 1
+    assert metrics['graphkiln_graph_nodes_sum{stage="before"}'] == report["ops_before"]
+    assert metrics['graphkiln_graph_nodes_sum{stage="after"}'] == report["ops_after"]
+    assert metrics["graphkiln_request_size_bytes_sum"] > report["request_bytes"]
+
+
+def test_reaching_the_limit_of_rounds_is_reported(tmp_path):
+    # Each round can inline one If, whose result the next round folds into the next condition.
+    branch = "region b() -> k{0} {{ const k{0} = bool[]{{1}} }}"
+    stage = "c{1} = If(c{0}) <then_branch=" + branch + ", else_branch=region e() -> x {{}}>"
+    stages = "\n".join(stage.format(i, i + 1) for i in range(20))
+    (tmp_path / "slow.ir").write_text(f"g(x) -> c20 {{ const c0 = bool[]{{1}}\n{stages} }}")
+    with Server() as server:
+        flags = ["--passes", "constant_branches,noop_removal", "--fixed-point"]
+        report = server.compile(tmp_path / "slow.ir", tmp_path / "out.ir", *flags)
+        assert server.metrics()['graphkiln_fixed_point_limit_total{pipeline="custom"}'] == 1
+    assert (report["rounds"], report["still_changing_passes"]) == (12, ["constant_branches", "noop_removal"])
+    assert "limit of 12 rounds" in report["warnings"][0]
+
+
+def test_the_same_request_gives_the_same_bytes(server, protos, tmp_path):
+    server.compile(EXAMPLE, tmp_path / "out.onnx", "--save-request", tmp_path / "request.dat")
+    stored = protos.stored.StoredFile.FromString((tmp_path / "request.dat").read_bytes())
+    request = protos.compiler.CompileRequest.FromString(stored.request)
+    with Server("--threads", "4") as other, ThreadPoolExecutor(8) as threads:
+        responses = list(threads.map(lambda target: send(target, protos, request), [server, other] * 12))
+    assert len({response.result.SerializeToString() for response in responses}) == 1
+    assert len({response.request_id for response in responses}) == len(responses)
+
+
+def test_bad_requests_get_a_reason(server, protos):
+    def changed(change):
+        request = chain(protos, ["Relu", "Neg"])
+        change(request.graph.main)
+        return request.SerializeToString()
+
+    ring = chain(protos, ["Neg"] * 500)
+    ring.graph.main.nodes[0].inputs[0] = "v500"
+    for node in ring.graph.main.nodes:
+        node.name = "é" * 200
+    for content, cause in [
+        (b"\xff\xff", "not a valid graphkiln.v1.CompileRequest"),
+        (b"", "there is no graph"),
+        (ring.SerializeToString(), "cycle of 500 nodes"),
+        (changed(lambda main: main.inputs.add(name="t", type="f32[")), 'the value "t": in the type'),
+        (changed(lambda main: main.constants.add(name="k", tensor={"dtype": "f32"})), "needs 4 bytes"),
+        (changed(lambda main: main.nodes[0].attributes.add(name="a")), 'attribute "a": it needs either'),
+        (changed(lambda main: main.nodes[0].traits.append(99)), "trait 99 is unknown"),
+        (chain(protos, [], options={"passes": ["dead_cod"]}).SerializeToString(), 'did you mean "dead_code"'),
+    ]:
+        error = refusal(server, content)
+        assert (error.code(), cause in error.details()) == (grpc.StatusCode.INVALID_ARGUMENT, True), error.details()
+
+
+def test_a_callers_text_stays_text(protos):
+    with Server() as server:
+        series = set(server.metrics())
+        send(server, protos, chain(protos, ['Op"\n{}'], module="a\nforged line", name="{}%s"))
+        assert set(server.metrics()) == series
+        assert all(re.match(r"\d{4}-\d\d-\d\dT", line) for line in server.log().splitlines())
+
+
+def test_messages_past_four_megabytes_and_past_the_limit(server, protos, tmp_path):
+    nodes = "\n".join(f"v{i + 1} = Neg(v{i}) @scope({'s' * 1000})" for i in range(5000))
+    (tmp_path / "long.ir").write_text(f"g(v0) -> v5000 {{ {nodes} }}")
+    assert server.compile(tmp_path / "long.ir", tmp_path / "out.ir")["request_bytes"] > 5e6
+    with Server("--max-request-bytes", "1KiB") as strict:
+        assert refusal(strict, bytes(2000)).code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_a_full_queue_refuses_and_a_stop_answers_all_that_was_accepted(protos):
+    slow = chain(protos, ["Neg"] * 300_000, eager=True).SerializeToString()
+    quick = chain(protos, ["Neg"]).SerializeToString()
+    with Server("--threads", "1", "--max-queue", "2") as server:
+        accepted = [server.method("Compile").future(slow)]
+        wait_until(lambda: "compiling" in server.log())
+        accepted += [server.method("Compile").future(quick) for _ in range(2)]
+        wait_until(lambda: server.metrics()["graphkiln_queue_depth"] == 2)
+        assert refusal(server, quick).code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+        assert server.metrics()['graphkiln_requests_total{status="resource_exhausted"}'] == 1
+        server.process.send_signal(signal.SIGTERM)
+        steps = [len(protos.compiler.CompileResponse.FromString(c.result()).result.plan.order) for c in accepted]
+        assert steps == [300_000, 1, 1]
+        assert server.process.wait(timeout=20) == 0
+
+
+def test_a_port_is_never_shared(server):
+    metrics = server.metrics_url.split("/")[2]
+    assert "cannot listen" in run("serve", "--listen", server.address, "--metrics-listen", "", status=1).stderr
+    assert "cannot listen" in run("serve", "--listen", "127.0.0.1:0", "--metrics-listen", metrics, status=1).stderr
+    assert "needs HOST:PORT" in run("serve", "--listen", "127.0.0.1", "--metrics-listen", "", status=1).stderr

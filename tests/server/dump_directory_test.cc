@@ -1,0 +1,122 @@
+#include "server/dump_directory.h"
+
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <set>
+
+#include "tests/support/testing.h"
+
+namespace graphkiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kRoomy = 1'000'000;
+
+DumpName NewName(std::string_view name = "n") {
+  return {.file = DumpStem("m", name, NewRequestId()) + ".txt"};
+}
+unsigned ModeOf(const fs::path& path) { return static_cast<unsigned>(fs::status(path).permissions()); }
+
+std::set<fs::path> FilesUnder(const fs::path& folder) {
+  std::set<fs::path> paths;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder))
+    paths.insert(entry.path());
+  return paths;
+}
+
+TEST(DumpDirectory, ModesDoNotDependOnTheUmask) {
+  for (const mode_t mask : {0, 022, 0777}) {
+    const TempDir folder;
+    const mode_t earlier = umask(mask);
+    const StatusOr<std::string> path = DumpDirectory(folder / "a/b", kRoomy).Write({"sub", "f"}, "text");
+    umask(earlier);
+    EXPECT_EQ(ContentOf(Unwrap(path)), "text");
+    EXPECT_EQ(ModeOf(*path), 0400);
+    for (const char* made : {"a", "a/b", "a/b/sub"}) EXPECT_EQ(ModeOf(folder / made), 0700) << made;
+  }
+}
+
+TEST(DumpDirectory, ClosesADirectoryOnlyIfNothingElseUsesIt) {
+  const TempDir own;
+  const TempDir shared;
+  ASSERT_TRUE(WriteFile(shared / "notes.txt", "mine").ok());
+  for (const TempDir* folder : {&own, &shared}) {
+    chmod(folder->path().c_str(), 0755);
+    const DumpDirectory directory(folder->path(), 1);
+  }
+  EXPECT_EQ(ModeOf(own.path()), 0700);
+  EXPECT_EQ(ModeOf(shared.path()), 0755);
+  EXPECT_EQ(ContentOf(shared / "notes.txt"), "mine");
+}
+
+TEST(DumpDirectory, NoNameLeadsOutside) {
+  const TempDir folder;
+  DumpDirectory directory(folder / "dumps", kRoomy);
+  for (const std::string& name : {std::string("../../up"), std::string("/etc/x"), std::string("a\0b\n", 4),
+                                  std::string(5000, 'x'), std::string("\xFF"), std::string()}) {
+    const fs::path path =
+        Unwrap(directory.Write({.file = DumpStem(name, name, NewRequestId()) + ".txt"}, ""));
+    EXPECT_EQ(path.parent_path(), folder / "dumps");
+    EXPECT_TRUE(IsUtf8(path.native()));
+  }
+  EXPECT_THAT(DumpStem("modèle", "../v1.5 b", "id"), testing::StartsWith("modèle._._v1.5_b.2"));
+  EXPECT_FALSE(directory.Write({"..", "f"}, "").ok());
+  EXPECT_FALSE(directory.Write({"", "../f"}, "").ok());
+}
+
+TEST(DumpDirectory, FollowsNoLinkAndReplacesNoFile) {
+  const TempDir folder;
+  const TempDir outside;
+  DumpDirectory directory(folder.path(), kRoomy);
+  fs::create_directory_symlink(outside.path(), folder / "sub");
+  fs::create_symlink(outside / "target", folder / "link");
+  EXPECT_FALSE(directory.Write({"sub", "f"}, "text").ok());
+  EXPECT_FALSE(directory.Write({"", "link"}, "text").ok());
+  EXPECT_THAT(FilesUnder(outside.path()), IsEmpty());
+
+  const std::string first = Unwrap(directory.Write({"", "f"}, "first"));
+  EXPECT_FALSE(directory.Write({"", "f"}, "second").ok());
+  EXPECT_EQ(ContentOf(first), "first");
+}
+
+TEST(DumpDirectory, TheOldestGoFirstAcrossRestarts) {
+  const TempDir folder;
+  const std::string tenth(10, 'x');
+  std::set<fs::path> kept;
+  {
+    DumpDirectory directory(folder.path(), 30);
+    Unwrap(directory.Write({DumpStem("m", "z", NewRequestId()) + ".graphs", "pass.ir"}, tenth));
+    kept = {Unwrap(directory.Write(NewName("y"), tenth)), Unwrap(directory.Write(NewName("x"), tenth))};
+  }
+  DumpDirectory restarted(folder.path(), 30);
+  kept.insert(Unwrap(restarted.Write(NewName(), tenth)));
+  EXPECT_THAT(ErrorOf(restarted.Write(NewName(), std::string(31, 'x'))), HasSubstr("limit of 30"));
+  EXPECT_EQ(FilesUnder(folder.path()), kept);
+}
+
+TEST(DumpDirectory, AFailedWriteLeavesNothing) {
+  const TempDir folder;
+  DumpDirectory directory(folder.path(), kRoomy);
+  std::signal(SIGXFSZ, SIG_IGN);
+  rlimit earlier = {};
+  getrlimit(RLIMIT_FSIZE, &earlier);
+  const rlimit tight = {100, earlier.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &tight);
+  const StatusOr<std::string> path = directory.Write(NewName(), std::string(1000, 'x'));
+  setrlimit(RLIMIT_FSIZE, &earlier);
+  EXPECT_THAT(ErrorOf(path), HasSubstr("cannot write"));
+  EXPECT_THAT(FilesUnder(folder.path()), IsEmpty());
+}
+
+TEST(DumpDirectory, ComesBackAfterBeingRemoved) {
+  const TempDir folder;
+  DumpDirectory directory(folder / "dumps", kRoomy);
+  fs::remove(folder / "dumps");
+  EXPECT_EQ(ContentOf(Unwrap(directory.Write(NewName(), "text"))), "text");
+}
+
+}  // namespace
+}  // namespace graphkiln
