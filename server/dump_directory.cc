@@ -136,8 +136,8 @@ StatusOr<FileDescriptor> DumpDirectory::OpenRoot() const {
   if (!root && errno == ENOENT) {
     fs::path prefix;
     for (const fs::path& part : path_) {
-      if (!MakeDirectory(AT_FDCWD, (prefix /= part).c_str()))
-        return ErrnoError("cannot create the dump directory");
+      prefix /= part;
+      if (!MakeDirectory(AT_FDCWD, prefix.c_str())) return ErrnoError("cannot create the dump directory");
     }
     root = FileDescriptor(open(path_.c_str(), kOpenDirectory));
   }

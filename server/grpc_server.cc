@@ -60,8 +60,9 @@ class Endpoints final : public v1::Compiler::WithRawMethod_Compile<v1::Compiler:
   grpc::Status ExportRecords(grpc::ServerContext* /*context*/, const v1::ExportRecordsRequest* request,
                              v1::ExportRecordsResponse* response) override {
     StatusOr<v1::ExportRecordsResponse> exported = service_.ExportRecords(*request);
-    if (exported.ok()) *response = *std::move(exported);
-    return ToGrpc(exported.status());
+    if (!exported.ok()) return ToGrpc(exported.status());
+    *response = *std::move(exported);
+    return grpc::Status::OK;
   }
 
  private:

@@ -7,13 +7,11 @@
 #include <string>
 #include <string_view>
 
+#include <spdlog/fwd.h>
+
 #include "graphkiln/v1/compiler.pb.h"
 #include "server/flight_recorder.h"
 #include "server/metrics.h"
-
-namespace spdlog {
-class logger;
-}
 
 namespace graphkiln {
 

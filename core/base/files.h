@@ -17,8 +17,8 @@ Status ErrnoError(std::string_view what);
 
 // Names the file in which an error happened. `Result` is a Status or a StatusOr.
 template <typename Result>
-Result AtFile(const std::filesystem::path& path, Result result) {
-  return At(Escape(path.native()), std::move(result));
+auto AtFile(const std::filesystem::path& path, Result&& result) {
+  return At(Escape(path.native()), std::forward<Result>(result));
 }
 
 class FileDescriptor {

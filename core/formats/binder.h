@@ -18,12 +18,12 @@ class Binder {
   void CloseRegion();
 
   // The name may be defined later. An empty one is an input that was left out.
-  ValueId Use(std::string_view name);
-  StatusOr<ValueId> Define(std::string_view name);
+  ValueId Use(std::string_view text);
+  StatusOr<ValueId> Define(std::string_view text);
   // The same, but may hide a value of a region around this one. One of the two must then be renamed.
-  StatusOr<ValueId> DefineHiding(std::string_view name);
+  StatusOr<ValueId> DefineHiding(std::string_view text);
   // "None" if the name is not defined.
-  ValueId Find(std::string_view name) const;
+  ValueId Find(std::string_view text) const;
 
   // Refuses a value that was used and never defined. Then sorts and verifies the graph.
   Status Finish();

@@ -42,7 +42,7 @@ const T* FindAttribute(const Attributes& attributes, std::string_view name) {
 }
 
 template <typename T>
-T AttributeOr(const Attributes& attributes, std::string_view name, T fallback) {
+T AttributeOr(const Attributes& attributes, std::string_view name, const T& fallback) {
   const T* found = FindAttribute<T>(attributes, name);
   return found ? *found : fallback;
 }

@@ -1,7 +1,7 @@
 #include "core/ir/dtype.h"
 
 #include <array>
-#include <limits>
+#include <utility>
 
 #include <absl/strings/numbers.h>
 
@@ -27,8 +27,7 @@ constexpr std::string_view kUnlistedPrefix = "dtype";
 }  // namespace
 
 DType DTypeFromOnnx(int64_t number) {
-  return number > 0 && number <= std::numeric_limits<uint8_t>::max() ? static_cast<DType>(number)
-                                                                     : DType::kUnknown;
+  return std::in_range<uint8_t>(number) ? static_cast<DType>(number) : DType::kUnknown;
 }
 
 std::string ToString(DType dtype) {

@@ -9,7 +9,7 @@
 namespace graphkiln {
 
 // For a constant or load-stage value: false if only load-stage nodes read it, so that it need not be stored.
-bool IsNeededAtRun(const Graph& graph, ValueId value);
+bool IsNeededAtRun(const Graph& graph, ValueId id);
 
 // Works on demand and forgets each tensor after its last use, so a writer can stream weight after weight.
 class LoadStage {
@@ -26,7 +26,7 @@ class LoadStage {
   };
 
   const Tensor* Find(ValueId value) const;
-  Status Compute(NodeId node);
+  Status Compute(NodeId id);
   void NoteUse(ValueId value);
 
   const Graph& graph_;

@@ -28,7 +28,7 @@ class NodeFilter {
  public:
   static StatusOr<NodeFilter> Create(NodeCriteria criteria);
 
-  bool Matches(const Graph& graph, NodeId node) const;
+  bool Matches(const Graph& graph, NodeId id) const;
 
  private:
   NodeCriteria criteria_;

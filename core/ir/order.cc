@@ -82,7 +82,7 @@ class Sorter {
 
   std::string Label(NodeId id) const {
     const Node& node = graph_.node(id);
-    const auto output =
+    const auto* const output =
         std::ranges::find_if(node.outputs, [](ValueId value) { return static_cast<bool>(value); });
     return Cite(node.name || output == node.outputs.end() ? graph_.text(node.name) : graph_.name(*output));
   }

@@ -20,7 +20,7 @@ std::vector<NodeId> AllNodes(const Graph& graph, Nesting nesting = Nesting::kOwn
 std::vector<RegionId> AllRegions(const Graph& graph);
 
 // The values that one region defines: parameters, constants, then its own nodes' outputs.
-std::vector<ValueId> ValuesOf(const Graph& graph, RegionId region);
+std::vector<ValueId> ValuesOf(const Graph& graph, RegionId id);
 
 // `op` is a name, with or without its "domain::".
 bool HasOp(const Graph& graph, NodeId node, std::string_view op);

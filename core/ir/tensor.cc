@@ -53,7 +53,9 @@ To Convert(From value) {
 
 // By bytes, since a mapped file aligns nothing.
 template <typename To, typename From>
-void ConvertAll(const char* from, size_t count, char* to) {
+void ConvertAll(const void* sources, size_t count, void* targets) {
+  const char* const from = static_cast<const char*>(sources);
+  char* const to = static_cast<char*>(targets);
   if constexpr (std::is_same_v<To, From>) {
     std::copy_n(from, count * sizeof(To), to);
   } else {
@@ -107,8 +109,7 @@ std::vector<T> ReadElements(const Tensor& tensor) {
   std::vector<T> elements;
   WithStorage(tensor.dtype, [&]<typename Stored>(Stored stored) {
     elements.resize(tensor.bytes.size() / sizeof stored);
-    ConvertAll<T, Stored>(tensor.bytes.view().data(), elements.size(),
-                          reinterpret_cast<char*>(elements.data()));
+    ConvertAll<T, Stored>(std::span(tensor.bytes.view()).data(), elements.size(), elements.data());
   });
   return elements;
 }
@@ -118,7 +119,7 @@ Tensor MakeTensor(DType dtype, std::vector<int64_t> shape, const std::vector<T>&
   std::string bytes;
   WithStorage(dtype, [&]<typename Stored>(Stored stored) {
     bytes.resize(elements.size() * sizeof stored);
-    ConvertAll<Stored, T>(reinterpret_cast<const char*>(elements.data()), elements.size(), bytes.data());
+    ConvertAll<Stored, T>(elements.data(), elements.size(), bytes.data());
   });
   return {dtype, std::move(shape), Bytes(std::move(bytes))};
 }

@@ -1,6 +1,7 @@
 #include "core/ir/type.h"
 
 #include <algorithm>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -37,7 +38,7 @@ std::optional<int64_t> Type::byte_size() const {
 std::optional<size_t> Type::tracked_count() const {
   if ((dtype != DType::kI64 && dtype != DType::kBool) || !shape || shape->size() > 1) return std::nullopt;
   const std::optional<int64_t> count = Product(*shape).constant();
-  if (!count || static_cast<size_t>(*count) > kMaxRank) return std::nullopt;
+  if (!count || *count < 0 || std::cmp_greater(*count, kMaxRank)) return std::nullopt;
   return *count;
 }
 

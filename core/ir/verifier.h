@@ -18,12 +18,12 @@ namespace graphkiln {
 Status Verify(const Graph& graph);
 
 // Invariant 4 for one node.
-Status VerifyArity(const Graph& graph, NodeId node);
+Status VerifyArity(const Graph& graph, NodeId id);
 
 // Invariant 8, for readers to check before they descend.
 Status VerifyDepth(int depth);
 
 // A constant, or computed from constants at the load stage.
-bool IsKnownAtLoad(const Graph& graph, ValueId value);
+bool IsKnownAtLoad(const Graph& graph, ValueId id);
 
 }  // namespace graphkiln

@@ -67,6 +67,7 @@ Tensor CopyStrided(const Tensor& source, Numbers shape, const Numbers& strides, 
   const Walk columns = walks.back();
   const Walk rows = walks[walks.size() - 2];
   walks.resize(walks.size() - 2);
+  std::ranges::reverse(walks);  // The innermost moves first.
 
   Tensor result{source.dtype, std::move(shape)};
   const int64_t width = BitWidth(source.dtype) / 8;
@@ -74,10 +75,10 @@ Tensor CopyStrided(const Tensor& source, Numbers shape, const Numbers& strides, 
   std::string bytes(BytesFromAxis(result, 0), '\0');
   for (size_t done = 0; done < bytes.size(); done += rows.count * columns.count * width) {
     copy_plane(source.bytes.view().data() + offset * width, rows, columns, &bytes[done]);
-    for (auto walk = walks.rbegin(); walk != walks.rend(); ++walk) {
-      offset += walk->stride;
-      if (++walk->position < walk->count) break;
-      offset -= walk->stride * std::exchange(walk->position, 0);
+    for (Walk& walk : walks) {
+      offset += walk.stride;
+      if (++walk.position < walk.count) break;
+      offset -= walk.stride * std::exchange(walk.position, 0);
     }
   }
   result.bytes = Bytes(std::move(bytes));

@@ -13,7 +13,6 @@ constexpr int64_t kGrowthDivisor = 20;
 constexpr int64_t kMostGrowth = int64_t{1}
                                 << 40U;  // Keeps sums of sizes that a caller states from overflowing.
 constexpr int64_t kLargestComputedResult = int64_t{4} << 20U;
-constexpr int64_t kTotalWork = int64_t{256} << 20U;
 
 int64_t BoundedSize(const Type& type) { return std::min(type.byte_size().value_or(0), kMostGrowth); }
 
@@ -36,7 +35,7 @@ int64_t DefaultGrowth(const Graph& graph) {
 }  // namespace
 
 FoldBudget::FoldBudget(const Graph& graph, std::optional<int64_t> growth)
-    : growth_left_(std::min(growth ? *growth : DefaultGrowth(graph), kMostGrowth)), work_left_(kTotalWork) {}
+    : growth_left_(std::min(growth ? *growth : DefaultGrowth(graph), kMostGrowth)) {}
 
 bool FoldBudget::TryGrow(int64_t added, int64_t freed) {
   const int64_t growth = added - freed;

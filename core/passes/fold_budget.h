@@ -23,7 +23,7 @@ class FoldBudget {
 
  private:
   int64_t growth_left_;
-  int64_t work_left_;
+  int64_t work_left_ = int64_t{256} << 20U;
 };
 
 // The bytes that a constant or load-stage value frees when one of its readers stops reading it.

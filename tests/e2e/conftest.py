@@ -36,5 +36,8 @@ def protos(tmp_path_factory):
     subprocess.run(["protoc", f"-I{ROOT / 'proto'}", f"--python_out={folder}", *files], check=True)
     sys.path.insert(0, str(folder))
     return SimpleNamespace(
-        **{file.stem: importlib.import_module(f"graphkiln.{file.parent.name}.{file.stem}_pb2") for file in files}
+        **{
+            file.stem: importlib.import_module(f"graphkiln.{file.parent.name}.{file.stem}_pb2")
+            for file in files
+        }
     )

@@ -32,7 +32,9 @@ class Server:
     def __init__(self, *flags, **options):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         command = [BINARY, "serve", "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0", *flags]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=self._log, text=True, **options)
+        self.process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=self._log, text=True, **options
+        )
         self.address, self.metrics_url = (self.process.stdout.readline().split()[-1] for _ in range(2))
         self.channel = grpc.insecure_channel(self.address, [("grpc.max_receive_message_length", -1)])
 

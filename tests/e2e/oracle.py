@@ -34,7 +34,9 @@ def feeds_for(model, size):
         tensor = value.type.tensor_type
         shape = [dim.dim_value if dim.HasField("dim_value") else size for dim in tensor.shape.dim]
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-        feeds[value.name] = np.asarray(size % 2 + np.zeros(shape) if dtype.kind == "b" else random.normal(0, 2, shape)).astype(dtype)
+        feeds[value.name] = np.asarray(
+            size % 2 + np.zeros(shape) if dtype.kind == "b" else random.normal(0, 2, shape)
+        ).astype(dtype)
     return feeds
 
 

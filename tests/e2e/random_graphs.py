@@ -45,10 +45,13 @@ class Generator:
 
     def cast(self, x, shape):
         between = self.node("Cast", [x], to=self.pick([TensorProto.FLOAT, TensorProto.DOUBLE]))
-        self.node("CastLike", [between, x], shape)
+        # ONNX Runtime fails on two casts in a row if a body reads their result.
+        self.node("CastLike", [self.node("Neg", [between]), x], shape)
 
     def binary(self, x, shape):
-        other_shape = [1] * self.pick([0, 0, 1]) + [1 if size % BATCH == 0 else self.pick([size, 1]) for size in shape]
+        other_shape = [1] * self.pick([0, 0, 1]) + [
+            1 if size % BATCH == 0 else self.pick([size, 1]) for size in shape
+        ]
         other_shape = other_shape[self.random.integers(len(other_shape) + 1) :]
         inputs = [x, self.pick([x, self.weight(other_shape)])]
         result = np.broadcast_shapes(shape, other_shape) if inputs[1] != x else shape
@@ -86,17 +89,25 @@ class Generator:
             axis = self.random.integers(len(shape))
             start, end, step = self.pick([(0, 2**63 - 1, 1), (-1, -(2**63), -1), (0, 1000, 1), (0, 1, 1)])
             result = [*shape[:axis], 1 if end == 1 else shape[axis], *shape[axis + 1 :]]
-            self.node("Slice", [x, self.ints(start), self.ints(end), self.ints(axis), self.ints(step)], result)
+            self.node(
+                "Slice", [x, self.ints(start), self.ints(end), self.ints(axis), self.ints(step)], result
+            )
 
     def expand(self, x, shape):
         self.node("Expand", [self.pick([x, self.weight([])]), self.node("Shape", [x])], shape)
 
     def convolve(self, x, shape):
         if len(shape) >= 3 and shape[1] % BATCH:
-            inputs = [x, self.weight([2, shape[1]] + [1] * (len(shape) - 2)), *self.pick([[], [self.weight([2])]])]
+            inputs = [
+                x,
+                self.weight([2, shape[1]] + [1] * (len(shape) - 2)),
+                *self.pick([[], [self.weight([2])]]),
+            ]
             result = [shape[0], 2, *shape[2:]]
             statistics = [self.weight([2]) for _ in range(4)]
-            self.node("BatchNormalization", [self.node("Conv", inputs, result), *statistics], result, epsilon=0.5)
+            self.node(
+                "BatchNormalization", [self.node("Conv", inputs, result), *statistics], result, epsilon=0.5
+            )
 
     def branch(self, x, shape):
         def body(op):
@@ -112,12 +123,17 @@ class Generator:
         for _ in range(steps):
             x = self.pick(list(self.shapes)[-3:])
             self.pick(moves)(x, self.shapes[x])
-        outputs = [name for name in list(self.shapes)[1:-1] if self.random.random() < 0.2] + list(self.shapes)[-1:]
+        outputs = [name for name in list(self.shapes)[1:-1] if self.random.random() < 0.2] + list(
+            self.shapes
+        )[-1:]
 
         def declare(name, dims):
             return helper.make_tensor_value_info(name, TensorProto.FLOAT, dims)
 
-        inputs = [declare("x", ["n", *self.shapes["x"][1:]]), helper.make_tensor_value_info("c", TensorProto.BOOL, [])]
+        inputs = [
+            declare("x", ["n", *self.shapes["x"][1:]]),
+            helper.make_tensor_value_info("c", TensorProto.BOOL, []),
+        ]
         results = [declare(name, [None] * len(self.shapes[name])) for name in outputs]
         graph = helper.make_graph(self.nodes, "random", inputs, results, self.initializers)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

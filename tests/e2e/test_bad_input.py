@@ -85,7 +85,10 @@ def test_a_full_disk_leaves_the_earlier_output(tmp_path):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
-    assert f"{target}: cannot write" in run("compile", EXAMPLE, "-o", target, status=1, preexec_fn=limit_files).stderr
+    assert (
+        f"{target}: cannot write"
+        in run("compile", EXAMPLE, "-o", target, status=1, preexec_fn=limit_files).stderr
+    )
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 
 
@@ -97,4 +100,6 @@ def test_paths_that_are_no_files(tmp_path):
 
 def test_references_cannot_become_a_model(tmp_path):
     (tmp_path / "bare.ir").write_text(run("inspect", EXAMPLE, "--text").stdout)
-    assert "only a reference" in run("compile", tmp_path / "bare.ir", "-o", tmp_path / "o.onnx", status=1).stderr
+    assert (
+        "only a reference" in run("compile", tmp_path / "bare.ir", "-o", tmp_path / "o.onnx", status=1).stderr
+    )

@@ -29,7 +29,10 @@ def test_bad_usage(tmp_path):
     run(status=2)
     assert "--output is required" in run("compile", EXAMPLE, status=2).stderr
     assert "--threads" in run("serve", "--threads", "0", status=2).stderr
-    assert "--fold-budget" in run("compile", EXAMPLE, "-o", tmp_path / "o", "--fold-budget", "-1", status=2).stderr
+    assert (
+        "--fold-budget"
+        in run("compile", EXAMPLE, "-o", tmp_path / "o", "--fold-budget", "-1", status=2).stderr
+    )
 
 
 def test_compile_prints_ops_and_pass_times(tmp_path):
@@ -39,7 +42,15 @@ def test_compile_prints_ops_and_pass_times(tmp_path):
 
 
 def test_the_environment_names_the_server(server, tmp_path):
-    run("compile", EXAMPLE, "-o", tmp_path / "o", "--name", "by env", env={**os.environ, "GRAPHKILN_SERVER": server.address})
+    run(
+        "compile",
+        EXAMPLE,
+        "-o",
+        tmp_path / "o",
+        "--name",
+        "by env",
+        env={**os.environ, "GRAPHKILN_SERVER": server.address},
+    )
     assert len(server.records("--name", "by env")) == 1
 
 
@@ -78,7 +89,10 @@ def test_the_newer_exporters_scopes(tmp_path):
     scopes = "['', 'model', 'model.layers.3', 'model.layers.3.mlp', 'relu_7']"
     model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
     onnx.save(model, tmp_path / "model.onnx")
-    assert run_json("inspect", tmp_path / "model.onnx", "--layer", "3")["nodes"][0]["scope"] == "model.layers.3.mlp"
+    assert (
+        run_json("inspect", tmp_path / "model.onnx", "--layer", "3")["nodes"][0]["scope"]
+        == "model.layers.3.mlp"
+    )
 
 
 def test_draw_a_plan_with_highlights(tmp_path):
@@ -92,7 +106,8 @@ def test_draw_a_plan_with_highlights(tmp_path):
 
 def test_a_name_stays_text_in_a_drawing(tmp_path):
     model = parse("""(bool c) => (bool y) {
-        y = If(c) <then_branch = t() => (bool p) { p = Not(c) }, else_branch = e() => (bool q) { q = Not(c) }> }""")
+        y = If(c) <then_branch = t() => (bool p) { p = Not(c) },
+                   else_branch = e() => (bool q) { q = Not(c) }> }""")
     model.graph.node[0].name = '"]; a -> b <script>&amp; \\N\nnext'
     onnx.save(model, tmp_path / "model.onnx")
     run("draw", tmp_path / "model.onnx", "-o", tmp_path / "model.svg")

@@ -40,8 +40,11 @@ def test_the_next_checkpoint_sends_the_same_request_and_gets_its_own_weights(opt
     assert not any(tensor.raw_data[:8] in request for tensor in model.graph.initializer)
 
 
-BRANCHES = """then_branch = t() => (float[n] p) { p = Squeeze(x, last) },
-              else_branch = e() => (float[n,2] q) { two = Constant<value=float {2}>()  q = Mul(x, two) }"""
+# ONNX Runtime refuses to load the first branch once it can see the shape of r.
+HIDDEN = """<int64[1] last = {-1}, int64[1] one = {1}> {
+    s = Shape(x)  u = Add(s, s)  v = Sub(u, s)  r = Reshape(x, v)"""
+BRANCHES = """then_branch = t() => (float[?,?] p) { o = Squeeze(r, last)  p = Unsqueeze(o, last) },
+              else_branch = e() => (float[?,?] q) { q = com.microsoft.Gelu(r) }"""
 
 # Each is a model, what it should come down to, and its opset and IR version if they are not the usual ones.
 CASES = {
@@ -62,9 +65,20 @@ CASES = {
         ["Conv", "Conv"],
     ),
     "branch that the shapes rule out": (
-        f"""(float[n,2] x) => (float[n,2] y) <int64[1] last = {{-1}}, int64[1] one = {{1}}> {{
-            s = Shape<start=1>(x)  c = Equal(s, one)  y = If(c) <{BRANCHES}> }}""",
-        ["Mul"],
+        f"""(float[3,2] x) => (float[3,2] y) {HIDDEN}
+            n = Shape<start=1>(r)  c = Equal(n, one)  y = If(c) <{BRANCHES}> }}""",
+        ["Gelu"],
+    ),
+    "branch that would not fit, and that the data rules out": (
+        f"""(float[3,2] x) => (float[3,2] y) {HIDDEN}
+            m = ReduceMax(x)  c = IsNaN(m)  y = If(c) <{BRANCHES}> }}""",
+        ["Shape", "Add", "Sub", "Reshape", "ReduceMax", "IsNaN", "If"],
+    ),
+    "branch whose nodes have the names of outer ones": (
+        """(float[2] x) => (float[2] y) <bool yes = {1}> { [n] r = Relu(x)
+            y = If(yes) <then_branch = t() => (float[2] p) { [n] p = Neg(r) },
+                         else_branch = e() => (float[2] q) { q = Abs(r) }> }""",
+        ["Relu", "Neg"],
     ),
     "branches that return a weight and an outer value": (
         """(bool c, float[2] x) => (float[2] y) <float[2] w = {1,2}> { r = Relu(x)
@@ -75,7 +89,8 @@ CASES = {
     "loop whose carried value grows, under a name that it hides": (
         """(float[1] x) => (int64[1] y) <int64 turns = {3}, bool go = {1}> {
             grown = Loop(turns, go, x) <body = b(int64 i, bool c, float[1] x) => (bool d, float[?] next) {
-                d = Identity(c)  size = Shape(x)  more = ConstantOfShape(size)  next = Concat<axis=0>(x, more) }>
+                d = Identity(c)  size = Shape(x)  more = ConstantOfShape(size)
+                next = Concat<axis=0>(x, more) }>
             y = Shape(grown) }""",
         ["Loop", "Shape"],
     ),
@@ -89,7 +104,8 @@ CASES = {
         ["SplitToSequence", "SequenceAt"],
     ),
     "op of another domain": (
-        "(float[n] x) => (float[n] y) { a = com.microsoft.Gelu(x)  b = Identity(a)  y = com.microsoft.Gelu(b) }",
+        """(float[n] x) => (float[n] y) {
+            a = com.microsoft.Gelu(x)  b = Identity(a)  y = com.microsoft.Gelu(b) }""",
         ["Gelu", "Gelu"],
     ),
     "local function": (
@@ -139,3 +155,17 @@ def test_our_own_formats_hold_a_whole_model(server, tmp_path, extension):
     server.compile(EXAMPLE, tmp_path / f"model.{extension}", "--pipeline", "quick")
     server.compile(tmp_path / f"model.{extension}", tmp_path / "out.onnx")
     assert_equivalent(onnx.load(EXAMPLE), onnx.load(tmp_path / "out.onnx"))
+
+
+def test_our_own_formats_refuse_a_model_that_they_would_break(tmp_path):
+    onnx.save(parse(CASES["local function"][0]), tmp_path / "in.onnx")
+    assert (
+        "local functions" in run("compile", tmp_path / "in.onnx", "-o", tmp_path / "o.dat", status=1).stderr
+    )
+
+
+def test_a_stale_output_shape_is_corrected(optimise):
+    model = parse("(float[2,3] x) => (float[9,9] y) { s = Shape(x)  r = Reshape(x, s)  y = Relu(r) }")
+    optimised = optimise(model)
+    onnx.checker.check_model(optimised, full_check=True)
+    assert [dim.dim_value for dim in optimised.graph.output[0].type.tensor_type.shape.dim] == [2, 3]

@@ -61,9 +61,13 @@ def test_a_failure_exports_the_records_and_leaves_a_file_that_replays_it(tmp_pat
     with Server("--dump-dir", dumps, "--record", "on-failure") as server:
         server.compile(EXAMPLE, tmp_path / "out.onnx")
         assert list(dumps.iterdir()) == []
-        failure = run("compile", tmp_path / "bad.ir", "-o", tmp_path / "o", "--server", server.address, status=1)
+        failure = run(
+            "compile", tmp_path / "bad.ir", "-o", tmp_path / "o", "--server", server.address, status=1
+        )
     assert len(list(dumps.glob("graphkiln.tiny_vit.*.txt"))) == 1
-    cause, reproducer = re.search(r"(hwopt_default_0_shape_inference: .*) \(to replay: (.*)\)", failure.stderr).groups()
+    cause, reproducer = re.search(
+        r"(hwopt_default_0_shape_inference: .*) \(to replay: (.*)\)", failure.stderr
+    ).groups()
     assert cause in run("replay", reproducer, status=1).stderr
 
 
@@ -115,12 +119,23 @@ def test_saved_graphs(tmp_path, dumps):
     report = run_json("compile", EXAMPLE, "-o", tmp_path / "out.onnx", *flags)
     folder = Path(report["saved_graphs_directory"])
     names = [r["full_name"] for r in report["pass_runs"]]
-    assert {file.name for file in folder.iterdir()} == {f"{n}.{e}" for n in names for e in ("ir", "dot", "dat")}
+    assert {file.name for file in folder.iterdir()} == {
+        f"{n}.{e}" for n in names for e in ("ir", "dot", "dat")
+    }
     assert (folder.parent, mode(folder), {mode(file) for file in folder.iterdir()}) == (dumps, 0o700, {0o400})
 
     last = folder / names[-1]
     texts = {run("inspect", last.with_suffix(suffix), "--text").stdout for suffix in (".ir", ".dat")}
     assert len(texts) == 1
-    assert "BatchNormalization" not in texts.pop()
+    assert "= BatchNormalization(" not in texts.pop()
     subprocess.run(["nop", last.with_suffix(".dot")], check=True, capture_output=True)
-    assert run_json("compile", last.with_suffix(".dat"), "-o", tmp_path / "on.ir")["ops_before"] == report["ops_after"]
+    assert (
+        run_json("compile", last.with_suffix(".dat"), "-o", tmp_path / "on.ir")["ops_before"]
+        == report["ops_after"]
+    )
+
+
+def test_saved_graphs_that_do_not_fit_are_a_warning(tmp_path, dumps):
+    with Server("--dump-dir", dumps, "--dump-max-bytes", "300KiB") as server:
+        report = server.compile(EXAMPLE, tmp_path / "out.onnx", "--save-graphs")
+    assert "over the dump directory's limit" in report["warnings"][0]

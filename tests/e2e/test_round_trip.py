@@ -28,7 +28,10 @@ def annotate(*messages):
 
 
 def test_the_schema_agrees_with_onnx(protos):
-    same_on_the_wire = {FieldDescriptor.TYPE_STRING: FieldDescriptor.TYPE_BYTES, FieldDescriptor.TYPE_ENUM: FieldDescriptor.TYPE_INT32}
+    same_on_the_wire = {
+        FieldDescriptor.TYPE_STRING: FieldDescriptor.TYPE_BYTES,
+        FieldDescriptor.TYPE_ENUM: FieldDescriptor.TYPE_INT32,
+    }
 
     def holds_tensors(message, seen=()):
         inner = (f.message_type for f in message.fields if f.message_type and f.message_type not in seen)
@@ -45,7 +48,9 @@ def test_the_schema_agrees_with_onnx(protos):
                 expected = (expected[0], FieldDescriptor.TYPE_BYTES, *expected[2:])
             assert describe(field) == expected, field.full_name
         for field in theirs.fields:  # A tensor that we did not see could be external, and would be lost.
-            assert field.name in ours.fields_by_name or not (field.message_type and holds_tensors(field.message_type))
+            assert field.name in ours.fields_by_name or not (
+                field.message_type and holds_tensors(field.message_type)
+            )
         for name, value in ours.enum_values_by_name.items():
             assert value.number == theirs.enum_values_by_name[name].number
         for nested in ours.nested_types:
@@ -62,7 +67,8 @@ def test_a_real_export_keeps_every_byte(server, tmp_path):
 
 def test_everything_around_a_rewrite_stays(optimise):
     def build(first_lines):
-        model = parse(f"""(bool c, float[n] x, seq(float[2]) s) => (float[n] y) <float[1] w = {{2}}, float[n] a> {{
+        model = parse(f"""(bool c, float[n] x, seq(float[2]) s) => (float[n] y)
+            <float[1] w = {{2}}, float[n] a> {{
             {first_lines}
             b = acme.Scale<gain=0.5, table=float[2] {{1,2}}, words=["a","b"]>(a, s, sparse)
             y = If(c) <then_branch = t() => (float[n] p) <float[1] v = {{3}}> {{ p = Mul(b, v) }},
@@ -70,18 +76,27 @@ def test_everything_around_a_rewrite_stays(optimise):
             <domain: "acme", opset_import: ["" : 17]>
             Unused(v) => (w) {{ w = Constant<value=float {{2}}>() }}""")
         graph = model.graph
-        values, indices = numpy_helper.from_array(np.float32([5]), "sparse"), numpy_helper.from_array(np.int64([1]))
+        values, indices = (
+            numpy_helper.from_array(np.float32([5]), "sparse"),
+            numpy_helper.from_array(np.int64([1])),
+        )
         sparse = helper.make_sparse_tensor(values, indices, [4])
         graph.sparse_initializer.append(sparse)
         graph.initializer.append(numpy_helper.from_array(np.float32(0.1), "step"))
-        graph.quantization_annotation.add(tensor_name="b").quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="step")
+        graph.quantization_annotation.add(tensor_name="b").quant_parameter_tensor_names.add(
+            key="SCALE_TENSOR", value="step"
+        )
         graph.value_info.add(name="acme::Unused/w")
         graph.input[1].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
         scale = graph.node[-2]
         scale.overload = "fast"
         scale.attribute.extend(
             helper.make_attribute(name, value)
-            for name, value in {"sparse": sparse, "kind": graph.input[2].type, "many": [values, indices]}.items()
+            for name, value in {
+                "sparse": sparse,
+                "kind": graph.input[2].type,
+                "many": [values, indices],
+            }.items()
         )
         annotate(model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer, *scale.attribute)
         add_unknown_fields(model)
@@ -98,7 +113,9 @@ def test_every_element_type(optimise, tmp_path, raw):
             tensor = helper.make_tensor(name, number, [2], [b"", b"\xff"])
         else:
             array = np.array([1, 1, 1, 0.5, 1]).astype(helper.tensor_dtype_to_np_dtype(number))
-            tensor = numpy_helper.from_array(array, name) if raw else helper.make_tensor(name, number, [5], array)
+            tensor = (
+                numpy_helper.from_array(array, name) if raw else helper.make_tensor(name, number, [5], array)
+            )
         model.graph.initializer.append(tensor)
         model.graph.node[0].input.append(name)
     assert optimise(model) == model
@@ -106,7 +123,9 @@ def test_every_element_type(optimise, tmp_path, raw):
     # Through our own format, each is rewritten from the IR's bytes.
     run("compile", tmp_path / "in.onnx", "-o", tmp_path / "stored.dat")
     run("compile", tmp_path / "stored.dat", "-o", tmp_path / "back.onnx")
-    for ours, theirs in zip(onnx.load(tmp_path / "back.onnx").graph.initializer[:], model.graph.initializer, strict=True):
+    for ours, theirs in zip(
+        onnx.load(tmp_path / "back.onnx").graph.initializer[:], model.graph.initializer, strict=True
+    ):
         if theirs.data_type == TensorProto.STRING:
             assert ours == theirs
         else:
@@ -115,14 +134,18 @@ def test_every_element_type(optimise, tmp_path, raw):
 
 def test_names_that_are_not_utf8(server, tmp_path):
     model = parse("(float[2] INPUT) => (float[2] y) { [NODE] y = Relu(INPUT) }")
-    content = model.SerializeToString().replace(b"INPUT", b"\xe9\xff\xef\x9e\x80").replace(b"NODE", b"a\xc3/\n")
+    content = (
+        model.SerializeToString().replace(b"INPUT", b"\xe9\xff\xef\x9e\x80").replace(b"NODE", b"a\xc3/\n")
+    )
     (tmp_path / "in.onnx").write_bytes(content)
     server.compile(tmp_path / "in.onnx", tmp_path / "out.onnx")
     assert (tmp_path / "out.onnx").read_bytes() == content
 
 
 def test_an_initializer_that_training_updates_is_no_constant(optimise):
-    model = parse("(float[2] x) => (float[2] y) <float[2] w = {1,1}> { hidden = Neg(x)  a = Mul(x, w)  y = Relu(a) }")
+    model = parse(
+        "(float[2] x) => (float[2] y) <float[2] w = {1,1}> { hidden = Neg(x)  a = Mul(x, w)  y = Relu(a) }"
+    )
     training = model.training_info.add()
     training.algorithm.node.append(helper.make_node("Sub", ["w", "hidden"], ["next"]))
     training.update_binding.add(key="w", value="next")
@@ -154,10 +177,23 @@ def test_external_data_stays_external_and_moves_with_the_model(server, tmp_path,
     session(tmp_path / "out.onnx")
 
 
+def test_a_long_setting_stays_in_the_model(server, tmp_path):
+    parts = ", ".join(f"p{i}" for i in range(200))
+    model = parse(f"""(float[200] x) => (float[1] p7) {{
+        a = Add(x, w)  sizes = Constant<value_ints={[1] * 200}>()  {parts} = Split(a, sizes) }}""")
+    model.graph.initializer.append(numpy_helper.from_array(np.arange(200, dtype=np.float32), "w"))
+    onnx.save(model, tmp_path / "in.onnx", save_as_external_data=True, size_threshold=0)
+    server.compile(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert session(tmp_path / "out.onnx").run(None, {"x": np.ones(200, np.float32)}) == [8]
+
+
 def test_a_model_can_replace_itself_but_not_the_weights_of_another(tmp_path):
     save_with_external_data(tmp_path / "model.onnx", location="other.onnx.data")
     for target in ("other.onnx", "other.onnx.data"):
-        assert "holds the input's weights" in run("compile", tmp_path / "model.onnx", "-o", tmp_path / target, status=1).stderr
+        assert (
+            "holds the input's weights"
+            in run("compile", tmp_path / "model.onnx", "-o", tmp_path / target, status=1).stderr
+        )
     for _ in range(2):
         run("compile", tmp_path / "model.onnx", "-o", tmp_path / "model.onnx")
     assert_equivalent(onnx.load(EXAMPLE), onnx.load(tmp_path / "model.onnx"))

@@ -52,7 +52,10 @@ def test_a_hand_made_graph(server, protos):
 def test_health_and_reflection(server):
     health = health_pb2_grpc.HealthStub(server.channel)
     for name in ("", COMPILER):
-        assert health.Check(health_pb2.HealthCheckRequest(service=name)).status == health_pb2.HealthCheckResponse.SERVING
+        assert (
+            health.Check(health_pb2.HealthCheckRequest(service=name)).status
+            == health_pb2.HealthCheckResponse.SERVING
+        )
     reflection = ProtoReflectionDescriptorDatabase(server.channel)
     assert COMPILER in reflection.get_services()
     assert reflection.FindFileContainingSymbol(COMPILER).service[0].method[0].name == "Compile"
@@ -65,7 +68,9 @@ def test_pass_times_are_in_the_response_the_log_and_the_metrics(tmp_path):
         log, metrics = server.log(), server.metrics()
 
     runs = report["pass_runs"]
-    assert [r["full_name"] for r in runs] == [f"hwopt_default_{i}_{r['pass_name']}" for i, r in enumerate(runs)]
+    assert [r["full_name"] for r in runs] == [
+        f"hwopt_default_{i}_{r['pass_name']}" for i, r in enumerate(runs)
+    ]
     assert "dead_code" not in {r["pass_name"] for r in runs}
     for r in runs:
         assert f"[{report['request_id']}] {r['full_name']} took {r['microseconds']} us" in log
@@ -126,7 +131,9 @@ def test_bad_requests_get_a_reason(server, protos):
         (chain(protos, [], options={"passes": ["dead_cod"]}).SerializeToString(), 'did you mean "dead_code"'),
     ]:
         error = refusal(server, content)
-        assert (error.code(), cause in error.details()) == (grpc.StatusCode.INVALID_ARGUMENT, True), error.details()
+        assert (error.code(), cause in error.details()) == (grpc.StatusCode.INVALID_ARGUMENT, True), (
+            error.details()
+        )
 
 
 def test_a_callers_text_stays_text(protos):
@@ -156,13 +163,20 @@ def test_a_full_queue_refuses_and_a_stop_answers_all_that_was_accepted(protos):
         assert refusal(server, quick).code() == grpc.StatusCode.RESOURCE_EXHAUSTED
         assert server.metrics()['graphkiln_requests_total{status="resource_exhausted"}'] == 1
         server.process.send_signal(signal.SIGTERM)
-        steps = [len(protos.compiler.CompileResponse.FromString(c.result()).result.plan.order) for c in accepted]
+        steps = [
+            len(protos.compiler.CompileResponse.FromString(c.result()).result.plan.order) for c in accepted
+        ]
         assert steps == [300_000, 1, 1]
         assert server.process.wait(timeout=20) == 0
 
 
 def test_a_port_is_never_shared(server):
     metrics = server.metrics_url.split("/")[2]
-    assert "cannot listen" in run("serve", "--listen", server.address, "--metrics-listen", "", status=1).stderr
-    assert "cannot listen" in run("serve", "--listen", "127.0.0.1:0", "--metrics-listen", metrics, status=1).stderr
+    assert (
+        "cannot listen" in run("serve", "--listen", server.address, "--metrics-listen", "", status=1).stderr
+    )
+    assert (
+        "cannot listen"
+        in run("serve", "--listen", "127.0.0.1:0", "--metrics-listen", metrics, status=1).stderr
+    )
     assert "needs HOST:PORT" in run("serve", "--listen", "127.0.0.1", "--metrics-listen", "", status=1).stderr

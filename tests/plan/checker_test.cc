@@ -27,7 +27,7 @@ std::string Verdict(std::string_view letters) {
   for (const char letter : letters) {
     for (const NodeId node : AllNodes(graph)) {
       if (graph.name(graph.node(node).outputs[0])[0] == std::tolower(letter))
-        plan.steps.push_back({node, std::isupper(letter) ? 1U : 0U});
+        plan.steps.push_back({node, letter < 'a' ? 1U : 0U});
     }
   }
   return ErrorOf(CheckPlan(graph, plan));

@@ -17,9 +17,10 @@ using Repeated = google::protobuf::RepeatedPtrField<Message>;
 
 template <typename Message, typename Predicate>
 void KeepIf(Repeated<Message>& field, Predicate keep) {
-  const auto kept_end = std::stable_partition(field.pointer_begin(), field.pointer_end(),
-                                              [&](Message* item) { return keep(*item); });
-  const auto kept = static_cast<int>(kept_end - field.pointer_begin());
+  int kept = 0;
+  for (int i = 0; i < field.size(); ++i) {
+    if (keep(field[i])) field.SwapElements(kept++, i);
+  }
   field.DeleteSubrange(kept, field.size() - kept);
 }
 

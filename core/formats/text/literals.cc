@@ -27,7 +27,7 @@ std::optional<T> ParseWhole(std::string_view text) {
   return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
 }
 
-std::string WithPoint(std::string digits) {
+std::string WithPoint(const std::string& digits) {
   return digits.find_first_not_of("-0123456789") == std::string::npos ? digits + ".0" : digits;
 }
 
@@ -140,8 +140,8 @@ std::string FormatTensor(const Tensor& tensor, size_t limit) {
     listed = tensor.dtype == DType::kF64 ? FormatElements<double>(tensor) : FormatElements<float>(tensor);
   }
   if (listed) return type + *listed;
-  return fmt::format("{} bytes(\"{}\")", type,
-                     absl::BytesToHexString({tensor.bytes.view().data(), tensor.bytes.size()}));
+  const std::string_view bytes = tensor.bytes.view();
+  return fmt::format("{} bytes(\"{}\")", type, absl::BytesToHexString({bytes.data(), bytes.size()}));
 }
 
 StatusOr<Tensor> ReadTensor(Scanner& in) {

@@ -40,7 +40,7 @@ class Scanner {
     while (!TryMark(close)) {
       GK_RETURN_IF_ERROR(read_item());
       if (TryMark(close)) break;
-      if (!TryMark(",")) return Unexpected(fmt::format("\",\" or \"{}\"", close));
+      if (!TryMark(",")) return Unexpected(fmt::format(R"("," or "{}")", close));
     }
     return OkStatus();
   }
