@@ -1,6 +1,8 @@
 // The commands compile and replay.
 #include "client/cpp/compile.h"
 
+#include <malloc.h>
+
 #include "client/cli/commands.h"
 #include "client/cli/report.h"
 #include "client/cli/target.h"
@@ -34,6 +36,10 @@ StatusOr<client::Compiled> Replay(client::Backend& backend, const std::string& p
 }  // namespace
 
 Status Run(const CompileCommand& command) {
+  // A compile makes and frees one large buffer after another. Fresh pages would cost more than filling them.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+
   if (command.settings.save_graphs() && command.target.server.empty() && command.target.dump_dir.empty()) {
     return Invalid("--save-graphs needs --dump-dir, or a server that has one");
   }

@@ -1,5 +1,4 @@
 // The command line: flags, help and exit codes.
-#include <malloc.h>
 
 #include <csignal>
 #include <exception>
@@ -231,10 +230,6 @@ int Main(int argc, char** argv) {
 }  // namespace graphkiln::cli
 
 int main(int argc, char** argv) {
-  // Folding makes and frees one large buffer after another. Mapping each anew would cost more than filling
-  // it.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 64 << 20);
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error like a full disk, and not our end.
   try {
     return graphkiln::cli::Main(argc, argv);

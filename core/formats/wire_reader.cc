@@ -77,8 +77,9 @@ class Reader {
   Status ReadNode(const v1::Node& proto, RegionId region) {
     if (!v1::Stage_IsValid(proto.stage()))
       return Invalid("stage {} is unknown", static_cast<int>(proto.stage()));
+    if (!proto.outputs().empty()) graph_.names().Prefetch(proto.outputs(0).name());
     Node node{.op = graph_.InternOp(proto.domain(), proto.op()),
-              .name = graph_.names().Intern(proto.name()),
+              .name = graph_.names().Store(proto.name()),
               .scope = graph_.names().Intern(proto.scope()),
               .origin = proto.origin(),
               .stage = static_cast<Stage>(proto.stage())};
@@ -143,7 +144,7 @@ StatusOr<Graph> DecodeGraph(const Pieces& bytes, const OpRegistry& registry) {
   Opsets opsets;
   for (const v1::Opset& opset : proto.opsets()) opsets[opset.domain()] = opset.version();
   Graph graph(registry, std::move(opsets));
-  graph.names().Reserve(2 * nodes->size());  // Its own and its output's.
+  graph.names().Reserve(nodes->size());
   Binder binder(graph);
   GK_RETURN_IF_ERROR(Reader(graph, binder).ReadRegion(main, *nodes, kMainRegion));
   GK_RETURN_IF_ERROR(binder.Finish());

@@ -4,6 +4,7 @@
 #include <memory>
 #include <memory_resource>
 #include <string_view>
+#include <vector>
 
 #include <absl/container/flat_hash_set.h>
 
@@ -16,14 +17,21 @@ using Name = Id<struct NameTag>;
 
 class NamePool {
  public:
+  // For a name that nothing is looked up by, as a node's. It skips the table, in which a large graph misses
+  // the cache, and so equal text need not give an equal Name.
+  Name Store(std::string_view text);
+
   // Growing a large table costs as much as filling it.
   void Reserve(size_t names) { index_.reserve(names); }
+
+  // Starts the cache miss that interning a new name will cost.
+  void Prefetch(std::string_view text) const { index_.prefetch(Ask(text)); }
 
   Name Intern(std::string_view text);
   // `stem` itself if nobody has used it, otherwise with a number after it.
   Name Fresh(std::string_view stem);
 
-  // "None" if nobody has used it.
+  // "None" if it was never interned.
   Name Find(std::string_view text) const;
 
   // Valid for as long as the pool.
@@ -54,11 +62,13 @@ class NamePool {
   };
 
   Query Ask(std::string_view text) const;
+  Name Copy(std::string_view text);
 
   std::unique_ptr<std::pmr::monotonic_buffer_resource> storage_ =
       std::make_unique<std::pmr::monotonic_buffer_resource>();
   Arena<Name, std::string_view> texts_;
   absl::flat_hash_set<Entry, Hash, Equal> index_;
+  std::vector<Name> stored_;  // Not in the index until Fresh needs to know of them.
   size_t next_suffix_ = 1;
 };
 

@@ -91,26 +91,58 @@ bool CanStandFor(const Graph& graph, const Node& earlier, const Node& node) {
   return node.inputs.empty() ? earlier.region == node.region : Encloses(graph, earlier.region, node.region);
 }
 
+// Remembers nodes, to find an earlier one that computes the same.
+class TwinFinder {
+ public:
+  explicit TwinFinder(const Graph& graph) : graph_(graph), readers_(graph.value_capacity()) {}
+
+  // "None" if there is no twin; the node is then remembered.
+  NodeId FindOrAdd(NodeId id) {
+    // Twins share their first input. So a value's first reader stays out of the table until a second comes,
+    // which spares most nodes of a large graph a cache miss.
+    if (const ValueId input = graph_.node(id).input(0)) {
+      Readers& readers = readers_[input];
+      if (!std::exchange(readers.any, true)) {
+        readers.waiting = id;
+        return {};
+      }
+      if (const NodeId waiting = std::exchange(readers.waiting, {})) LookUp(waiting);
+    }
+    return LookUp(id);
+  }
+
+ private:
+  struct Readers {
+    bool any = false;
+    NodeId waiting;
+  };
+
+  NodeId LookUp(NodeId id) {
+    const std::string signature = SignatureOf(graph_.node(id));
+    const auto [entry, is_new] = table_.try_emplace(std::hash<std::string>()(signature), id);
+    if (is_new) return {};
+    const Node& earlier = graph_.node(entry->second);
+    if (CanStandFor(graph_, earlier, graph_.node(id)) && SignatureOf(earlier) == signature)
+      return entry->second;
+    entry->second = id;
+    return {};
+  }
+
+  const Graph& graph_;
+  SideTable<ValueId, Readers> readers_;
+  // By a hash that is the same in every process. A collision costs a merge, and no more.
+  absl::flat_hash_map<size_t, NodeId> table_;
+};
+
 }  // namespace
 
 StatusOr<bool> MergeCommonSubexpressions(Graph& graph, PassContext& /*context*/) {
   Rewriter rewriter(graph);
   for (const RegionId region : AllRegions(graph)) MergeConstants(graph, region, rewriter);
-
-  // By a hash that is the same in every process. A collision costs a merge, and no more.
-  absl::flat_hash_map<size_t, NodeId> seen;
-  seen.reserve(graph.region(kMainRegion).nodes.size());
+  TwinFinder twins(graph);
   rewriter.Sweep([&](NodeId id) {
-    if (!IsMergeable(graph, id)) return;
-    const std::string signature = SignatureOf(graph.node(id));
-    const auto [entry, is_new] = seen.try_emplace(std::hash<std::string>()(signature), id);
-    if (is_new) return;
-    const Node& earlier = graph.node(entry->second);
-    if (CanStandFor(graph, earlier, graph.node(id)) && SignatureOf(earlier) == signature) {
-      rewriter.Replace(id, ValueList(earlier.outputs));
-    } else {
-      entry->second = id;
-    }
+    const NodeId twin = IsMergeable(graph, id) ? twins.FindOrAdd(id) : NodeId();
+    if (twin) rewriter.Replace(id, ValueList(graph.node(twin).outputs));
   });
   return rewriter.changed();
 }

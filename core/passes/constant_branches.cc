@@ -29,7 +29,7 @@ class Inliner {
     for (const RegionId region : AllRegions(graph)) {
       for (const ValueId value : ValuesOf(graph, region)) ++value_names_[graph.value(value).name];
       for (const NodeId node : graph.region(region).nodes) {
-        if (graph.node(node).name) ++node_names_[graph.node(node).name];
+        ++node_names_[graph.text(graph.node(node).name)];
       }
     }
   }
@@ -79,13 +79,13 @@ class Inliner {
     }
     for (const NodeId node : graph_.region(branch).nodes) {
       const Name name = graph_.node(node).name;
-      if (name && node_names_[name] > 1) graph_.SetName(node, names.Fresh(names.text(name)));
+      if (name && node_names_[names.text(name)] > 1) graph_.SetName(node, names.Fresh(names.text(name)));
     }
   }
 
   Graph& graph_;
   SideTable<Name, uint32_t> value_names_;
-  SideTable<Name, uint32_t> node_names_;
+  absl::flat_hash_map<std::string_view, uint32_t> node_names_;
 };
 
 }  // namespace

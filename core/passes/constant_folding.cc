@@ -51,9 +51,9 @@ class Folder {
     const OpDef* def = graph_.op(id).def;
     if (def == nullptr || HasEffects(def->traits) || node.outputs.size() != 1 || !node.outputs[0]) return;
     const Type& type = graph_.type(node.outputs[0]);
-    if (const auto numbers = type.elements ? AsConstants(*type.elements) : std::nullopt;
-        numbers && RegionsOf(node).empty()) {
-      return Replace(id, MakeTensor(type.dtype, *type.static_shape(), *numbers));
+    if (std::optional<Tensor> known = KnownContent(graph_, node.outputs[0]);
+        known && RegionsOf(node).empty()) {
+      return Replace(id, *std::move(known));
     }
     if (def->evaluate == nullptr || !InputsKnownAtLoad(id) || !type.static_shape() || !type.byte_size())
       return;

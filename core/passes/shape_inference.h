@@ -5,6 +5,9 @@
 
 namespace graphkiln {
 
+// A constant's tensor, or the one that a value's type spells out.
+std::optional<Tensor> KnownContent(const Graph& graph, ValueId value);
+
 // InferTypes, except that a node inside a region never fails: a branch that is not taken may be ill-typed.
 StatusOr<bool> RefineTypes(Graph& graph, NodeId node);
 

@@ -42,7 +42,7 @@ def test_the_next_checkpoint_sends_the_same_request_and_gets_its_own_weights(opt
 
 # ONNX Runtime refuses to load the first branch once it can see the shape of r.
 HIDDEN = """<int64[1] last = {-1}, int64[1] one = {1}> {
-    s = Shape(x)  u = Add(s, s)  v = Sub(u, s)  r = Reshape(x, v)"""
+    s = Shape(x)  v = Abs(s)  r = Reshape(x, v)"""
 BRANCHES = """then_branch = t() => (float[?,?] p) { o = Squeeze(r, last)  p = Unsqueeze(o, last) },
               else_branch = e() => (float[?,?] q) { q = com.microsoft.Gelu(r) }"""
 
@@ -72,7 +72,7 @@ CASES = {
     "branch that would not fit, and that the data rules out": (
         f"""(float[3,2] x) => (float[3,2] y) {HIDDEN}
             m = ReduceMax(x)  c = IsNaN(m)  y = If(c) <{BRANCHES}> }}""",
-        ["Shape", "Add", "Sub", "Reshape", "ReduceMax", "IsNaN", "If"],
+        ["Shape", "Abs", "Reshape", "ReduceMax", "IsNaN", "If"],
     ),
     "branch whose nodes have the names of outer ones": (
         """(float[2] x) => (float[2] y) <bool yes = {1}> { [n] r = Relu(x)

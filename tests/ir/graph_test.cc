@@ -48,6 +48,13 @@ TEST(Builder, KeepsTheFirstError) {
   EXPECT_THAT(ErrorOf(other.status()), HasSubstr("its type must be stated"));
 }
 
+TEST(Builder, AvoidsTheNamesOfOtherNodes) {
+  Graph graph(StandardOps());
+  graph.names().Store("Relu");
+  Builder b(graph);
+  EXPECT_EQ(graph.name(b.Emit("Relu", {b.Input("x", {})})), "Relu_1");
+}
+
 TEST(Order, SortsAndLeavesOutTheDead) {
   const Graph graph = GraphOf(R"(g(x) -> y {
     y = Add(b, a)

@@ -63,11 +63,12 @@ TEST_F(PassManager, NamesTheGuiltyPass) {
 
 // Each stage's shape is known only once the stage before it has been folded.
 TEST_F(PassManager, DepthCostsNoRounds) {
-  std::string text = "g(v0: f32[2,3]) -> v40 { const ones = i64[2]{1, 1}";
+  std::string text = "g(v0: f32[2,3]) -> v40 {";
   for (int i = 0; i < 40; ++i) {
     text += fmt::format(
-        " s{0} = Shape(v{0})  m{0} = Max(s{0}, ones)  r{0} = Reshape(v{0}, m{0})  v{1} = Relu(r{0})", i,
-        i + 1);
+        " s{0} = Shape(v{0})  f{0} = Cast(s{0}) <to=1>  m{0} = Cast(f{0}) <to=7>"
+        "  r{0} = Reshape(v{0}, m{0})  v{1} = Relu(r{0})",
+        i, i + 1);
   }
   Graph graph = GraphOf(text + "}");
   EXPECT_LE(Unwrap(RunOn(graph, Unwrap(ChoosePipeline({})))).rounds, 3);

@@ -159,8 +159,9 @@ class Importer {
 
   // `kept` is the last of the envelope's nodes.
   Status ReadNode(NodeProto& proto, std::string& kept, RegionId region) {
+    if (!proto.output().empty()) graph_.names().Prefetch(proto.output(0));
     Node node{.op = graph_.InternOp(DomainFromOnnx(proto.domain()), NameFromOnnx(proto.op_type())),
-              .name = graph_.names().Intern(NameFromOnnx(proto.name())),
+              .name = graph_.names().Store(NameFromOnnx(proto.name())),
               .scope = graph_.names().Intern(NameFromOnnx(ScopeOf(proto))),
               .origin = static_cast<uint32_t>(envelope_.nodes.size())};
     for (const std::string& input : proto.input()) node.inputs.push_back(binder_.Use(NameFromOnnx(input)));
@@ -220,7 +221,7 @@ StatusOr<Graph> Import(Envelope& envelope, const OpRegistry& registry) {
     version = std::max(version, opset.version());
   }
   Graph graph(registry, std::move(opsets));
-  graph.names().Reserve(size_t{2} * envelope.model.graph().node_size());  // Its own and its output's.
+  graph.names().Reserve(envelope.model.graph().node_size());
   GK_RETURN_IF_ERROR(Importer(envelope, graph).Run());
   return graph;
 }
