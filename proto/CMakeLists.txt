@@ -20,7 +20,8 @@ function(graphkiln_protos name)
   target_link_libraries(graphkiln_${name} PUBLIC protobuf::libprotobuf ${ARG_USES})
 endfunction()
 
-graphkiln_protos(graph_protos FILES graphkiln/v1/graph.proto graphkiln/v1/stored.proto graphkiln/onnx/model.proto)
+graphkiln_protos(graph_protos FILES graphkiln/v1/graph.proto graphkiln/v1/ranks.proto graphkiln/v1/stored.proto
+                                    graphkiln/onnx/model.proto)
 if(NOT GRAPHKILN_CORE_ONLY)
   graphkiln_protos(service_protos GRPC FILES graphkiln/v1/compiler.proto USES graphkiln_graph_protos gRPC::grpc++)
 endif()

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include <fmt/format.h>
+#include <openssl/sha.h>
 
 #include "core/formats/wire.h"
 #include "core/ops/standard_ops.h"
@@ -25,6 +26,21 @@ StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options) {
         std::min<uint64_t>(options.fold_budget_bytes(), std::numeric_limits<int64_t>::max());
   }
   return settings;
+}
+
+std::string CacheKey(const Graph& graph, const CompileSettings& settings) {
+  constexpr int kFieldBeyondAnyGraphs = 1 << 20;
+  const Pipeline& pipeline = settings.pipeline;
+  std::string rest = fmt::format("{} {} {} {}", GRAPHKILN_VERSION, pipeline.name, pipeline.to_fixed_point,
+                                 settings.fold_budget_bytes.value_or(-1));
+  for (const Pass* pass : pipeline.passes) rest += fmt::format(" {}", pass->name);
+  std::string canonical = EncodeGraph(graph);
+  AppendField(canonical, kFieldBeyondAnyGraphs, rest);
+
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(reinterpret_cast<const uint8_t*>(canonical.data()), canonical.size(),
+         reinterpret_cast<uint8_t*>(digest.data()));
+  return digest;
 }
 
 StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings,

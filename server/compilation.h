@@ -19,6 +19,10 @@ struct CompileSettings {
 
 StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options);
 
+// SHA-256 of all that decides the result: the graph as we would encode it, the settings once resolved, and
+// the compiler's version.
+std::string CacheKey(const Graph& graph, const CompileSettings& settings);
+
 struct Compilation {
   Graph graph;
   Plan plan;

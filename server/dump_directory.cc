@@ -39,7 +39,8 @@ std::string SafePart(std::string_view text) {
 
 // The time and id in a name that this server could have made, which sort by age. Otherwise empty.
 std::string StampOf(const std::string& name) {
-  static const RE2 kDumpName(R"(.+\.(\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{12})\.(?:txt|replay\.dat|graphs))");
+  static const RE2 kDumpName(
+      R"(.+\.(\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{12})\.(?:txt|replay\.dat|report\.dat|graphs))");
   std::string stamp;
   RE2::FullMatch(name, kDumpName, &stamp);
   return stamp;

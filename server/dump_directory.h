@@ -24,6 +24,7 @@ std::string DumpStem(std::string_view module, std::string_view name, std::string
 // After the stem.
 inline constexpr std::string_view kOrderSuffix = ".txt";
 inline constexpr std::string_view kReplaySuffix = ".replay.dat";
+inline constexpr std::string_view kReportSuffix = ".report.dat";
 inline constexpr std::string_view kGraphsSuffix = ".graphs";
 
 struct DumpName {

@@ -6,9 +6,9 @@
 namespace graphkiln {
 namespace {
 
-size_t MemoryOf(const FlightRecord& record) {
+size_t MemoryOf(const FlightRecord& record, bool with_text) {
   return sizeof record + record.module.size() + record.name.size() + record.dump_stem.size() +
-         record.text->capacity();
+         (with_text ? record.text->capacity() : 0);
 }
 
 bool Matches(const FlightRecord& record, const RecordKey& key) {
@@ -19,13 +19,18 @@ bool Matches(const FlightRecord& record, const RecordKey& key) {
 
 StatusOr<std::string> FlightRecorder::Add(FlightRecord record) {
   if (!is_on()) return std::string();
-  const Status written = mode_ == RecordMode::kAlways && directory_ != nullptr ? Write(record) : OkStatus();
+  const Status written = exports_always() ? Write(record) : OkStatus();
   std::string path = record.path;
   // One record that cannot fit must not push all the others out.
-  if (const size_t bytes = MemoryOf(record); bytes <= max_bytes_) {
+  if (const size_t bytes = MemoryOf(record, true); bytes <= max_bytes_) {
     const std::scoped_lock lock(mutex_);
-    for (total_bytes_ += bytes; total_bytes_ > max_bytes_; records_.pop_front())
-      total_bytes_ -= MemoryOf(records_.front());
+    total_bytes_ += MemoryOf(record, text_users_[record.text.get()]++ == 0);
+    for (; total_bytes_ > max_bytes_; records_.pop_front()) {
+      const std::string* text = records_.front().text.get();
+      const bool is_last_user = --text_users_[text] == 0;
+      if (is_last_user) text_users_.erase(text);
+      total_bytes_ -= MemoryOf(records_.front(), is_last_user);
+    }
     records_.push_back(std::move(record));
   } else if (path.empty() && written.ok()) {
     return absl::ResourceExhaustedError(

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -37,6 +38,7 @@ class FlightRecorder {
       : mode_(mode), max_bytes_(max_bytes), directory_(directory) {}
 
   bool is_on() const { return mode_ != RecordMode::kOff; }
+  bool exports_always() const { return mode_ == RecordMode::kAlways && directory_ != nullptr; }
 
   // Gives the path if the mode exports it now. A record that could not be written is kept all the same.
   StatusOr<std::string> Add(FlightRecord record);
@@ -56,8 +58,9 @@ class FlightRecorder {
   const size_t max_bytes_;
   DumpDirectory* const directory_;
   mutable std::mutex mutex_;
-  std::deque<FlightRecord> records_;  // Guarded by mutex_,
-  size_t total_bytes_ = 0;            // as is this.
+  std::deque<FlightRecord> records_;                 // Guarded by mutex_,
+  size_t total_bytes_ = 0;                           // as is this,
+  std::map<const std::string*, size_t> text_users_;  // and this. Ranks share a text, which counts once.
 };
 
 }  // namespace graphkiln

@@ -59,13 +59,22 @@ class Endpoints final : public v1::Compiler::WithRawMethod_Compile<v1::Compiler:
 
   grpc::Status ExportRecords(grpc::ServerContext* /*context*/, const v1::ExportRecordsRequest* request,
                              v1::ExportRecordsResponse* response) override {
-    StatusOr<v1::ExportRecordsResponse> exported = service_.ExportRecords(*request);
-    if (!exported.ok()) return ToGrpc(exported.status());
-    *response = *std::move(exported);
-    return grpc::Status::OK;
+    return Give(service_.ExportRecords(*request), *response);
+  }
+
+  grpc::Status CheckRanks(grpc::ServerContext* /*context*/, const v1::CheckRanksRequest* request,
+                          v1::CheckRanksResponse* response) override {
+    return Give(service_.CheckRanks(*request), *response);
   }
 
  private:
+  template <typename Response>
+  static grpc::Status Give(StatusOr<Response> answer, Response& response) {
+    if (!answer.ok()) return ToGrpc(answer.status());
+    response = *std::move(answer);
+    return grpc::Status::OK;
+  }
+
   graphkiln::Service& service_;
 };
 
@@ -160,6 +169,7 @@ class RunningServer final : public GrpcServer {
   void Admit(CompileCall& call) {
     call.admitted = true;
     const Status queued = pool_.Submit(call.request.Length(), [this, &call] { Answer(call); });
+    if (absl::IsResourceExhausted(queued)) call.context.AddTrailingMetadata("grpc-retry-pushback-ms", "200");
     if (!queued.ok()) Refuse(call, queued);
   }
 
@@ -171,11 +181,13 @@ class RunningServer final : public GrpcServer {
     if (!call.request.DumpToSingleSlice(&request).ok())
       return Refuse(call, Invalid("the call carries no request"));
     call.request.Clear();
-    const StatusOr<std::string> answer =
-        service_.Compile({reinterpret_cast<const char*>(request.begin()), request.size()});
-    if (!answer.ok()) return call.responder.FinishWithError(ToGrpc(answer.status()), &call);
-    const grpc::Slice response(*answer);
-    call.responder.Finish(grpc::ByteBuffer(&response, 1), grpc::Status::OK, &call);
+    service_.Compile({reinterpret_cast<const char*>(request.begin()), request.size()},
+                     [&call](const StatusOr<std::string>& answer) {
+                       if (!answer.ok())
+                         return call.responder.FinishWithError(ToGrpc(answer.status()), &call);
+                       const grpc::Slice response(*answer);
+                       call.responder.Finish(grpc::ByteBuffer(&response, 1), grpc::Status::OK, &call);
+                     });
   }
 
   void Refuse(CompileCall& call, const Status& status) {

@@ -65,6 +65,19 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
   dump_failures_ =
       &family(BuildCounter(), "dump_failures_total", "Records and other dumps that could not be kept.")
            .Add({});
+
+  auto& cache = family(BuildCounter(), "cache_requests_total",
+                       "Valid compile requests, by where their result came from.");
+  for (const CacheSource source : {CacheSource::kHit, CacheSource::kMiss, CacheSource::kMerged})
+    cache_requests_[source] = &cache.Add({{"result", std::string(NameOf(source))}});
+  cache_size_ = &family(BuildGauge(), "memory_cache_size_bytes", "Results held in memory.").Add({});
+  jobs_ = &family(BuildGauge(), "jobs", "Jobs whose rank reports are held.").Add({});
+  jobs_size_ = &family(BuildGauge(), "jobs_size_bytes", "Memory for those reports.").Add({});
+  auto& faults = family(BuildCounter(), "rank_faults_total", "Jobs whose collectives cannot complete.");
+  for (size_t i = 0; i < ranks::kFindingCount; ++i) {
+    if (const auto finding = static_cast<ranks::Finding>(i); IsFault(finding))
+      rank_faults_[finding] = &faults.Add({{"finding", std::string(NameOf(finding))}});
+  }
 }
 
 void Metrics::PassRan(const PassRun& run, std::chrono::microseconds duration) const {
@@ -92,5 +105,17 @@ void Metrics::RequestServed(size_t bytes, std::chrono::microseconds duration) co
 void Metrics::QueueDepthIs(size_t depth) const { queue_depth_->Set(static_cast<double>(depth)); }
 
 void Metrics::DumpFailed() const { dump_failures_->Increment(); }
+
+void Metrics::CacheAnswered(CacheSource source, size_t cache_bytes) const {
+  cache_requests_.at(source)->Increment();
+  cache_size_->Set(static_cast<double>(cache_bytes));
+}
+
+void Metrics::JobsHeld(size_t count, size_t bytes) const {
+  jobs_->Set(static_cast<double>(count));
+  jobs_size_->Set(static_cast<double>(bytes));
+}
+
+void Metrics::FaultFound(ranks::Finding finding) const { rank_faults_.at(finding)->Increment(); }
 
 }  // namespace graphkiln

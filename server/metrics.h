@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "core/passes/pass_manager.h"
+#include "core/ranks/verdict.h"
+#include "server/result_cache.h"
 
 namespace prometheus {
 class Counter;
@@ -35,6 +37,9 @@ class Metrics {
   void RequestServed(size_t bytes, std::chrono::microseconds duration) const;
   void QueueDepthIs(size_t depth) const;
   void DumpFailed() const;
+  void CacheAnswered(CacheSource source, size_t cache_bytes) const;
+  void JobsHeld(size_t count, size_t bytes) const;
+  void FaultFound(ranks::Finding finding) const;
 
  private:
   std::shared_ptr<prometheus::Registry> registry_;
@@ -47,6 +52,11 @@ class Metrics {
   prometheus::Histogram* nodes_after_;
   prometheus::Gauge* queue_depth_;
   prometheus::Counter* dump_failures_;
+  std::map<CacheSource, prometheus::Counter*> cache_requests_;
+  prometheus::Gauge* cache_size_;
+  prometheus::Gauge* jobs_;
+  prometheus::Gauge* jobs_size_;
+  std::map<ranks::Finding, prometheus::Counter*> rank_faults_;
 };
 
 }  // namespace graphkiln

@@ -24,6 +24,7 @@ struct ServeCommand {
   ServerOptions server;
   ServiceOptions service;
   std::string log_level = "info";
+  bool stop_with_stdin = false;
 };
 
 struct CompileCommand {
@@ -70,6 +71,13 @@ struct RecordsCommand {
   bool json = false;
 };
 
+struct RanksCommand {
+  std::vector<std::string> inputs;
+  std::string job;
+  std::vector<uint32_t> compare;
+  bool json = false;
+};
+
 Status Run(const ServeCommand& command);
 Status Run(const CompileCommand& command);
 Status Run(const ReplayCommand& command);
@@ -77,5 +85,6 @@ Status Run(const InspectCommand& command);
 Status Run(const DrawCommand& command);
 Status Run(const PassesCommand& command);
 Status Run(const RecordsCommand& command);
+Status Run(const RanksCommand& command);
 
 }  // namespace graphkiln::cli

@@ -105,6 +105,19 @@ void AddFlags(CLI::App& app, ServeCommand& command) {
       ->type_name("");
   AddSize(app, "--record-max-bytes", service.record_max_bytes, "The flight recorder's memory")
       ->default_str("64MiB");
+  AddSize(app, "--memory-cache-max-bytes", service.memory_cache_max_bytes,
+          "Memory for results. With 0, every request is compiled")
+      ->default_str("256MiB");
+  AddSize(app, "--jobs-max-bytes", service.jobs.max_bytes, "Memory for the rank reports of all jobs")
+      ->default_str("256MiB");
+  app.add_option_function<int>(
+         "--job-expiry", [&service](int seconds) { service.jobs.expiry = std::chrono::seconds(seconds); },
+         "How long a job's reports are held after its last call")
+      ->check(CLI::Range(1, 1'000'000).description(""))
+      ->type_name("SECONDS")
+      ->default_str("3600");
+  app.add_flag("--stop-with-stdin", command.stop_with_stdin,
+               "Also stop when standard input ends, as it does when a parent process dies");
   app.add_option("--log-level", command.log_level, "The least that is logged, to standard error")
       ->transform(CLI::IsMember({"info", "warning", "off"}, CLI::ignore_case))
       ->type_name("")
@@ -185,6 +198,19 @@ void AddFlags(CLI::App& app, RecordsCommand& command) {
   AddJson(app, command.json);
 }
 
+void AddFlags(CLI::App& app, RanksCommand& command) {
+  app.add_option("inputs", command.inputs, "A dump directory, or .report.dat files from one")
+      ->required()
+      ->type_name("PATH");
+  AddText(app, "--job", &command.job, "Which job, if there are several. By default the latest");
+  app.add_option("--compare", command.compare, "Show where these two ranks first differ")
+      ->delimiter(',')
+      ->expected(2)
+      ->allow_extra_args(false)
+      ->type_name("RANK,RANK");
+  AddJson(app, command.json);
+}
+
 template <typename Command>
 void AddCommand(CLI::App& app, const std::string& name, const std::string& summary,
                 const std::string& example, Status& outcome) {
@@ -211,6 +237,8 @@ int Main(int argc, char** argv) {
                            outcome);
   AddCommand<RecordsCommand>(app, "records", "List or export a server's flight records",
                              " --name model --export", outcome);
+  AddCommand<RanksCommand>(app, "ranks", "Judge from saved records whether a job's collectives can complete",
+                           " dumps --compare 0,1", outcome);
   AddCommand<ReplayCommand>(app, "replay", "Run a saved request again", " request.dat --verbose", outcome);
   try {
     app.parse(argc, argv);

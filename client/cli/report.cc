@@ -4,6 +4,7 @@
 
 #include "client/cli/output.h"
 #include "core/base/text.h"
+#include "server/result_cache.h"
 
 namespace graphkiln::cli {
 namespace {
@@ -46,7 +47,11 @@ void PrintTables(const client::Report& report) {
   const v1::CompileResponse& response = report.response;
   PrintOps(response.result());
   fmt::print("\n");
-  PrintPasses(response);
+  if (response.cache() == v1::CACHE_RESULT_MISS) {
+    PrintPasses(response);
+  } else {
+    fmt::print("no pass ran: the server had this result from an equal request\n");
+  }
   fmt::print("\nrequest {}: {} bytes sent, {} steps planned\n", Escape(response.request_id()),
              report.request_bytes, report.steps);
   if (!response.record_path().empty()) fmt::print("execution order: {}\n", Escape(response.record_path()));
@@ -60,6 +65,7 @@ Json ToJson(const client::Report& report) {
   const v1::OpCount total = TotalOps(result);
   Json json = {{"request_id", response.request_id()},
                {"request_bytes", report.request_bytes},
+               {"cache", NameOf(static_cast<CacheSource>(response.cache()))},
                {"pipeline", result.pipeline()},
                {"rounds", result.rounds()},
                {"still_changing_passes", result.still_changing_passes()},

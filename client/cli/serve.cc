@@ -1,4 +1,7 @@
+#include <unistd.h>
+
 #include <csignal>
+#include <thread>
 
 #include <spdlog/logger.h>
 
@@ -6,6 +9,19 @@
 #include "client/cli/target.h"
 
 namespace graphkiln::cli {
+
+namespace {
+
+// A pipe ends with its writer, however that dies.
+void StopAtEndOfStdin() {
+  std::thread([] {
+    for (char ignored = 0; read(STDIN_FILENO, &ignored, 1) > 0;) {
+    }
+    kill(getpid(), SIGTERM);
+  }).detach();
+}
+
+}  // namespace
 
 Status Run(const ServeCommand& command) {
   if (command.service.dump_dir.empty() &&
@@ -29,6 +45,7 @@ Status Run(const ServeCommand& command) {
   std::fflush(stdout);
   log->info("serving on {} with {} threads", server->address(), command.server.pool.threads);
 
+  if (command.stop_with_stdin) StopAtEndOfStdin();
   int received = 0;
   sigwait(&stop_signals, &received);
   pthread_sigmask(SIG_UNBLOCK, &stop_signals, nullptr);

@@ -11,7 +11,8 @@ class LocalBackend : public client::Backend {
   explicit LocalBackend(const Target& target)
       // Without a dump directory, nobody could ever read a record.
       : service_({.dump_dir = target.dump_dir,
-                  .record_mode = target.dump_dir.empty() ? RecordMode::kOff : RecordMode::kAlways},
+                  .record_mode = target.dump_dir.empty() ? RecordMode::kOff : RecordMode::kAlways,
+                  .memory_cache_max_bytes = 0},
                  MakeLog(target.verbose ? "info" : "off")) {}
 
   StatusOr<std::string> Compile(const std::string& request) override { return service_.Compile(request); }

@@ -65,6 +65,8 @@ std::string Escape(std::string_view text) {
 
 std::string Quote(std::string_view text) { return '"' + Escape(text) + '"'; }
 
+std::string AsUtf8(std::string_view text) { return IsUtf8(text) ? std::string(text) : Escape(text); }
+
 std::string Shorten(std::string_view text, size_t limit) {
   constexpr std::string_view kEllipsis = "...";
   if (text.size() <= limit) return std::string(text);

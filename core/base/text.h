@@ -15,6 +15,9 @@ bool IsUtf8(std::string_view text);
 std::string Escape(std::string_view text);
 std::string Quote(std::string_view text);
 
+// As it is if it is UTF-8, and otherwise escaped. A path need not be, and a protobuf string must.
+std::string AsUtf8(std::string_view text);
+
 // At most `limit` bytes, cut between characters, with "..." where something is missing.
 std::string Shorten(std::string_view text, size_t limit);
 

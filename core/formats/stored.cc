@@ -1,6 +1,7 @@
 #include "core/formats/stored.h"
 
 #include "core/formats/messages.h"
+#include "core/formats/rank_reports.h"
 #include "core/formats/wire.h"
 #include "graphkiln/v1/stored.pb.h"
 
@@ -8,6 +9,8 @@ namespace graphkiln {
 namespace {
 
 constexpr std::string_view kFirstField = "\x0a\x09graphkiln";
+
+Status Damaged() { return Invalid("the file is cut short or damaged"); }
 
 std::string Store(uint64_t field, std::string_view content) {
   v1::StoredFile header;
@@ -18,7 +21,6 @@ std::string Store(uint64_t field, std::string_view content) {
   return bytes;
 }
 
-// Empty if the file holds something else.
 StatusOr<Pieces> Load(std::string_view bytes, uint64_t field) {
   if (!IsStoredFile(bytes)) return Invalid("this is not a file that graphkiln stored");
   v1::StoredFile rest;
@@ -28,9 +30,12 @@ StatusOr<Pieces> Load(std::string_view bytes, uint64_t field) {
                    kStoredVersion);
   }
   if (!content || (content->empty() && rest.content_case() == v1::StoredFile::CONTENT_NOT_SET)) {
-    return Invalid("the file is cut short or damaged");
+    return Damaged();
   }
-  return *std::move(content);
+  if (!content->empty()) return *std::move(content);
+  if (rest.has_graph()) return Invalid("the file holds a graph; use `graphkiln compile`");
+  if (rest.has_request()) return Invalid("the file holds a request; use `graphkiln replay`");
+  return Invalid("the file holds a rank's report; use `graphkiln ranks`");
 }
 
 }  // namespace
@@ -46,7 +51,6 @@ StatusOr<std::string> StoreGraph(const Graph& graph) {
 
 StatusOr<Graph> LoadGraph(std::string_view bytes, const OpRegistry& registry) {
   GK_ASSIGN_OR_RETURN(const Pieces graph, Load(bytes, v1::StoredFile::kGraphFieldNumber));
-  if (graph.empty()) return Invalid("the file holds a request and not a graph; use `graphkiln replay`");
   return DecodeGraph(graph, registry);
 }
 
@@ -56,8 +60,23 @@ std::string StoreRequest(std::string_view request) {
 
 StatusOr<std::string> LoadRequest(std::string_view bytes) {
   GK_ASSIGN_OR_RETURN(const Pieces request, Load(bytes, v1::StoredFile::kRequestFieldNumber));
-  if (request.empty()) return Invalid("the file holds a graph and not a request; use `graphkiln compile`");
   return std::string(request.back());
+}
+
+std::string StoreReport(const StoredReport& stored) {
+  v1::StoredRankReport proto;
+  proto.set_job(stored.job);
+  proto.set_serial(stored.serial);
+  ToProto(stored.report, *proto.mutable_report());
+  return Store(v1::StoredFile::kRankReportFieldNumber, proto.SerializeAsString());
+}
+
+StatusOr<StoredReport> LoadReport(std::string_view bytes) {
+  GK_ASSIGN_OR_RETURN(const Pieces content, Load(bytes, v1::StoredFile::kRankReportFieldNumber));
+  v1::StoredRankReport proto;
+  if (!Parse(content.back(), proto)) return Damaged();
+  GK_ASSIGN_OR_RETURN(ranks::Report report, FromProto(proto.report()));
+  return StoredReport{proto.job(), proto.serial(), std::move(report)};
 }
 
 }  // namespace graphkiln

@@ -1,4 +1,4 @@
-// .dat files: a graph, or a request to replay. Both carry their format's version.
+// .dat files: a graph, a request to replay, or a rank's report. All carry their format's version.
 #pragma once
 
 #include <string>
@@ -6,6 +6,7 @@
 
 #include "core/base/status.h"
 #include "core/ir/graph.h"
+#include "core/ranks/report.h"
 
 namespace graphkiln {
 
@@ -20,5 +21,14 @@ StatusOr<Graph> LoadGraph(std::string_view bytes, const OpRegistry& registry);
 // `request` is a serialised CompileRequest.
 std::string StoreRequest(std::string_view request);
 StatusOr<std::string> LoadRequest(std::string_view bytes);
+
+struct StoredReport {
+  std::string job;
+  uint64_t serial = 0;  // Orders a job's reports.
+  ranks::Report report;
+};
+
+std::string StoreReport(const StoredReport& stored);
+StatusOr<StoredReport> LoadReport(std::string_view bytes);
 
 }  // namespace graphkiln

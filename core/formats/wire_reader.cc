@@ -81,6 +81,7 @@ class Reader {
     Node node{.op = graph_.InternOp(proto.domain(), proto.op()),
               .name = graph_.names().Store(proto.name()),
               .scope = graph_.names().Intern(proto.scope()),
+              .source = graph_.names().Intern(proto.source()),
               .origin = proto.origin(),
               .stage = static_cast<Stage>(proto.stage())};
     for (const int trait : proto.traits()) {

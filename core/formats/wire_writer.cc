@@ -82,6 +82,7 @@ class Writer {
     for (const Attribute& attribute : node.attributes) WriteAttribute(attribute, *proto.add_attributes());
     proto.set_name(Text(node.name));
     proto.set_scope(Text(node.scope));
+    proto.set_source(Text(node.source));
     proto.set_origin(node.origin);
     for (Traits left = node.stated_traits; left != 0; left &= left - 1U) {
       proto.add_traits(static_cast<v1::Trait>(std::countr_zero(left) + 1));

@@ -80,7 +80,7 @@ NodeId Graph::AddNode(RegionId region, Node node) {
   regions_[region].nodes.push_back(id);
   LinkInputs(id);
   for (size_t i = 0; i < nodes_[id].outputs.size(); ++i) Define(id, i, nodes_[id].outputs[i]);
-  has_writes_ |= Has(traits(id), kWritesInput);
+  has_stated_traits_ |= nodes_[id].stated_traits != 0;
   for (const RegionId body : RegionsOf(nodes_[id])) regions_[body].owner = id;
   return id;
 }

@@ -63,6 +63,7 @@ struct Node {
   Attributes attributes;
   Name name;
   Name scope;                // Where in the model it came from, such as "encoder.layer.3".
+  Name source;               // The line of code that it came from, such as "model.py:42".
   uint32_t origin = 0;       // The client's tag for it, or 0. With it the client finds what never travelled.
   Traits stated_traits = 0;  // The caller's word, which counts only for an op that the registry lacks.
   Stage stage = Stage::kRun;
@@ -132,9 +133,9 @@ class Graph {
   // "None" for the main region.
   RegionId parent(RegionId id) const;
 
-  // False if the graph never had a region but the main one; a node that writes its input.
+  // False if the graph never had a region but the main one; a node with traits that its caller stated.
   bool has_bodies() const { return regions_.size() > 1; }
-  bool has_writes() const { return has_writes_; }
+  bool has_stated_traits() const { return has_stated_traits_; }
 
   // Upper bounds on ids, for sizing side tables.
   size_t node_capacity() const { return nodes_.size(); }
@@ -204,7 +205,7 @@ class Graph {
 
   const OpRegistry* registry_;
   Opsets opsets_;
-  bool has_writes_ = false;
+  bool has_stated_traits_ = false;
   NamePool names_;
   Arena<NodeId, Node> nodes_;
   Arena<ValueId, Value> values_;

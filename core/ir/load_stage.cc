@@ -88,7 +88,9 @@ Status FoldLoadStage(Graph& graph) {
     const auto at_hand = [&](ValueId input) {
       return graph.constant(input) != nullptr && !graph.constant(input)->weight;
     };
-    if (node.stage != Stage::kLoad || !std::ranges::all_of(node.inputs, at_hand)) continue;
+    if (node.stage != Stage::kLoad || graph.op(id).def == nullptr ||
+        !std::ranges::all_of(node.inputs, at_hand))
+      continue;
     GK_ASSIGN_OR_RETURN(Tensor result, EvaluateOrFail(graph, id, {}));
     const ValueList inputs = node.inputs;
     const ValueId output = node.outputs[0];

@@ -71,6 +71,7 @@ Status OpCall::Infer() {
   if (def == nullptr || def->infer == nullptr) return OkStatus();
   GK_RETURN_IF_ERROR(def->infer(*this));
   for (Type& type : results_) {
+    type.strides.reset();
     if (type.rank() > kMaxRank) type.shape.reset();
     // An op may offer elements freely. They are kept where the type has room and they say something.
     if (type.elements && (type.elements->size() != type.tracked_count() ||

@@ -9,7 +9,7 @@
 namespace graphkiln {
 
 // A set of flags. With none, an op is opaque: kept, never merged, and in order with other effects.
-using Traits = uint16_t;
+using Traits = uint32_t;
 
 enum Trait : Traits {
   kPure = 1U << 0U,         // Equal inputs give equal outputs, and nothing else happens.
@@ -22,6 +22,15 @@ enum Trait : Traits {
   kMovesData = 1U << 7U,    // Copies elements without computing on them.
   kReshapes = 1U << 8U,     // Gives the elements of its first input, in their order.
   kApproximate = 1U << 9U,  // The last bit of a result depends on the machine's maths library.
+  kRestrides =
+      1U << 10U,  // Views its first input's memory from the same start, in the shape and strides stated.
+  kSetsShape = 1U << 11U,      // Reshapes, and would give the same from any shape of its first input.
+  kFoldable = 1U << 12U,       // The caller can compute it at the load stage.
+  kCommutative = 1U << 13U,    // Its two inputs may change places.
+  kZeroIsNeutral = 1U << 14U,  // f(x, 0) is x, but for the sign of a zero if it is commutative.
+  kOneIsNeutral = 1U << 15U,   // f(x, 1) is x.
+  kSelfInverse = 1U << 16U,    // f(f(x)) is x.
+  kIdempotent = 1U << 17U,     // f(f(x)) is f(x).
 };
 
 inline constexpr auto kTraitNames = std::to_array<std::pair<Trait, std::string_view>>({
@@ -35,6 +44,14 @@ inline constexpr auto kTraitNames = std::to_array<std::pair<Trait, std::string_v
     {kMovesData, "moves_data"},
     {kReshapes, "reshapes"},
     {kApproximate, "approximate"},
+    {kRestrides, "restrides"},
+    {kSetsShape, "sets_shape"},
+    {kFoldable, "foldable"},
+    {kCommutative, "commutative"},
+    {kZeroIsNeutral, "zero_is_neutral"},
+    {kOneIsNeutral, "one_is_neutral"},
+    {kSelfInverse, "self_inverse"},
+    {kIdempotent, "idempotent"},
 });
 
 constexpr bool Has(Traits traits, Trait trait) { return (traits & trait) != 0; }

@@ -48,7 +48,17 @@ std::string ToString(const Type& type) {
   std::string text = ToString(type.dtype);
   if (type.shape) text += ToString(*type.shape);
   if (type.elements) text += '{' + Join(*type.elements) + '}';
+  if (type.strides) text += " strides" + ToString(*type.strides);
   return text;
+}
+
+bool HaveSameLayout(const Type& a, const Type& b) {
+  return a.strides && b.strides ? ProvablyEqual(*a.strides, *b.strides) : !a.strides && !b.strides;
+}
+
+bool ProvablyAlike(const Type& a, const Type& b) {
+  return a.dtype != DType::kUnknown && a.dtype == b.dtype && a.shape && b.shape &&
+         ProvablyEqual(*a.shape, *b.shape) && HaveSameLayout(a, b);
 }
 
 std::optional<std::string> FindFault(const Type& type) {
@@ -61,6 +71,8 @@ std::optional<std::string> FindFault(const Type& type) {
   if (type.elements && type.elements->size() != type.tracked_count()) {
     return fmt::format("the elements of {} do not fit its shape", ToString(type));
   }
+  if (type.strides && type.strides->size() != type.rank())
+    return fmt::format("the strides of {} do not fit its shape", ToString(type));
   return std::nullopt;
 }
 
@@ -68,7 +80,9 @@ std::optional<Type> Unify(const Type& a, const Type& b) {
   Type both = a;
   if (both.dtype == DType::kUnknown) both.dtype = b.dtype;
   if (b.dtype != DType::kUnknown && b.dtype != both.dtype) return std::nullopt;
-  if (!UnifyInto(both.shape, b.shape) || !UnifyInto(both.elements, b.elements)) return std::nullopt;
+  if (!UnifyInto(both.shape, b.shape) || !UnifyInto(both.elements, b.elements) ||
+      !UnifyInto(both.strides, b.strides))
+    return std::nullopt;
   return both;
 }
 

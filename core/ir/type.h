@@ -17,6 +17,8 @@ struct Type {
   std::optional<Dims> shape;
   // The contents of a short i64 or bool vector or scalar. This is how shapes flow through values.
   std::optional<Dims> elements;
+  // In elements, where the caller states that the layout is not row-major. Registered ops ignore them.
+  std::optional<Dims> strides;
 
   std::optional<size_t> rank() const { return shape ? std::optional(shape->size()) : std::nullopt; }
   std::optional<std::vector<int64_t>> static_shape() const {
@@ -33,13 +35,20 @@ struct Type {
   friend Hash AbslHashValue(Hash hash, const Type& type) {
     hash = Hash::combine(std::move(hash), type.dtype, type.shape.has_value());
     if (type.shape) hash = Hash::combine(std::move(hash), *type.shape);
+    if (type.strides) hash = Hash::combine(std::move(hash), *type.strides);
     return type.elements ? Hash::combine(std::move(hash), *type.elements) : std::move(hash);
   }
 };
 
-// "f32[batch,3]", "i64[2]{batch,3}", "f32" when the rank is unknown, "?" when all is.
+// "f32[batch,3]", "i64[2]{batch,3}", "f32[2,3] strides[1,2]", "f32" when the rank is unknown, "?" when all
+// is.
 std::string ToString(const Type& type);
 std::string ToString(std::span<const Dim> shape);
+
+// Both are row-major, or their strides are provably equal.
+bool HaveSameLayout(const Type& a, const Type& b);
+// Element type, shape and layout are all known, and equal.
+bool ProvablyAlike(const Type& a, const Type& b);
 
 // What is wrong with a type that no value could have, or nothing.
 std::optional<std::string> FindFault(const Type& type);

@@ -115,7 +115,10 @@ class Verifier {
   bool CanRunAtLoad(NodeId id) const {
     const Node& node = graph_.node(id);
     const OpDef* def = graph_.op(id).def;
-    return def != nullptr && def->evaluate != nullptr && node.outputs.size() == 1 && node.outputs[0] &&
+    const bool is_computable = def != nullptr
+                                   ? def->evaluate != nullptr
+                                   : Has(node.stated_traits, kFoldable) && !HasEffects(node.stated_traits);
+    return is_computable && node.outputs.size() == 1 && node.outputs[0] &&
            graph_.type(node.outputs[0]).static_shape() && graph_.type(node.outputs[0]).byte_size() &&
            std::ranges::all_of(node.inputs,
                                [&](ValueId input) { return input && IsKnownAtLoad(graph_, input); });

@@ -13,7 +13,8 @@ namespace graphkiln {
 //  4. A registered op has as many inputs and outputs as it takes, and no required input is left out.
 //  5. No node has two attributes of one name.
 //  6. Every type is possible, and every tensor's bytes match its shape.
-//  7. A load-stage node can be evaluated, has a static type, and reads only constants and its like.
+//  7. A load-stage node can be evaluated or is foldable, has a static type, and reads only constants and its
+//  like.
 //  8. Regions nest at most kMaxRegionDepth deep.
 Status Verify(const Graph& graph);
 

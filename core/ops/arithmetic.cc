@@ -102,13 +102,15 @@ Status InferPow(OpCall& call) {
 void AddArithmeticOps(OnnxOps& ops) {
   constexpr Traits kTraits = kPure | kElementwise;
   const auto add = [&](std::string_view name, Arity inputs, decltype(OpDef::infer) infer,
-                       decltype(OpDef::evaluate) evaluate) {
-    ops.Add(name, {.inputs = inputs, .traits = kTraits, .infer = infer, .evaluate = evaluate});
+                       decltype(OpDef::evaluate) evaluate, Traits laws = 0) {
+    ops.Add(name, {.inputs = inputs, .traits = kTraits | laws, .infer = infer, .evaluate = evaluate});
   };
-  add("Add", {2}, InferWithElements<std::plus<>>, EvaluateBroadcast<Wrapping<std::plus<>>>);
-  add("Sub", {2}, InferWithElements<std::minus<>>, EvaluateBroadcast<Wrapping<std::minus<>>>);
-  add("Mul", {2}, InferWithElements<std::multiplies<>>, EvaluateBroadcast<Wrapping<std::multiplies<>>>);
-  add("Div", {2}, InferWithElements<DivideSizes>, EvaluateDivision<std::divides<>>);
+  add("Add", {2}, InferWithElements<std::plus<>>, EvaluateBroadcast<Wrapping<std::plus<>>>,
+      kCommutative | kZeroIsNeutral);
+  add("Sub", {2}, InferWithElements<std::minus<>>, EvaluateBroadcast<Wrapping<std::minus<>>>, kZeroIsNeutral);
+  add("Mul", {2}, InferWithElements<std::multiplies<>>, EvaluateBroadcast<Wrapping<std::multiplies<>>>,
+      kCommutative | kOneIsNeutral);
+  add("Div", {2}, InferWithElements<DivideSizes>, EvaluateDivision<std::divides<>>, kOneIsNeutral);
   add("Sum", {1, kMany}, InferBroadcast, EvaluateBroadcast<Wrapping<std::plus<>>>);
   add("Min", {1, kMany}, InferBroadcast, EvaluateBroadcast<Extreme<std::less<>>>);
   add("Max", {1, kMany}, InferBroadcast, EvaluateBroadcast<Extreme<std::greater<>>>);

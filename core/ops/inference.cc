@@ -102,4 +102,12 @@ Status InferBroadcast(OpCall& call) {
   return OkStatus();
 }
 
+bool Absorbs(const std::optional<Dims>& shape, const std::optional<Dims>& other) {
+  if (!other || other->empty()) return other.has_value();
+  return shape && other->size() <= shape->size() &&
+         std::equal(other->rbegin(), other->rend(), shape->rbegin(), [](const Dim& theirs, const Dim& ours) {
+           return theirs.Is(1) || ProvablyEqual(theirs, ours);
+         });
+}
+
 }  // namespace graphkiln::ops

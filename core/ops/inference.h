@@ -35,4 +35,7 @@ Status InferDTypeOfInput(OpCall& call);
 // Inputs of one element type, broadcast against each other.
 Status InferBroadcast(OpCall& call);
 
+// Whether broadcasting against `other` is sure to leave `shape` as it is.
+bool Absorbs(const std::optional<Dims>& shape, const std::optional<Dims>& other);
+
 }  // namespace graphkiln::ops

@@ -41,18 +41,15 @@ void AddUnaryOps(OnnxOps& ops) {
   constexpr Traits kTraits = kPure | kElementwise;
   const auto add = [&](std::string_view name, int since, decltype(OpDef::evaluate) evaluate,
                        Traits more = 0) {
-    ops.Add(name, {.since = since,
-                   .traits = static_cast<Traits>(kTraits | more),
-                   .infer = InferLikeInput,
-                   .evaluate = evaluate});
+    ops.Add(name, {.since = since, .traits = kTraits | more, .infer = InferLikeInput, .evaluate = evaluate});
   };
-  add("Neg", 1, Apply<Negate, Negate>);
-  add("Abs", 1, Apply<std::fabs, Magnitude>);
+  add("Neg", 1, Apply<Negate, Negate>, kSelfInverse);
+  add("Abs", 1, Apply<std::fabs, Magnitude>, kIdempotent);
   add("Reciprocal", 1, Apply<Reciprocal>);
   add("Sqrt", 1, Apply<std::sqrt>);
-  add("Floor", 1, Apply<std::floor>);
-  add("Ceil", 1, Apply<std::ceil>);
-  add("Round", 11, Apply<std::nearbyint>);
+  add("Floor", 1, Apply<std::floor>, kIdempotent);
+  add("Ceil", 1, Apply<std::ceil>, kIdempotent);
+  add("Round", 11, Apply<std::nearbyint>, kIdempotent);
   add("Exp", 1, Apply<std::exp>, kApproximate);
   add("Log", 1, Apply<std::log>, kApproximate);
   add("Sin", 7, Apply<std::sin>, kApproximate);

@@ -47,12 +47,21 @@ bool IsMergeable(const Graph& graph, NodeId id) {
          });
 }
 
-std::string SignatureOf(const Node& node) {
+ValueList CanonicalInputs(const Graph& graph, NodeId id) {
+  ValueList inputs = graph.node(id).inputs;
+  if (Has(graph.traits(id), kCommutative) && inputs.size() == 2 && inputs[1].index() < inputs[0].index())
+    std::swap(inputs[0], inputs[1]);
+  return inputs;
+}
+
+std::string SignatureOf(const Graph& graph, NodeId id) {
+  const Node& node = graph.node(id);
   Signature signature;
   signature.Add(node.op);
   signature.Add(node.stage);
+  signature.Add(graph.traits(id));
   // One byte for each input and output tells the two lists apart, and which outputs were left out.
-  for (const ValueId input : node.inputs) {
+  for (const ValueId input : CanonicalInputs(graph, id)) {
     signature.Add('i');
     signature.Add(input);
   }
@@ -100,8 +109,8 @@ class TwinFinder {
   NodeId FindOrAdd(NodeId id) {
     // Twins share their first input. So a value's first reader stays out of the table until a second comes,
     // which spares most nodes of a large graph a cache miss.
-    if (const ValueId input = graph_.node(id).input(0)) {
-      Readers& readers = readers_[input];
+    if (const ValueList inputs = CanonicalInputs(graph_, id); !inputs.empty() && inputs[0]) {
+      Readers& readers = readers_[inputs[0]];
       if (!std::exchange(readers.any, true)) {
         readers.waiting = id;
         return {};
@@ -118,11 +127,11 @@ class TwinFinder {
   };
 
   NodeId LookUp(NodeId id) {
-    const std::string signature = SignatureOf(graph_.node(id));
+    const std::string signature = SignatureOf(graph_, id);
     const auto [entry, is_new] = table_.try_emplace(std::hash<std::string>()(signature), id);
     if (is_new) return {};
     const Node& earlier = graph_.node(entry->second);
-    if (CanStandFor(graph_, earlier, graph_.node(id)) && SignatureOf(earlier) == signature)
+    if (CanStandFor(graph_, earlier, graph_.node(id)) && SignatureOf(graph_, entry->second) == signature)
       return entry->second;
     entry->second = id;
     return {};

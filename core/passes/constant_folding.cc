@@ -49,7 +49,8 @@ class Folder {
   void Fold(NodeId id) {
     const Node& node = graph_.node(id);
     const OpDef* def = graph_.op(id).def;
-    if (def == nullptr || HasEffects(def->traits) || node.outputs.size() != 1 || !node.outputs[0]) return;
+    if (HasEffects(graph_.traits(id)) || node.outputs.size() != 1 || !node.outputs[0]) return;
+    if (def == nullptr) return LeaveToCaller(id);
     const Type& type = graph_.type(node.outputs[0]);
     if (std::optional<Tensor> known = KnownContent(graph_, node.outputs[0]);
         known && RegionsOf(node).empty()) {
@@ -74,6 +75,26 @@ class Folder {
       rewriter_.NoteChange();
     }
     budget_ = budget;
+  }
+
+  // The caller's own op. Its result is kept from run to run, so whoever gets the graph's results must not get
+  // it.
+  void LeaveToCaller(NodeId id) {
+    const Node& node = graph_.node(id);
+    const Type& type = graph_.type(node.outputs[0]);
+    if (!Has(node.stated_traits, kFoldable) || node.stage == Stage::kLoad || !RegionsOf(node).empty() ||
+        !type.static_shape() || !type.byte_size() || rewriter_.IsReturned(node.outputs[0]))
+      return;
+    int64_t freed = 0;
+    for (const ValueId input : node.inputs) {
+      if (!input || !IsKnownAtLoad(graph_, input)) return;
+      const NodeId producer = graph_.value(input).producer;
+      if (producer && !Has(graph_.traits(producer), kView))
+        freed = std::max(freed, BytesFreedByLastUse(graph_, input));
+    }
+    if (!Has(node.stated_traits, kView) && !budget_.TryGrow(*type.byte_size(), freed)) return;
+    graph_.SetStage(id, Stage::kLoad);
+    rewriter_.NoteChange();
   }
 
   void Replace(NodeId id, Tensor tensor) {

@@ -24,6 +24,8 @@ struct Pass {
 StatusOr<bool> InferShapes(Graph& graph, PassContext& context);
 StatusOr<bool> RemoveDeadCode(Graph& graph, PassContext& context);
 StatusOr<bool> RemoveNoOps(Graph& graph, PassContext& context);
+StatusOr<bool> SimplifyAlgebra(Graph& graph, PassContext& context);
+StatusOr<bool> MergeViewChains(Graph& graph, PassContext& context);
 StatusOr<bool> MergeCommonSubexpressions(Graph& graph, PassContext& context);
 StatusOr<bool> FoldConstants(Graph& graph, PassContext& context);
 StatusOr<bool> InlineConstantBranches(Graph& graph, PassContext& context);

@@ -14,8 +14,10 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"shape_inference", "Finds types and shapes, and refuses impossible ones", InferShapes},
     // Before folding, which must know a weight's last reader to see that a fold costs no space.
     {"dead_code", "Removes nodes and constants that nothing needs", RemoveDeadCode},
-    // These two also come before folding, which would otherwise store copies of shared weights.
+    // These four also come before folding, which would otherwise store copies of shared weights.
     {"noop_removal", "Removes nodes that give an input back", RemoveNoOps},
+    {"algebra", "Removes x*1, x-0, -(-x) and their like", SimplifyAlgebra},
+    {"view_chains", "Merges views with the same shape and strides over the same memory", MergeViewChains},
     {"common_subexpressions", "Merges equal constants and equal pure nodes", MergeCommonSubexpressions},
     {"constant_folding", "Computes what depends on no input, within a size budget", FoldConstants},
     // The rest need constants that exporters leave as computations: conditions, biases and shapes.
@@ -63,7 +65,9 @@ std::span<const Pipeline> AllPipelines() {
       Pipeline{kDefaultPipeline, "Every pass, until nothing changes", EveryPass(), true},
       Pipeline{"quick", "Every pass, once", EveryPass()},
       Pipeline{"cleanup", "Removes what is redundant and computes nothing",
-               *FindPasses({"shape_inference", "dead_code", "noop_removal", "common_subexpressions"}), true},
+               *FindPasses({"shape_inference", "dead_code", "noop_removal", "algebra", "view_chains",
+                            "common_subexpressions"}),
+               true},
       Pipeline{"check", "Checks the graph and changes no node", *FindPasses({"shape_inference"})},
   };
   return kPipelines;

@@ -65,6 +65,12 @@ class ReshapeShortener {
     const std::optional<Dims>& to = graph_.type(node.outputs[0]).shape;
     if (from && to && ProvablyEqual(*from, *to) && rewriter_.Replace(outer, source)) return true;
 
+    if (Has(graph_.traits(outer), kSetsShape) && !graph_.type(source).strides) {
+      ValueList inputs = node.inputs;
+      inputs[0] = source;
+      rewriter_.SetInputs(outer, std::move(inputs));
+      return true;
+    }
     if (!graph_.op(outer).IsOnnx("Reshape")) return BecomeReshape(outer, source);
     if (Retarget(outer, source)) return true;
     if (!CopiesNoDimension(OpCall(graph_, outer))) return false;

@@ -7,30 +7,21 @@
 
 namespace graphkiln {
 
-Rewriter::Rewriter(Graph& graph) : graph_(graph), nodes_(AllNodes(graph, Nesting::kBodyFirst)) {
-  if (graph.has_writes()) FreezeWrittenMemory();
+Rewriter::Rewriter(Graph& graph)
+    : graph_(graph),
+      nodes_(AllNodes(graph, Nesting::kBodyFirst)),
+      memory_(graph, graph.has_stated_traits() ? nodes_ : std::span<const NodeId>()) {
+  if (graph.has_stated_traits()) FreezeWrittenMemory();
   if (graph.has_bodies()) FreezeSourcesOfIllTypedNodes();
 }
 
-// It matters when a node runs if it touches memory that another writes. That spreads through views.
+// It matters when a node runs if it touches memory that another writes.
 void Rewriter::FreezeWrittenMemory() {
-  std::vector<ValueId> worklist;
-  const auto mark = [&](NodeId id) {
-    if (!id || std::exchange(frozen_[id], true)) return;
-    const Node& node = graph_.node(id);
-    if (!Has(graph_.traits(id), kView) && !Has(graph_.traits(id), kWritesInput)) return;
-    worklist.insert(worklist.end(), node.inputs.begin(), node.inputs.end());
-    worklist.insert(worklist.end(), node.outputs.begin(), node.outputs.end());
-  };
+  const auto is_written = [&](ValueId value) { return value && IsWritten(value); };
   for (const NodeId id : nodes_) {
-    if (Has(graph_.traits(id), kWritesInput)) mark(id);
-  }
-  while (!worklist.empty()) {
-    const ValueId value = worklist.back();
-    worklist.pop_back();
-    if (!value || std::exchange(written_[value], true)) continue;
-    mark(graph_.value(value).producer);
-    graph_.ForEachUse(value, [&](NodeId user, size_t) { mark(user); });
+    const Node& node = graph_.node(id);
+    frozen_[id] =
+        std::ranges::any_of(node.inputs, is_written) || std::ranges::any_of(node.outputs, is_written);
   }
 }
 
@@ -72,16 +63,28 @@ bool Rewriter::CanTakeOver(ValueId result, ValueId replacement) const {
          Unify(graph_.type(replacement), graph_.type(result));
 }
 
+// A registered op gives values. The caller's own give memory, whose layout and sharing can be seen.
+bool Rewriter::WouldShow(NodeId node, ValueId output, ValueId replacement) const {
+  if (!HaveSameLayout(graph_.type(output), graph_.type(replacement))) return true;
+  if (graph_.op(node).def != nullptr) return false;
+  const NodeId producer = graph_.value(replacement).producer;
+  if (graph_.value(output).is_result() && producer && Has(graph_.traits(producer), kView)) return true;
+  return !Has(graph_.traits(node), kRestrides) && memory_.IsReturned(output) &&
+         memory_.OutlivesRun(replacement);
+}
+
 bool Rewriter::Replace(NodeId node, std::span<const ValueId> values) {
   const ValueList inputs = graph_.node(node).inputs;
   const ValueList outputs = graph_.node(node).outputs;
   for (size_t i = 0; i < values.size(); ++i) {
-    if (outputs[i] && graph_.value(outputs[i]).is_result() && !CanTakeOver(outputs[i], values[i]))
-      return false;
+    if (!outputs[i]) continue;
+    if (graph_.value(outputs[i]).is_result() && !CanTakeOver(outputs[i], values[i])) return false;
+    if (WouldShow(node, outputs[i], values[i])) return false;
   }
   graph_.EraseNode(node);
   for (size_t i = 0; i < values.size(); ++i) {
     if (!outputs[i]) continue;
+    if (graph_.has_stated_traits()) memory_.Join(values[i], outputs[i]);
     if (graph_.value(outputs[i]).is_result()) {
       graph_.SetType(outputs[i], *Unify(graph_.type(values[i]), graph_.type(outputs[i])));
       graph_.MoveDefinition(values[i], outputs[i]);

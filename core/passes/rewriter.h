@@ -8,6 +8,7 @@
 #include "core/base/status.h"
 #include "core/ir/graph.h"
 #include "core/ir/search.h"
+#include "core/passes/shared_memory.h"
 
 namespace graphkiln {
 
@@ -27,15 +28,17 @@ class Rewriter {
   // For an edit made on the graph itself.
   void NoteChange() { changed_ = true; }
 
-  // Whether some node may change the value's memory in place.
-  bool IsWritten(ValueId value) const { return written_[value]; }
+  // Whether some node may change the value's memory in place; whether the graph's caller gets that memory.
+  bool IsWritten(ValueId value) const { return memory_.IsWritten(value); }
+  bool IsReturned(ValueId value) const { return memory_.IsReturned(value); }
 
   // The node that defines the value, if a rewrite may look through it; and if it is that ONNX op.
   NodeId Producer(ValueId value) const;
   NodeId Producer(ValueId value, std::string_view onnx_op) const;
 
   // Erases the node. Readers of its outputs read `values`, which are equal to them, in their place; an output
-  // without a replacement must be unused. Does nothing and returns false if a result would lose its name.
+  // without a replacement must be unused. Does nothing and returns false if a result would lose its name,
+  // a layout would change, or a result would come to share memory with an input or another result.
   bool Replace(NodeId node, std::span<const ValueId> values);
   bool Replace(NodeId node, ValueId value) { return Replace(node, {&value, 1}); }
 
@@ -51,12 +54,12 @@ class Rewriter {
   void FreezeWrittenMemory();
   void FreezeSourcesOfIllTypedNodes();
   bool CanTakeOver(ValueId result, ValueId replacement) const;
+  bool WouldShow(NodeId node, ValueId output, ValueId replacement) const;
   void DropUnused(std::span<const ValueId> candidates);
 
   Graph& graph_;
   std::vector<NodeId> nodes_;
-  SideTable<ValueId, bool> written_;
-
+  SharedMemory memory_;
   SideTable<NodeId, bool> frozen_;  // Left as they are, and never looked through.
   bool changed_ = false;
 };

@@ -1,10 +1,10 @@
-import importlib
 import subprocess
-import sys
-from types import SimpleNamespace
 
 import onnx
 import pytest
+from google.protobuf import message_factory
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+from google.protobuf.descriptor_pool import DescriptorPool
 
 from harness import ROOT, Server
 
@@ -29,15 +29,11 @@ def optimise(server, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def protos(tmp_path_factory):
-    """What protoc makes of the project's .proto files."""
-    folder = tmp_path_factory.mktemp("protos")
+def schemas(tmp_path_factory):
+    """All the project's .proto files, those that the Python package has no use for too."""
+    compiled = tmp_path_factory.mktemp("schemas") / "all.pb"
     files = sorted(ROOT.glob("proto/graphkiln/*/*.proto"))
-    subprocess.run(["protoc", f"-I{ROOT / 'proto'}", f"--python_out={folder}", *files], check=True)
-    sys.path.insert(0, str(folder))
-    return SimpleNamespace(
-        **{
-            file.stem: importlib.import_module(f"graphkiln.{file.parent.name}.{file.stem}_pb2")
-            for file in files
-        }
-    )
+    subprocess.run(["protoc", f"-I{ROOT / 'proto'}", f"--descriptor_set_out={compiled}", *files], check=True)
+    pool = DescriptorPool()
+    message_factory.GetMessages(FileDescriptorSet.FromString(compiled.read_bytes()).file, pool)
+    return pool

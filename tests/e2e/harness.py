@@ -5,10 +5,13 @@ import os
 import signal
 import subprocess
 import tempfile
+import time
 import urllib.request
 from pathlib import Path
 
 import grpc
+
+from graphkiln.v1 import compiler_pb2 as pb
 
 ROOT = Path(__file__).parents[2]
 BINARY = ROOT / "build" / "graphkiln"
@@ -26,6 +29,23 @@ def run(*arguments, status=0, **options):
 
 def run_json(*arguments):
     return json.loads(run(*arguments, "--json").stdout)
+
+
+def chain(ops, **fields):
+    request = pb.CompileRequest(**fields)
+    main = request.graph.main
+    main.inputs.add(name="v0", type="f32[batch,3]")
+    for i, op in enumerate(ops):
+        main.nodes.add(op=op, inputs=[f"v{i}"], outputs=[{"name": f"v{i + 1}"}], origin=100 + i)
+    main.outputs.append(f"v{len(ops)}")
+    return request
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
 
 
 class Server:

@@ -27,7 +27,7 @@ def annotate(*messages):
             message.metadata_props.add(key="owner", value="vision team")
 
 
-def test_the_schema_agrees_with_onnx(protos):
+def test_the_schema_agrees_with_onnx(schemas):
     same_on_the_wire = {
         FieldDescriptor.TYPE_STRING: FieldDescriptor.TYPE_BYTES,
         FieldDescriptor.TYPE_ENUM: FieldDescriptor.TYPE_INT32,
@@ -56,7 +56,7 @@ def test_the_schema_agrees_with_onnx(protos):
         for nested in ours.nested_types:
             compare(nested, theirs.nested_types_by_name[nested.name])
 
-    for name, message in protos.model.DESCRIPTOR.message_types_by_name.items():
+    for name, message in schemas.FindFileByName("graphkiln/onnx/model.proto").message_types_by_name.items():
         compare(message, getattr(onnx, name).DESCRIPTOR)
 
 

@@ -1,30 +1,21 @@
-"""The gRPC service, as a client made from the .proto files alone sees it."""
+"""The gRPC service, as a client with only its messages sees it."""
 
 import re
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from google.protobuf import message_factory
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from harness import COMPILER, EXAMPLE, Server, run
+from graphkiln.v1 import compiler_pb2 as pb
+from harness import COMPILER, EXAMPLE, Server, chain, run, wait_until
 
 
-def chain(protos, ops, **fields):
-    request = protos.compiler.CompileRequest(**fields)
-    main = request.graph.main
-    main.inputs.add(name="v0", type="f32[batch,3]")
-    for i, op in enumerate(ops):
-        main.nodes.add(op=op, inputs=[f"v{i}"], outputs=[{"name": f"v{i + 1}"}], origin=100 + i)
-    main.outputs.append(f"v{len(ops)}")
-    return request
-
-
-def send(server, protos, request):
-    return protos.compiler.CompileResponse.FromString(server.method("Compile")(request.SerializeToString()))
+def send(server, request):
+    return pb.CompileResponse.FromString(server.method("Compile")(request.SerializeToString()))
 
 
 def refusal(server, content):
@@ -33,15 +24,8 @@ def refusal(server, content):
     return caught.value
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
-def test_a_hand_made_graph(server, protos):
-    result = send(server, protos, chain(protos, ["Relu", "Identity", "Transpose"])).result
+def test_a_hand_made_graph(server):
+    result = send(server, chain(["Relu", "Identity", "Transpose"])).result
     nodes = [(n.op, n.origin, n.outputs[0].type) for n in result.graph.main.nodes]
     assert nodes == [("Relu", 100, "f32[batch,3]"), ("Transpose", 102, "f32[3,batch]")]
     assert (result.plan.order, result.plan.streams) == ([0, 1], [0, 0])
@@ -100,23 +84,24 @@ def test_reaching_the_limit_of_rounds_is_reported(tmp_path):
     assert "limit of 12 rounds" in report["warnings"][0]
 
 
-def test_the_same_request_gives_the_same_bytes(server, protos, tmp_path):
+def test_the_same_request_gives_the_same_bytes(server, schemas, tmp_path):
     server.compile(EXAMPLE, tmp_path / "out.onnx", "--save-request", tmp_path / "request.dat")
-    stored = protos.stored.StoredFile.FromString((tmp_path / "request.dat").read_bytes())
-    request = protos.compiler.CompileRequest.FromString(stored.request)
-    with Server("--threads", "4") as other, ThreadPoolExecutor(8) as threads:
-        responses = list(threads.map(lambda target: send(target, protos, request), [server, other] * 12))
+    stored_file = message_factory.GetMessageClass(schemas.FindMessageTypeByName("graphkiln.v1.StoredFile"))
+    stored = stored_file.FromString((tmp_path / "request.dat").read_bytes())
+    request = pb.CompileRequest.FromString(stored.request)
+    with Server("--threads", "4", "--memory-cache-max-bytes", "0") as other, ThreadPoolExecutor(8) as threads:
+        responses = list(threads.map(lambda target: send(target, request), [server, other] * 12))
     assert len({response.result.SerializeToString() for response in responses}) == 1
     assert len({response.request_id for response in responses}) == len(responses)
 
 
-def test_bad_requests_get_a_reason(server, protos):
+def test_bad_requests_get_a_reason(server):
     def changed(change):
-        request = chain(protos, ["Relu", "Neg"])
+        request = chain(["Relu", "Neg"])
         change(request.graph.main)
         return request.SerializeToString()
 
-    ring = chain(protos, ["Neg"] * 500)
+    ring = chain(["Neg"] * 500)
     ring.graph.main.nodes[0].inputs[0] = "v500"
     for node in ring.graph.main.nodes:
         node.name = "é" * 200
@@ -128,7 +113,7 @@ def test_bad_requests_get_a_reason(server, protos):
         (changed(lambda main: main.constants.add(name="k", tensor={"dtype": "f32"})), "needs 4 bytes"),
         (changed(lambda main: main.nodes[0].attributes.add(name="a")), 'attribute "a": it needs either'),
         (changed(lambda main: main.nodes[0].traits.append(99)), "trait 99 is unknown"),
-        (chain(protos, [], options={"passes": ["dead_cod"]}).SerializeToString(), 'did you mean "dead_code"'),
+        (chain([], options={"passes": ["dead_cod"]}).SerializeToString(), 'did you mean "dead_code"'),
     ]:
         error = refusal(server, content)
         assert (error.code(), cause in error.details()) == (grpc.StatusCode.INVALID_ARGUMENT, True), (
@@ -136,25 +121,25 @@ def test_bad_requests_get_a_reason(server, protos):
         )
 
 
-def test_a_callers_text_stays_text(protos):
+def test_a_callers_text_stays_text():
     with Server() as server:
         series = set(server.metrics())
-        send(server, protos, chain(protos, ['Op"\n{}'], module="a\nforged line", name="{}%s"))
+        send(server, chain(['Op"\n{}'], module="a\nforged line", name="{}%s"))
         assert set(server.metrics()) == series
         assert all(re.match(r"\d{4}-\d\d-\d\dT", line) for line in server.log().splitlines())
 
 
-def test_messages_past_four_megabytes_and_past_the_limit(server, protos, tmp_path):
-    nodes = "\n".join(f"v{i + 1} = Neg(v{i}) @scope({'s' * 1000})" for i in range(5000))
+def test_messages_past_four_megabytes_and_past_the_limit(server, tmp_path):
+    nodes = "\n".join(f"v{i + 1} = Tanh(v{i}) @scope({'s' * 1000})" for i in range(5000))
     (tmp_path / "long.ir").write_text(f"g(v0) -> v5000 {{ {nodes} }}")
     assert server.compile(tmp_path / "long.ir", tmp_path / "out.ir")["request_bytes"] > 5e6
     with Server("--max-request-bytes", "1KiB") as strict:
         assert refusal(strict, bytes(2000)).code() == grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
-def test_a_full_queue_refuses_and_a_stop_answers_all_that_was_accepted(protos):
-    slow = chain(protos, ["Neg"] * 300_000, eager=True).SerializeToString()
-    quick = chain(protos, ["Neg"]).SerializeToString()
+def test_a_full_queue_refuses_and_a_stop_answers_all_that_was_accepted():
+    slow = chain(["Tanh"] * 300_000, eager=True).SerializeToString()
+    quick = chain(["Neg"]).SerializeToString()
     with Server("--threads", "1", "--max-queue", "2") as server:
         accepted = [server.method("Compile").future(slow)]
         wait_until(lambda: "compiling" in server.log())
@@ -164,7 +149,7 @@ def test_a_full_queue_refuses_and_a_stop_answers_all_that_was_accepted(protos):
         assert server.metrics()['graphkiln_requests_total{status="resource_exhausted"}'] == 1
         server.process.send_signal(signal.SIGTERM)
         steps = [
-            len(protos.compiler.CompileResponse.FromString(c.result()).result.plan.order) for c in accepted
+            len(pb.CompileResponse.FromString(c.result()).result.plan.order) for c in accepted
         ]
         assert steps == [300_000, 1, 1]
         assert server.process.wait(timeout=20) == 0

@@ -78,7 +78,7 @@ TEST_F(PassManager, DepthCostsNoRounds) {
 TEST(Pipelines, PassesCanBeDisabled) {
   const Pipeline pipeline =
       Unwrap(ChoosePipeline({.pipeline = "cleanup", .disabled_passes = {"dead_code", "noop_removal"}}));
-  ASSERT_EQ(pipeline.passes.size(), 2);
+  ASSERT_EQ(pipeline.passes.size(), 4);
   EXPECT_EQ(pipeline.passes[1]->name, "common_subexpressions");
 }
 

@@ -164,16 +164,19 @@ class Parser {
       GK_RETURN_IF_ERROR(in_.Expect("("));
       return in_.List(")", [&] { return ReadTrait(node); });
     }
-    if (in_.TryKeyword("origin")) {
-      GK_RETURN_IF_ERROR(in_.Expect("("));
-      GK_ASSIGN_OR_RETURN(node.origin, text::ReadTag(in_));
-    } else if (const bool is_name = in_.TryKeyword("name"); is_name || in_.TryKeyword("scope")) {
-      GK_RETURN_IF_ERROR(in_.Expect("("));
-      GK_ASSIGN_OR_RETURN(const std::string name, in_.Name());
-      (is_name ? node.name : node.scope) = graph_.names().Intern(name);
-    } else {
-      return in_.Unexpected("name, scope, traits or origin");
-    }
+    if (in_.TryKeyword("name")) return ReadLabel(node.name);
+    if (in_.TryKeyword("scope")) return ReadLabel(node.scope);
+    if (in_.TryKeyword("source")) return ReadLabel(node.source);
+    if (!in_.TryKeyword("origin")) return in_.Unexpected("name, scope, source, traits or origin");
+    GK_RETURN_IF_ERROR(in_.Expect("("));
+    GK_ASSIGN_OR_RETURN(node.origin, text::ReadTag(in_));
+    return in_.Expect(")");
+  }
+
+  Status ReadLabel(Name& label) {
+    GK_RETURN_IF_ERROR(in_.Expect("("));
+    GK_ASSIGN_OR_RETURN(const std::string text, in_.Name());
+    label = graph_.names().Intern(text);
     return in_.Expect(")");
   }
 

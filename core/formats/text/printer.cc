@@ -135,6 +135,7 @@ class Printer {
     }
     if (node.name) out_ += fmt::format(" @name({})", FormatName(graph_.text(node.name)));
     if (node.scope) out_ += fmt::format(" @scope({})", FormatName(graph_.text(node.scope)));
+    if (node.source) out_ += fmt::format(" @source({})", FormatName(graph_.text(node.source)));
     if (node.origin != 0 && detail_ == Detail::kWhole) out_ += fmt::format(" @origin({})", node.origin);
   }
 

@@ -76,6 +76,10 @@ StatusOr<Type> ReadShapedType(Scanner& in) {
 StatusOr<Type> ReadType(Scanner& in) {
   GK_ASSIGN_OR_RETURN(Type type, ReadShapedType(in));
   if (in.TryMark("{")) GK_RETURN_IF_ERROR(ReadDims(in, "}", type.elements.emplace()));
+  if (in.TryKeyword("strides")) {
+    GK_RETURN_IF_ERROR(in.Expect("["));
+    GK_RETURN_IF_ERROR(ReadDims(in, "]", type.strides.emplace()));
+  }
   return type;
 }
 

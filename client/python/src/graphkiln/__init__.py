@@ -1,0 +1,15 @@
+"""A client for the graphkiln service. For PyTorch, `torch.compile(model, backend="graphkiln")` is enough."""
+
+from graphkiln.builder import GraphBuilder
+from graphkiln.client import Client, CompileOptions
+from graphkiln.errors import CollectiveMismatchError, CompileError, Error, ServerUnavailableError
+
+__all__ = [
+    "Client",
+    "CollectiveMismatchError",
+    "CompileError",
+    "CompileOptions",
+    "Error",
+    "GraphBuilder",
+    "ServerUnavailableError",
+]

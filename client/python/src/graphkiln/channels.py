@@ -1,0 +1,63 @@
+"""gRPC channels that threads can share, and that are safe to have open across a fork."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import grpc
+
+_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),  # A cluster's https_proxy is for the internet.
+    ("grpc.enable_retries", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # Or a child's new channel would get its parent's socket.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+)
+
+
+class _Channels:
+    """gRPC survives a fork only while it is neither in a call nor closing down. So a fork waits for the calls
+    in flight, and no channel is ever closed."""
+
+    def __init__(self) -> None:
+        self._inherited: list[grpc.Channel] = []
+        self._start_afresh()
+        os.register_at_fork(
+            before=self._stop_calls, after_in_parent=self._resume_calls, after_in_child=self._leave_parent
+        )
+
+    @contextmanager
+    def borrow(self, address: str) -> Iterator[grpc.Channel]:
+        with self._turnstile, self._idle:
+            if address not in self._open:
+                self._open[address] = grpc.insecure_channel(address, _OPTIONS)
+            self._calls += 1
+        try:
+            yield self._open[address]
+        finally:
+            with self._idle:
+                self._calls -= 1
+                self._idle.notify_all()
+
+    def _start_afresh(self) -> None:
+        self._open: dict[str, grpc.Channel] = {}
+        self._turnstile = threading.Lock()  # Held through a fork.
+        self._idle = threading.Condition()
+        self._calls = 0
+
+    def _stop_calls(self) -> None:
+        self._turnstile.acquire()
+        with self._idle:
+            self._idle.wait_for(lambda: self._calls == 0)
+
+    def _resume_calls(self) -> None:
+        self._turnstile.release()
+
+    def _leave_parent(self) -> None:
+        self._inherited += self._open.values()
+        self._start_afresh()
+
+
+borrow_channel = _Channels().borrow

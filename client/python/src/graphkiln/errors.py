@@ -1,0 +1,23 @@
+"""What the package raises."""
+
+from graphkiln.v1.ranks_pb2 import Verdict
+
+
+class Error(Exception):
+    """The base of the others."""
+
+
+class CompileError(Error):
+    """The server refused a request, or failed on it. The text is the server's own."""
+
+
+class ServerUnavailableError(Error):
+    """No server answered in time, or none could be started."""
+
+
+class CollectiveMismatchError(Error):
+    """The ranks of this job would hang, or exchange data that does not fit."""
+
+    def __init__(self, message: str, verdict: Verdict | None = None) -> None:
+        super().__init__(message)
+        self.verdict = verdict

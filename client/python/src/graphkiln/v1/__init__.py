@@ -1,0 +1,1 @@
+"""The service's messages. `./run stubs` makes these modules from the .proto files."""

@@ -1,0 +1,205 @@
+from graphkiln.v1 import graph_pb2 as _graph_pb2
+from graphkiln.v1 import ranks_pb2 as _ranks_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+CACHE_RESULT_HIT: CacheResult
+CACHE_RESULT_MERGED: CacheResult
+CACHE_RESULT_MISS: CacheResult
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class CheckRanksRequest(_message.Message):
+    __slots__ = ["job", "report", "waiting_rank"]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    WAITING_RANK_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    report: _ranks_pb2.RankReport
+    waiting_rank: int
+    def __init__(self, job: _Optional[str] = ..., report: _Optional[_Union[_ranks_pb2.RankReport, _Mapping]] = ..., waiting_rank: _Optional[int] = ...) -> None: ...
+
+class CheckRanksResponse(_message.Message):
+    __slots__ = ["cleared", "rank_is_waiting", "records_directory", "verdict"]
+    CLEARED_FIELD_NUMBER: _ClassVar[int]
+    RANK_IS_WAITING_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    cleared: int
+    rank_is_waiting: bool
+    records_directory: str
+    verdict: _ranks_pb2.Verdict
+    def __init__(self, verdict: _Optional[_Union[_ranks_pb2.Verdict, _Mapping]] = ..., cleared: _Optional[int] = ..., rank_is_waiting: bool = ..., records_directory: _Optional[str] = ...) -> None: ...
+
+class CompileOptions(_message.Message):
+    __slots__ = ["disabled_passes", "fixed_point", "fold_budget_bytes", "passes", "pipeline"]
+    DISABLED_PASSES_FIELD_NUMBER: _ClassVar[int]
+    FIXED_POINT_FIELD_NUMBER: _ClassVar[int]
+    FOLD_BUDGET_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PASSES_FIELD_NUMBER: _ClassVar[int]
+    PIPELINE_FIELD_NUMBER: _ClassVar[int]
+    disabled_passes: _containers.RepeatedScalarFieldContainer[str]
+    fixed_point: bool
+    fold_budget_bytes: int
+    passes: _containers.RepeatedScalarFieldContainer[str]
+    pipeline: str
+    def __init__(self, pipeline: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ..., disabled_passes: _Optional[_Iterable[str]] = ..., fold_budget_bytes: _Optional[int] = ...) -> None: ...
+
+class CompileRequest(_message.Message):
+    __slots__ = ["eager", "graph", "module", "name", "options", "save_graphs"]
+    EAGER_FIELD_NUMBER: _ClassVar[int]
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    SAVE_GRAPHS_FIELD_NUMBER: _ClassVar[int]
+    eager: bool
+    graph: _graph_pb2.Graph
+    module: str
+    name: str
+    options: CompileOptions
+    save_graphs: bool
+    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., options: _Optional[_Union[CompileOptions, _Mapping]] = ..., module: _Optional[str] = ..., name: _Optional[str] = ..., eager: bool = ..., save_graphs: bool = ...) -> None: ...
+
+class CompileResponse(_message.Message):
+    __slots__ = ["cache", "pass_runs", "record_path", "request_id", "result", "saved_graphs_directory", "warnings"]
+    CACHE_FIELD_NUMBER: _ClassVar[int]
+    PASS_RUNS_FIELD_NUMBER: _ClassVar[int]
+    RECORD_PATH_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    SAVED_GRAPHS_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    cache: CacheResult
+    pass_runs: _containers.RepeatedCompositeFieldContainer[PassRun]
+    record_path: str
+    request_id: str
+    result: CompileResult
+    saved_graphs_directory: str
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, result: _Optional[_Union[CompileResult, _Mapping]] = ..., request_id: _Optional[str] = ..., pass_runs: _Optional[_Iterable[_Union[PassRun, _Mapping]]] = ..., record_path: _Optional[str] = ..., saved_graphs_directory: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., cache: _Optional[_Union[CacheResult, str]] = ...) -> None: ...
+
+class CompileResult(_message.Message):
+    __slots__ = ["graph", "op_counts", "pipeline", "plan", "rounds", "still_changing_passes"]
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    OP_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    PIPELINE_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    STILL_CHANGING_PASSES_FIELD_NUMBER: _ClassVar[int]
+    graph: _graph_pb2.Graph
+    op_counts: _containers.RepeatedCompositeFieldContainer[OpCount]
+    pipeline: str
+    plan: _graph_pb2.Plan
+    rounds: int
+    still_changing_passes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., plan: _Optional[_Union[_graph_pb2.Plan, _Mapping]] = ..., op_counts: _Optional[_Iterable[_Union[OpCount, _Mapping]]] = ..., pipeline: _Optional[str] = ..., rounds: _Optional[int] = ..., still_changing_passes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ExportRecordsRequest(_message.Message):
+    __slots__ = ["filter"]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    filter: RecordFilter
+    def __init__(self, filter: _Optional[_Union[RecordFilter, _Mapping]] = ...) -> None: ...
+
+class ExportRecordsResponse(_message.Message):
+    __slots__ = ["records"]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    records: _containers.RepeatedCompositeFieldContainer[Record]
+    def __init__(self, records: _Optional[_Iterable[_Union[Record, _Mapping]]] = ...) -> None: ...
+
+class ListPassesRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class ListPassesResponse(_message.Message):
+    __slots__ = ["passes", "pipelines"]
+    class Pass(_message.Message):
+        __slots__ = ["name", "summary"]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        SUMMARY_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        summary: str
+        def __init__(self, name: _Optional[str] = ..., summary: _Optional[str] = ...) -> None: ...
+    class Pipeline(_message.Message):
+        __slots__ = ["fixed_point", "name", "passes", "summary"]
+        FIXED_POINT_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        PASSES_FIELD_NUMBER: _ClassVar[int]
+        SUMMARY_FIELD_NUMBER: _ClassVar[int]
+        fixed_point: bool
+        name: str
+        passes: _containers.RepeatedScalarFieldContainer[str]
+        summary: str
+        def __init__(self, name: _Optional[str] = ..., summary: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ...) -> None: ...
+    PASSES_FIELD_NUMBER: _ClassVar[int]
+    PIPELINES_FIELD_NUMBER: _ClassVar[int]
+    passes: _containers.RepeatedCompositeFieldContainer[ListPassesResponse.Pass]
+    pipelines: _containers.RepeatedCompositeFieldContainer[ListPassesResponse.Pipeline]
+    def __init__(self, passes: _Optional[_Iterable[_Union[ListPassesResponse.Pass, _Mapping]]] = ..., pipelines: _Optional[_Iterable[_Union[ListPassesResponse.Pipeline, _Mapping]]] = ...) -> None: ...
+
+class ListRecordsRequest(_message.Message):
+    __slots__ = ["filter", "include_text"]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_TEXT_FIELD_NUMBER: _ClassVar[int]
+    filter: RecordFilter
+    include_text: bool
+    def __init__(self, filter: _Optional[_Union[RecordFilter, _Mapping]] = ..., include_text: bool = ...) -> None: ...
+
+class ListRecordsResponse(_message.Message):
+    __slots__ = ["records"]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    records: _containers.RepeatedCompositeFieldContainer[Record]
+    def __init__(self, records: _Optional[_Iterable[_Union[Record, _Mapping]]] = ...) -> None: ...
+
+class OpCount(_message.Message):
+    __slots__ = ["after", "before", "op"]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    OP_FIELD_NUMBER: _ClassVar[int]
+    after: int
+    before: int
+    op: str
+    def __init__(self, op: _Optional[str] = ..., before: _Optional[int] = ..., after: _Optional[int] = ...) -> None: ...
+
+class PassRun(_message.Message):
+    __slots__ = ["changed", "full_name", "microseconds", "pass_name", "round"]
+    CHANGED_FIELD_NUMBER: _ClassVar[int]
+    FULL_NAME_FIELD_NUMBER: _ClassVar[int]
+    MICROSECONDS_FIELD_NUMBER: _ClassVar[int]
+    PASS_NAME_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    changed: bool
+    full_name: str
+    microseconds: int
+    pass_name: str
+    round: int
+    def __init__(self, full_name: _Optional[str] = ..., pass_name: _Optional[str] = ..., round: _Optional[int] = ..., changed: bool = ..., microseconds: _Optional[int] = ...) -> None: ...
+
+class Record(_message.Message):
+    __slots__ = ["module", "name", "path", "request_id", "steps", "text"]
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    module: str
+    name: str
+    path: str
+    request_id: str
+    steps: int
+    text: str
+    def __init__(self, module: _Optional[str] = ..., name: _Optional[str] = ..., request_id: _Optional[str] = ..., steps: _Optional[int] = ..., path: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...
+
+class RecordFilter(_message.Message):
+    __slots__ = ["module", "name"]
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    module: str
+    name: str
+    def __init__(self, module: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class CacheResult(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
