@@ -148,9 +148,7 @@ def test_a_full_queue_refuses_and_a_stop_answers_all_that_was_accepted():
         assert refusal(server, quick).code() == grpc.StatusCode.RESOURCE_EXHAUSTED
         assert server.metrics()['graphkiln_requests_total{status="resource_exhausted"}'] == 1
         server.process.send_signal(signal.SIGTERM)
-        steps = [
-            len(pb.CompileResponse.FromString(c.result()).result.plan.order) for c in accepted
-        ]
+        steps = [len(pb.CompileResponse.FromString(c.result()).result.plan.order) for c in accepted]
         assert steps == [300_000, 1, 1]
         assert server.process.wait(timeout=20) == 0
 

@@ -79,7 +79,7 @@ TEST(Pipelines, PassesCanBeDisabled) {
   const Pipeline pipeline =
       Unwrap(ChoosePipeline({.pipeline = "cleanup", .disabled_passes = {"dead_code", "noop_removal"}}));
   ASSERT_EQ(pipeline.passes.size(), 4);
-  EXPECT_EQ(pipeline.passes[1]->name, "common_subexpressions");
+  EXPECT_EQ(pipeline.passes[3]->name, "common_subexpressions");
 }
 
 TEST(Pipelines, AnUnknownNameSuggestsTheNearest) {

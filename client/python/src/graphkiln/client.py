@@ -72,7 +72,9 @@ class Client:
         request.graph.CopyFrom(graph)
         return self._call("Compile", request, pb.CompileResponse, self._timeout, self._connect_timeout)
 
-    def compile_onnx(self, source: _Path, target: _Path, **options: Unpack[CompileOptions]) -> pb.CompileResponse:
+    def compile_onnx(
+        self, source: _Path, target: _Path, **options: Unpack[CompileOptions]
+    ) -> pb.CompileResponse:
         """The graphkiln program reads and writes the files, and folds the weights, on this machine. The
         response has no graph and no plan."""
         flags = _flags_for(_request_with(options))

@@ -1,0 +1,83 @@
+"""In a graph's first run, holds each collective back until the other ranks are known to match it."""
+
+import logging
+import time
+from typing import Any
+
+from torch.fx import Node
+
+from graphkiln.errors import CollectiveMismatchError
+from graphkiln.pytorch.collectives import Stretch, Traced, bind_symbols, find_stretches
+from graphkiln.pytorch.export import Call, Export
+from graphkiln.pytorch.ledger import Link, Route
+from graphkiln.pytorch.program import Program
+from graphkiln.pytorch.reporter import Reporter
+from graphkiln.v1.compiler_pb2 import CheckRanksResponse, CompileResult
+
+_log = logging.getLogger("graphkiln")
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25
+
+# A rank that left one of these waiting in vain would do so again.
+_given_up: set[tuple[str, Route]] = set()
+
+
+class GatedProgram:
+    def __init__(self, export: Export, result: CompileResult, reporter: Reporter, timeout: float) -> None:
+        self._placeholders = export.arguments
+        self._reporter = reporter
+        self._timeout = timeout
+        self._places: dict[Node, list[tuple[Stretch, int]]] = {}
+        for stretch in find_stretches(export, reporter.job.rank):
+            for position, traced in enumerate(stretch.collectives):
+                self._places.setdefault(traced.node, []).append((stretch, position))
+        hooked = {origin for origin, call in export.calls.items() if call.node in self._places}
+        self._program = Program(export, result, hooked)
+        self._is_checked = not hooked
+        self._symbols: dict[Any, Any] = {}
+        self._announced = range(0)  # Positions in the current stretch.
+        self._answer: CheckRanksResponse | None = None
+
+    def __call__(self, arguments: list[Any]) -> Any:
+        if self._is_checked or not self._reporter.is_current:
+            return self._program(arguments, self._count_transfers)
+        self._symbols = bind_symbols(self._placeholders, arguments)
+        try:
+            results = self._program(arguments, self._hold_back)
+        except CollectiveMismatchError:
+            raise
+        except BaseException:
+            self._reporter.announce([])  # The job may catch it, and go on another way.
+            raise
+        self._is_checked = True
+        return results
+
+    def _count_transfers(self, call: Call) -> None:
+        for stretch, position in self._places[call.node]:
+            if isinstance(route := stretch.collectives[position].route, Link):
+                self._reporter.ledger.transfers[route] += 1
+
+    def _hold_back(self, call: Call) -> None:
+        places = self._places[call.node]
+        (stretch, first), (_, last) = places[0], places[-1]
+        if first == 0 or first == self._announced.stop + 1:
+            ahead = [(each.route, each.describe(self._symbols)) for each in stretch.collectives[first:]]
+            count, self._answer = self._reporter.announce(ahead)
+            self._announced = range(first, first + count)
+        if last in self._announced:
+            self._wait(stretch.collectives[last], last - self._announced.start)
+        self._count_transfers(call)
+
+    def _wait(self, traced: Traced, position: int) -> None:
+        key = (self._reporter.job.id, traced.route)
+        give_up_at, pause = time.monotonic() + self._timeout, _FIRST_PAUSE
+        self._reporter.raise_if_fault(self._answer)
+        while self._answer is not None and self._answer.cleared <= position and key not in _given_up:
+            if time.monotonic() >= give_up_at:
+                _given_up.add(key)
+                reason = self._answer.verdict.message
+                _log.warning("graphkiln: going on unchecked after %g s; it %s", self._timeout, reason)
+                return
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            self._answer = self._reporter.ask()
+            self._reporter.raise_if_fault(self._answer)

@@ -1,0 +1,154 @@
+"""How many collectives this rank has issued, compiled or not. PyTorch's own flight recorder counts them."""
+
+import json
+import math
+import os
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from graphkiln.v1.ranks_pb2 import Channel, Collective
+
+_BACKENDS = {"ProcessGroupGloo": "gloo", "ProcessGroupNCCL": "nccl"}
+_DUMPS = {"gloo": "_dump_fr_trace_json", "nccl": "_dump_nccl_trace_json"}
+_SIZE_SETTINGS = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
+_ITEM_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Byte": 1, "Bool": 1}
+_OPS = {
+    **{name: name for name in ("all_reduce", "broadcast", "reduce", "gather", "scatter", "barrier")},
+    "all_reduce_barrier": "barrier",
+    **dict.fromkeys(("all_gather", "_all_gather_base", "all_gather_into_tensor_coalesced"), "all_gather"),
+    **dict.fromkeys(("_reduce_scatter_base", "reduce_scatter_tensor_coalesced"), "reduce_scatter"),
+    **dict.fromkeys(("all_to_all", "all_to_all_single"), "all_to_all"),
+}
+
+
+@dataclass(frozen=True)
+class Group:
+    """One backend of a process group. It holds no reference to that, which would outlive its destruction."""
+
+    name: str
+    backend: str
+    ranks: tuple[int, ...]  # The job's rank for each of the group's.
+
+
+@dataclass(frozen=True)
+class Link:
+    """One direction between two ranks."""
+
+    group: Group
+    sender: int
+    receiver: int
+    tag: int
+
+
+Route = Group | Link
+
+
+def find_group(group: dist.ProcessGroup, device: torch.device) -> Group | None:
+    """None for a backend whose collectives cannot be counted."""
+    backend = _BACKENDS.get(type(group._get_backend(device)).__name__)
+    return Group(group.group_name, backend, tuple(dist.get_process_group_ranks(group))) if backend else None
+
+
+def make_channel(route: Route, issued: int, world_size: int) -> Channel:
+    if isinstance(route, Group):
+        ranks = sorted(route.ranks) if len(route.ranks) < world_size else []
+        return Channel(name=f"{route.backend} group {route.name}", ranks=ranks, issued=issued)
+    name = f"{route.group.backend} group {route.group.name}, {route.sender} to {route.receiver}"
+    name += f", tag {route.tag}" if route.tag else ""
+    return Channel(
+        name=name, ranks=sorted((route.sender, route.receiver)), point_to_point=True, issued=issued
+    )
+
+
+class Ledger:
+    def __init__(self) -> None:
+        # The recorder does not know tags, so transfers can be counted only while all of them are compiled.
+        self.transfers: Counter[Link] = Counter()
+        self._is_unused: dict[Group, bool] = {}
+
+    def find_groups(self) -> None:
+        """Call this while the process groups exist."""
+        for process_group in list(dist.distributed_c10d._world.pg_map):
+            for device in process_group._device_types:
+                if group := find_group(process_group, device):
+                    backend = process_group._get_backend(device)
+                    self._is_unused[group] = backend._get_sequence_number_for_group() == 0
+
+    def counts(self, groups_exist: bool) -> tuple[dict[Route, int], set[Group]]:
+        """The counts that are known, and the groups whose transfers are all among them."""
+        counts: dict[Route, int] = {}
+        complete = set()
+        for backend in self._backends():
+            entries = _dump(backend, only_active=False)
+            latest = {entry["process_group"][0]: entry for entry in entries}
+            is_on = all(os.environ.get(name) != "0" for name in _SIZE_SETTINGS)
+            forgot_nothing = is_on and (not entries or entries[0]["record_id"] == 0)
+            for group in self._groups(backend):
+                entry = latest.get(group.name)
+                if self._is_unused[group] and (groups_exist or (entry is None and forgot_nothing)):
+                    entry = {"collective_seq_id": 0, "p2p_seq_id": 0}
+                if entry is not None:
+                    counts[group] = entry["collective_seq_id"]
+                    if (links := self._links(group, entry)) is not None:
+                        counts |= links
+                        complete.add(group)
+        return counts, complete
+
+    def has_only(self, groups: set[Group]) -> bool:
+        return groups >= self._is_unused.keys()
+
+    def progress(self) -> list[Any]:
+        """Cheap. Empty while nothing is under way, and otherwise the same until something moves."""
+        return [
+            status
+            for backend in self._backends()
+            for status in json.loads(_dumper(backend)(False, False)).get("pg_status", {}).values()
+            if status["last_enqueued_collective"] != status["last_completed_collective"]
+        ]
+
+    def under_way(self) -> dict[Route, tuple[int, list[Collective]]]:
+        """For each route with something unfinished: its first unfinished collective, and the count before."""
+        found: dict[Route, tuple[int, list[Collective]]] = {}
+        for backend in self._backends():
+            groups = {group.name: group for group in self._groups(backend)}
+            for entry in _dump(backend, only_active=True):
+                if (group := groups.get(entry["process_group"][0])) is None:
+                    continue
+                if entry["is_p2p"]:
+                    found |= {link: (count, []) for link, count in (self._links(group, entry) or {}).items()}
+                elif entry["collective_seq_id"] > 0:
+                    found.setdefault(group, (entry["collective_seq_id"] - 1, [_observed(entry)]))
+        return found
+
+    def _backends(self) -> set[str]:
+        return {group.backend for group in list(self._is_unused)}
+
+    def _groups(self, backend: str) -> list[Group]:
+        return [group for group in list(self._is_unused) if group.backend == backend]
+
+    def _links(self, group: Group, entry: dict[str, Any]) -> dict[Route, int] | None:
+        links: dict[Route, int] = {
+            link: n for link, n in self.transfers.copy().items() if link.group == group
+        }
+        return links if sum(links.values()) == entry["p2p_seq_id"] else None
+
+
+def _dumper(backend: str) -> Any:
+    return getattr(torch._C._distributed_c10d, _DUMPS[backend])
+
+
+def _dump(backend: str, only_active: bool) -> list[dict[str, Any]]:
+    return list(json.loads(_dumper(backend)(True, only_active)).get("entries", []))
+
+
+def _observed(entry: dict[str, Any]) -> Collective:
+    """Only as much as is sure to be spelled the same for a compiled collective."""
+    collective = Collective(op=_OPS.get(entry["profiling_name"].partition(":")[2], ""))
+    sizes, dtypes = entry["input_sizes"], entry["input_dtypes"]
+    if collective.op in ("all_reduce", "broadcast") and len(sizes) == 1 and dtypes[0] in _ITEM_BYTES:
+        collective.bytes = math.prod(sizes[0]) * _ITEM_BYTES[dtypes[0]]
+    return collective

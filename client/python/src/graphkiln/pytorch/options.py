@@ -1,0 +1,40 @@
+"""What `torch.compile(options=...)` may say. docs/pytorch.md explains each."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from graphkiln.client import CompileOptions
+
+_OF_CLIENT = ("server", "binary", "dump_dir", "timeout", "connect_timeout")
+_OF_REQUEST = ("pipeline", "passes", "fixed_point", "disabled_passes", "fold_budget_bytes", "save_graphs")
+_OF_BACKEND = ("on_unreachable", "check_ranks", "rank_timeout")
+_NAMES = _OF_CLIENT + _OF_REQUEST + _OF_BACKEND
+
+
+@dataclass(frozen=True)
+class Options:
+    client: dict[str, Any]
+    request: CompileOptions
+    on_unreachable: str = "error"
+    check_ranks: bool = True
+    rank_timeout: float = 30
+
+
+def read_options(given: Mapping[str, Any]) -> Options:
+    for name, value in given.items():
+        if name not in _NAMES:
+            [nearest] = difflib.get_close_matches(str(name), _NAMES, n=1, cutoff=0)
+            raise ValueError(f"graphkiln has no option named {name!r}; did you mean {nearest!r}?")
+        if name.endswith("timeout") and not (isinstance(value, int | float) and 0 <= value <= 1e6):
+            raise ValueError(f"the option {name!r} needs seconds from 0 to 1,000,000, not {value!r}")
+        if name == "on_unreachable" and value not in ("error", "uncompiled"):
+            raise ValueError(f"the option {name!r} needs 'error' or 'uncompiled', not {value!r}")
+        if name == "check_ranks" and not isinstance(value, bool):
+            raise ValueError(f"the option {name!r} needs True or False, not {value!r}")
+
+    def pick(names: tuple[str, ...]) -> Any:
+        return {name: given[name] for name in names if name in given}
+
+    return Options(pick(_OF_CLIENT), pick(_OF_REQUEST), **pick(_OF_BACKEND))

@@ -1,0 +1,145 @@
+"""What the server may assume of a traced call: from the op's schema and tags, and from the traced values."""
+
+import functools
+import operator
+from typing import Any
+
+import torch
+from torch import Tag
+from torch._library.utils import is_impure
+from torch._ops import OpOverload
+from torch.fx import Node
+
+from graphkiln.pytorch.value_types import expression, is_plain, is_row_major
+from graphkiln.v1 import graph_pb2 as pb
+
+Traits = frozenset[pb.Trait]
+
+_aten = torch.ops.aten
+_UNKNOWN = frozenset({pb.TRAIT_VIEW, pb.TRAIT_WRITES_INPUT})
+_EFFECTS = frozenset({pb.TRAIT_WRITES_INPUT, pb.TRAIT_RANDOM, pb.TRAIT_COLLECTIVE})
+_SCALARS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
+_BUILT_IN = ("aten", "prims")
+_TAGS = {
+    Tag.pointwise: pb.TRAIT_ELEMENTWISE,
+    Tag.reduction: pb.TRAIT_REDUCTION,
+    Tag.nondeterministic_seeded: pb.TRAIT_RANDOM,
+    Tag.view_copy: pb.TRAIT_MOVES_DATA,
+}
+_SETS_SHAPE = (_aten.view.default, _aten._unsafe_view.default)
+
+# No schema states these.
+_LAWS = {
+    _aten.add.Tensor: {pb.TRAIT_COMMUTATIVE, pb.TRAIT_ZERO_IS_NEUTRAL},
+    _aten.add.Scalar: {pb.TRAIT_COMMUTATIVE, pb.TRAIT_ZERO_IS_NEUTRAL},
+    _aten.sub.Tensor: {pb.TRAIT_ZERO_IS_NEUTRAL},
+    _aten.sub.Scalar: {pb.TRAIT_ZERO_IS_NEUTRAL},
+    _aten.mul.Tensor: {pb.TRAIT_COMMUTATIVE, pb.TRAIT_ONE_IS_NEUTRAL},
+    _aten.mul.Scalar: {pb.TRAIT_ONE_IS_NEUTRAL},
+    _aten.div.Tensor: {pb.TRAIT_ONE_IS_NEUTRAL},
+    _aten.div.Scalar: {pb.TRAIT_ONE_IS_NEUTRAL},
+    _aten.pow.Tensor_Scalar: {pb.TRAIT_ONE_IS_NEUTRAL},
+    _aten.neg.default: {pb.TRAIT_SELF_INVERSE},
+    _aten.bitwise_not.default: {pb.TRAIT_SELF_INVERSE},
+    _aten.relu.default: {pb.TRAIT_IDEMPOTENT},
+    _aten.abs.default: {pb.TRAIT_IDEMPOTENT},
+}
+
+
+def has_effects(traits: Traits) -> bool:
+    return pb.TRAIT_PURE not in traits or bool(traits & _EFFECTS)
+
+
+def may_hide_collectives(node: Node, traits: Traits) -> bool:
+    return has_effects(traits) and getattr(node.target, "namespace", None) not in _BUILT_IN
+
+
+def is_neutral_candidate(argument: object) -> bool:
+    """The only scalars that the laws speak of. They travel as constants, and others as attributes."""
+    return type(argument) in (int, float) and argument in (0, 1)
+
+
+@functools.cache
+def addresses_storage(op: object) -> bool:
+    """Such as as_strided, which can tell a tensor from a copy of it."""
+    return isinstance(op, OpOverload) and (
+        "storage_offset" in op.name() or any(a.name == "storage_offset" for a in op._schema.arguments)
+    )
+
+
+def traits_of(node: Node, copies_can_go: bool) -> Traits:
+    """`copies_can_go` is false in a graph where some op addresses storage."""
+    op, result = node.target, node.meta.get("val")
+    if not isinstance(op, OpOverload):
+        return _traits_of_python(node)
+    traits = _declared_traits(op)
+    if has_effects(traits) or op.namespace not in _BUILT_IN:
+        return traits
+    device = node.kwargs.get("device")
+    if not isinstance(device, torch.device) or device.type == "cpu" or device.index is not None:
+        traits |= {pb.TRAIT_FOLDABLE}  # "cuda" alone may mean another device in the next run.
+    source = _value(node.args[0]) if node.args else None
+    if not (is_plain(source) and is_plain(result) and source.dtype == result.dtype):
+        return traits
+    if pb.TRAIT_VIEW in traits:
+        return traits | _traits_of_view(op, source, result)
+    if copies_can_go and op is _aten.clone.default and _is_exact_copy(node, source, result):
+        return traits | {pb.TRAIT_RESHAPES}
+    return traits | _LAWS[op] if copies_can_go and op in _LAWS and _obeys_laws(node, source) else traits
+
+
+def _value(argument: object) -> Any:
+    return argument.meta.get("val") if isinstance(argument, Node) else argument
+
+
+def _traits_of_python(node: Node) -> Traits:
+    if node.target is operator.getitem:
+        return frozenset({pb.TRAIT_PURE, pb.TRAIT_VIEW})
+    is_arithmetic = getattr(node.target, "__module__", None) in ("_operator", "math", "torch") and all(
+        isinstance(_value(value), _SCALARS) for value in (node, *node.all_input_nodes)
+    )
+    return frozenset({pb.TRAIT_PURE}) if is_arithmetic and not node.is_impure() else _UNKNOWN
+
+
+@functools.cache
+def _declared_traits(op: OpOverload) -> Traits:
+    if "c10d" in op.namespace or op.namespace == "_dtensor":
+        return _UNKNOWN | {pb.TRAIT_COLLECTIVE}  # Until it is waited for, its tensors may change at any time.
+    if Tag.maybe_aliasing_or_mutating in op.tags:
+        return _UNKNOWN
+    traits = {trait for tag, trait in _TAGS.items() if tag in op.tags}
+    # A custom op's schema shows what it writes, but not a hidden draw, message or counter. A tag rules them out.
+    if (op.namespace in _BUILT_IN or traits) and not is_impure(op) and op._schema.returns:
+        traits.add(pb.TRAIT_PURE)
+    if torch._C._SchemaInfo(op._schema).is_mutable():  # It knows that batch norms write their statistics.
+        traits |= _UNKNOWN
+    hides_its_alias = op.name().startswith(("aten::_unsafe_view", "aten::unsafe_", "aten::lift"))
+    if (hides_its_alias and "_copy" not in op.name()) or any(r.alias_info for r in op._schema.returns):
+        traits.add(pb.TRAIT_VIEW)
+    return frozenset(traits)
+
+
+def _traits_of_view(op: OpOverload, source: torch.Tensor, view: torch.Tensor) -> set[pb.Trait]:
+    starts_alike = expression(source.storage_offset()) == expression(view.storage_offset())
+    if addresses_storage(op) or not starts_alike or 0 in map(expression, source.stride()):
+        return set()
+    if op in _SETS_SHAPE and is_row_major(source) and is_row_major(view):
+        return {pb.TRAIT_RESTRIDES, pb.TRAIT_RESHAPES, pb.TRAIT_SETS_SHAPE}
+    return {pb.TRAIT_RESTRIDES}
+
+
+def _is_exact_copy(clone: Node, source: torch.Tensor, copy: torch.Tensor) -> bool:
+    """Of the whole storage, since a copy of a part lets the rest be freed."""
+    sizes = (expression(tensor.untyped_storage().nbytes()) for tensor in (source, copy))
+    keeps_format = clone.kwargs.get("memory_format") in (None, torch.preserve_format)
+    return keeps_format and is_row_major(source) and is_row_major(copy) and len(set(sizes)) == 1
+
+
+def _obeys_laws(node: Node, first: torch.Tensor) -> bool:
+    """Complex infinities break them. Kernels round a tensor of rank 0, or of another type, by its place."""
+    if node.kwargs or len(node.args) > 2 or first.is_complex():
+        return False
+    second = _value(node.args[-1])
+    if not isinstance(second, torch.Tensor):
+        return is_neutral_candidate(node.args[-1])
+    return len(node.args) == 1 or (second.dtype == first.dtype and first.dim() > 0 and second.dim() > 0)

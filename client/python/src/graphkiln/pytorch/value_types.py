@@ -1,0 +1,83 @@
+"""The types of traced values, as text. Nothing here compares a symbolic size, since that would add a guard
+and so a recompile."""
+
+import functools
+import json
+from typing import Any
+
+import sympy
+import torch
+from torch.utils._sympy.functions import FloorDiv
+
+DTYPES = {
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float32: "f32",
+    torch.float64: "f64",
+    torch.int8: "i8",
+    torch.int16: "i16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.uint8: "u8",
+    torch.uint16: "u16",
+    torch.uint32: "u32",
+    torch.uint64: "u64",
+    torch.bool: "bool",
+    torch.complex64: "c64",
+    torch.complex128: "c128",
+    torch.float8_e4m3fn: "f8e4m3fn",
+    torch.float8_e5m2: "f8e5m2",
+}
+
+
+def expression(size: int | torch.SymInt) -> Any:
+    """An int, or a sympy expression. Either compares without a guard."""
+    return size.node.expr if isinstance(size, torch.SymInt) else size
+
+
+def is_plain(value: object) -> bool:
+    """A tensor whose type says all about how its elements lie in memory."""
+    return (
+        isinstance(value, torch.Tensor)
+        and value.layout == torch.strided
+        and value.dtype in DTYPES
+        and not (value.is_conj() or value.is_neg() or value.is_nested)
+    )
+
+
+def is_row_major(tensor: torch.Tensor) -> bool:
+    """Stricter than is_contiguous: kernels choose a memory format by the strides of unit dimensions too."""
+    expected = 1
+    for size, stride in zip(reversed(tensor.shape), reversed(tensor.stride()), strict=True):
+        if expression(stride) != expected:
+            return False
+        expected *= expression(size)
+    return True
+
+
+def type_of(value: Any) -> str:
+    """Empty for anything that the server should know nothing about."""
+    if is_plain(value):
+        strides = "" if is_row_major(value) else f" strides[{_join(value.stride())}]"
+        return f"{DTYPES[value.dtype]}[{_join(value.shape)}]{strides}"
+    return f"i64[]{{{_join([value])}}}" if isinstance(value, torch.SymInt) else ""
+
+
+def _join(sizes: Any) -> str:
+    return ",".join(str(size) if type(size) is int else _sum(expression(size)) for size in sizes)
+
+
+@functools.lru_cache(maxsize=4096)
+def _sum(size: Any) -> str:
+    terms = sympy.Add.make_args(size)
+    return "+".join("*".join(map(_factor, sympy.Mul.make_args(term))) for term in terms)
+
+
+def _factor(size: Any) -> str:
+    if size.is_Integer or size.is_Symbol:
+        return str(size)
+    if size.is_Pow and size.exp.is_Integer and 0 < size.exp < 8:
+        return "*".join([_factor(size.base)] * int(size.exp))
+    if isinstance(size, FloorDiv) and size.divisor.is_Integer and size.divisor > 0:
+        return f"div({_sum(size.base)},{size.divisor})"
+    return json.dumps(str(size))  # To the server it is one more symbol, which equals only itself.

@@ -1,0 +1,287 @@
+"""torch.compile through a real server. Results must equal aot_eager's or eager's, bit for bit."""
+
+import functools
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from harness import Server, run_json
+from torch_harness import assert_same, compiled, planned, planned_ops, train
+
+aot_eager = functools.partial(torch.compile, backend="aot_eager")
+
+
+@pytest.fixture
+def server():
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    with Server() as running:
+        yield running
+
+
+class Block(nn.Module):
+    def __init__(self, dropout=0.0):
+        super().__init__()
+        self.norm, self.qkv, self.out = nn.LayerNorm(8), nn.Linear(8, 24), nn.Linear(8, 8)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x):
+        q, k, v = (part.unflatten(-1, (2, 4)).transpose(1, 2) for part in self.qkv(self.norm(x)).chunk(3, -1))
+        weights = self.dropout((q @ k.transpose(-1, -2) * 0.5).softmax(-1))
+        return x + self.dropout(self.out((weights @ v).transpose(1, 2).flatten(2)))
+
+
+class Stack(nn.Module):
+    def __init__(self, dropout=0.0, call=lambda layer, x: layer(x)):
+        super().__init__()
+        self.layers = nn.ModuleList(Block(dropout) for _ in range(2))
+        self.call = call
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = self.call(layer, x)
+        return x
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(8, 8), nn.Linear(8, 8)
+        self.second.weight = self.first.weight
+
+    def forward(self, x):
+        return self.second(self.first(x).tanh()) + self.first(x)
+
+
+def with_break(layer, x):
+    return torch._dynamo.disable(lambda y: y + 1)(layer(x))
+
+
+def in_bfloat16(layer, x):
+    with torch.autocast("cpu", torch.bfloat16):
+        return layer(x)
+
+
+def convolutions():
+    return nn.Sequential(
+        nn.Conv1d(5, 4, 3), nn.BatchNorm1d(4), nn.ReLU(True), nn.InstanceNorm1d(4, affine=True)
+    )
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pytest.param(Stack, id="plain"),
+        pytest.param(lambda: Stack(0.3), id="dropout"),
+        pytest.param(
+            lambda: Stack(0.3, functools.partial(checkpoint, use_reentrant=False)), id="checkpoints"
+        ),
+        pytest.param(
+            lambda: nn.Sequential(Block(), nn.Identity(), Stack(call=with_break)), id="graph_breaks"
+        ),
+        pytest.param(lambda: Stack(call=in_bfloat16), id="autocast"),
+        pytest.param(convolutions, id="running_statistics"),
+        pytest.param(Tied, id="tied_weights"),
+    ],
+)
+def test_training_with_accumulated_gradients(server, make):
+    model, batches = make(), torch.randn(4, 3, 5, 8)
+    assert_same(train(model, lambda m: compiled(m, server), batches, 2), train(model, aot_eager, batches, 2))
+    assert len(planned(server)) >= 2
+
+
+def test_one_compile_serves_many_batch_sizes(server):
+    model, batches = Stack(), [torch.randn(size, size + 3, 8) for size in (3, 5, 9, 6)]
+    actual = train(model, lambda m: compiled(m, server, dynamic=True), batches)
+    assert len(planned(server)) == 2
+    torch.testing.assert_close(actual, train(model, lambda m: m, batches))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_inference(server, mode):
+    model, x = Stack(0.3).eval(), torch.randn(2, 5, 8)
+    with mode():
+        result = compiled(model, server)(x)
+        assert_same(result, aot_eager(model)(x))
+    assert not result.requires_grad
+    assert len(planned(server)) == 1
+
+
+@torch.library.custom_op("graphkiln_tests::noise", mutates_args=())
+def noise(x: torch.Tensor) -> torch.Tensor:
+    return torch.rand_like(x)
+
+
+@torch.library.custom_op("graphkiln_tests::cube", mutates_args=(), tags=[torch.Tag.pointwise])
+def cube(x: torch.Tensor) -> torch.Tensor:
+    return x**3
+
+
+@torch.library.custom_op("graphkiln_tests::bump", mutates_args=["x"])
+def bump(x: torch.Tensor) -> None:
+    x += 1
+
+
+for op in (noise, cube):
+    op.register_fake(torch.empty_like)
+
+
+def mutates_between_reads(x):
+    before = x.sin()
+    x.t()[0].mul_(2)
+    return before + x.sin()
+
+
+def keeps_the_old_value(x):
+    old = x.clone()
+    x.add_(1)
+    return old, old * 1
+
+
+def mutates_in_a_custom_op(x):
+    before = x.exp()
+    bump(x)
+    return before, x.exp()
+
+
+def sharing(values):
+    return [
+        [a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr() for a in values] for b in values
+    ]
+
+
+TRAPS = {
+    "views_of_the_input": lambda x: (x.view(-1), x.t().t(), x[1:], x, x.detach()),
+    "views_of_one_result": lambda x: ((y := x.exp()), y.t(), y.view(-1), y, y.detach()),
+    "equal_results": lambda x: (x.exp(), x.exp(), x.exp().view(-1), x.exp().t()),
+    "copies_of_the_input": lambda x: (x * 1, x - 0, x.clone().view(-1), -(-x), (x / 1).t()),  # noqa: B002
+    "constant_results": lambda x: (torch.ones(3), torch.arange(4).view(2, 2), torch.tensor([1.0]) + x),
+    "scalars_that_look_alike": lambda x: torch.stack(
+        [(x > 0) * k * 100 * 100 for k in (1, 1.0, True, 0, -0.0)]
+    ),
+    "signed_zeros": lambda x: (1 / (x * -0.0 + 0), 1 / (x * -0.0 - 0), 1 / (x * 0.0), 1 / (x * -0.0 - -0.0)),
+    "promotion": lambda x: ((x.long() * 1.0).exp(), (x.long() / 1).sin(), ((x > 0) + 0) * 2),
+    "keywords": lambda x: (
+        x.clamp(min=x.t()) - x.clamp(max=x.t()) + torch.add(x, x.t(), alpha=2) - (x.t() + x)
+    ),
+    "same_shape_other_elements": lambda x: (x.t() - x + x.flip(0), x[:2] - x[2:], x[0] - x[:, 0]),
+    "broadcast_views": lambda x: x[0].expand(4, 4).t() - x[0].expand(4, 4) + x.diagonal(),
+    "storage": lambda x: (x[1:].clone().as_strided([4], [2], 0) + 1, (x[2:] * 1).as_strided([4], [1], 1) + 1),
+    "layouts": lambda x: (x.t().contiguous().view(-1) + 1, x.t().clone().exp(), (x.t() * 1).reshape(-1) + 1),
+    "reinterpreted": lambda x: ((z := torch.complex(x, x.t())).conj() + z, x.view(torch.int32) + 1),
+    "random": lambda x: (torch.rand_like(x), torch.rand_like(x) - torch.rand_like(x), x.bernoulli_(0.5))[1:],
+    "custom_ops": lambda x: (noise(x) - noise(x), cube(x) + cube(x)),
+    "branches": lambda x: torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,)),
+    "tuples": lambda x: (x.max(0).values + x.max(0).indices, x.split(1)[-1] + x.split(1)[0], x.sort()[1]),
+    **{f.__name__: f for f in (mutates_between_reads, keeps_the_old_value, mutates_in_a_custom_op)},
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("trap", TRAPS)
+def test_values_layouts_and_shared_memory(server, trap, dynamic):
+    def observe(function):
+        torch.manual_seed(1)
+        seen = []
+        for x in torch.randn(2, 4, 4):
+            results = function(x := x.clone())
+            seen += [x, *(results if isinstance(results, tuple) else [results])]
+        return seen
+
+    actual = observe(compiled(TRAPS[trap], server, fullgraph=True, dynamic=dynamic))
+    expected = observe(aot_eager(TRAPS[trap], dynamic=dynamic))
+    assert_same(actual, expected)
+    assert sharing(actual) == sharing(expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "ops"),
+    [
+        pytest.param(lambda x: x.exp() + x.exp(), ["exp", "add"], id="common_subexpressions"),
+        pytest.param(lambda x: x.exp() * x - x * x.exp(), ["exp", "mul", "sub"], id="commutative"),
+        pytest.param(lambda x: (x.neg().neg() * 1 / 1.0 - 0).relu().relu(), ["relu"], id="algebra"),
+        pytest.param(lambda x: x.t().unsqueeze(0).permute(2, 1, 0).squeeze().exp(), ["exp"], id="views"),
+        pytest.param(lambda x: x.view(-1).view(6, 1).view(3, 2).exp(), ["view", "exp"], id="reshapes"),
+        pytest.param(lambda x: x + torch.arange(3).float().sin(), ["add"], id="folding"),
+        pytest.param(lambda x: x.clone().exp(), ["exp"], id="copies"),
+        pytest.param(lambda x: cube(x) + cube(x), ["cube", "add"], id="tagged_custom_op"),
+    ],
+)
+def test_general_passes_work_through_traits(server, function, ops):
+    x = torch.randn(2, 3)
+    assert_same(compiled(function, server)(x), function(x))
+    assert planned_ops(server) == [ops]
+
+
+def test_sizes_that_depend_on_data(server):
+    def positives(x):
+        found = x[x > 0]
+        return found.view(-1, 1).t().sum() + torch.ones(found.shape[0] * 2).sum()
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        function = compiled(positives, server, fullgraph=True)
+        for x in (torch.randn(9), -torch.ones(9), torch.ones(9)):
+            assert_same(function(x), positives(x))
+
+
+def test_each_tensor_is_freed_after_its_last_use(server):
+    watched, alive = [], []
+
+    @torch.library.custom_op("graphkiln_tests::watch", mutates_args=())
+    def watch(x: torch.Tensor) -> torch.Tensor:
+        alive.append(sum(storage() is not None for storage in watched))
+        watched.append(weakref.ref((y := x + 1).untyped_storage()))
+        return y
+
+    watch.register_fake(torch.empty_like)
+    compiled(lambda x: watch(watch(watch(watch(x)).exp())), server)(torch.ones(3))
+    assert alive == [0, 1, 0, 1]
+
+
+def test_modules_become_scopes_and_no_weight_travels(tmp_path):
+    model = Stack()
+    for parameter in model.parameters():
+        parameter.data.fill_(0.123456)
+    with Server("--dump-dir", tmp_path) as server:
+        compiled(model, server, {"save_graphs": True})(torch.full((2, 5, 8), 0.123456)).sum().backward()
+    graphs = sorted(tmp_path.glob("job-*.rank_0.*.graphs/*_0_shape_inference.dat"))
+    assert len(graphs) == 2
+    for graph in graphs:
+        found = run_json("inspect", graph, "--layer", "1")["nodes"]
+        assert {"layers.1.qkv", "layers.1.norm"} <= {node["scope"] for node in found}
+        assert b"test_torch_backend.py:" in graph.read_bytes()
+        assert torch.tensor(0.123456).numpy().tobytes() not in graph.read_bytes()
+
+
+def test_a_failing_op_names_its_line(server):
+    with pytest.raises(IndexError, match=r"in the node index, from test_torch_backend\.py:\d+"):
+        compiled(lambda x, i: x[i], server)(torch.ones(3), torch.tensor([5]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"pipelin": "quick"}, "did you mean 'pipeline'"),
+        ({"disabled_passes": ["algebr"]}, 'did you mean "algebra"'),
+        ({"passes": "algebra"}, "the option 'passes'"),
+        ({"rank_timeout": "soon"}, "'rank_timeout' needs seconds"),
+    ],
+)
+def test_bad_options(server, options, message):
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=message):
+        compiled(lambda x: x + 2, server, options)(torch.ones(1))
+
+
+def test_running_uncompiled_is_only_ever_by_choice(caplog):
+    with Server() as gone:
+        pass
+    with pytest.raises(
+        torch._dynamo.exc.BackendCompilerFailed, match=f"cannot use the server at {gone.address}"
+    ):
+        compiled(lambda x: x + 2, gone, {"connect_timeout": 0.2})(torch.ones(1))
+    function = compiled(lambda x: x + 3, gone, {"connect_timeout": 0.2, "on_unreachable": "uncompiled"})
+    assert function(torch.ones(1)).item() == 4
+    assert "runs uncompiled" in caplog.text
