@@ -65,7 +65,9 @@ class ReshapeShortener {
     const std::optional<Dims>& to = graph_.type(node.outputs[0]).shape;
     if (from && to && ProvablyEqual(*from, *to) && rewriter_.Replace(outer, source)) return true;
 
-    if (Has(graph_.traits(outer), kSetsShape) && !graph_.type(source).strides) {
+    // Past a copy, the view would come to share the source's memory.
+    if (Has(graph_.traits(outer), kSetsShape) && Has(graph_.traits(inner), kView) &&
+        !graph_.type(source).strides) {
       ValueList inputs = node.inputs;
       inputs[0] = source;
       rewriter_.SetInputs(outer, std::move(inputs));

@@ -108,7 +108,7 @@ def _declared_traits(op: OpOverload) -> Traits:
     if Tag.maybe_aliasing_or_mutating in op.tags:
         return _UNKNOWN
     traits = {trait for tag, trait in _TAGS.items() if tag in op.tags}
-    # A custom op's schema shows what it writes, but not a hidden draw, message or counter. A tag rules them out.
+    # A custom op's schema shows what it writes, but no hidden draw or message. A tag rules those out.
     if (op.namespace in _BUILT_IN or traits) and not is_impure(op) and op._schema.returns:
         traits.add(pb.TRAIT_PURE)
     if torch._C._SchemaInfo(op._schema).is_mutable():  # It knows that batch norms write their statistics.
