@@ -16,4 +16,6 @@ graphkiln_tests(core_tests FOLDERS ir passes plan ranks formats server
                 USES graphkiln_formats graphkiln_passes graphkiln_server_parts)
 if(NOT GRAPHKILN_CORE_ONLY)
   graphkiln_tests(client_tests FOLDERS client USES graphkiln_client graphkiln_server)
+  add_executable(ranks_benchmark benchmarks/ranks.cc)
+  target_link_libraries(ranks_benchmark PRIVATE graphkiln_ranks)
 endif()

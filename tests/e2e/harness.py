@@ -49,9 +49,9 @@ def wait_until(condition):
 
 
 class Server:
-    def __init__(self, *flags, **options):
+    def __init__(self, *flags, listen="127.0.0.1:0", **options):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        command = [BINARY, "serve", "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0", *flags]
+        command = [BINARY, "serve", "--listen", listen, "--metrics-listen", "127.0.0.1:0", *flags]
         self.process = subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=self._log, text=True, **options
         )

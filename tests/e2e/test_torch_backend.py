@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from harness import Server, run_json
-from torch_harness import assert_same, compiled, planned, planned_ops, train
+from torch_harness import assert_same, compiled, planned, planned_ops, sharing, train
 
 aot_eager = functools.partial(torch.compile, backend="aot_eager")
 
@@ -145,12 +145,6 @@ def mutates_in_a_custom_op(x):
     before = x.exp()
     bump(x)
     return before, x.exp()
-
-
-def sharing(values):
-    return [
-        [a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr() for a in values] for b in values
-    ]
 
 
 TRAPS = {

@@ -16,6 +16,12 @@ def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_stride=True)
 
 
+def sharing(values):
+    return [
+        [a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr() for a in values] for b in values
+    ]
+
+
 def train(model, compile_it, batches, steps_per_update=1):
     """Gives all that training changes: the losses, the gradients, the weights and the buffers."""
     model = copy.deepcopy(model)

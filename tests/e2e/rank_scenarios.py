@@ -1,0 +1,182 @@
+"""What each rank does in test_torch_ranks.py. torchrun starts it, with the names of scenarios."""
+
+import contextlib
+import copy
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed import _functional_collectives as functional
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.nn.parallel import DistributedDataParallel
+
+import graphkiln
+from graphkiln.v1.ranks_pb2 import Finding
+from torch_harness import assert_same, train
+
+torch._dynamo.config.enable_p2p_compilation = True
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="graphkiln", options=options)
+
+
+def summed(x, **settings):
+    dist.all_reduce(y := x.clone(), **settings)
+    return y
+
+
+def layers():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 8))
+
+
+def data_parallel(rank):
+    model, batches = layers(), torch.randn(2, 3, 4, 8)[rank]
+    actual = train(model, lambda m: compiled(DistributedDataParallel(m, bucket_cap_mb=1e-4)), batches)
+    assert_same(actual, train(model, DistributedDataParallel, batches))
+
+
+def tensor_parallel(rank):
+    whole, x = layers(), torch.randn(4, 8, requires_grad=True)
+    plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
+    split = compiled(parallelize_module(copy.deepcopy(whole), init_device_mesh("cpu", (2,)), plan))
+    actual, expected = ([y := model(x) + 0, *torch.autograd.grad(y.sum(), x)] for model in (split, whole))
+    torch.testing.assert_close(actual, expected)
+
+
+def each_collective(rank):
+    def step(x):
+        dist.broadcast(root := x.clone(), 1)
+        dist.all_gather_into_tensor(gathered := x.new_empty(8), x)
+        dist.reduce_scatter_tensor(part := x.new_empty(2), x)
+        dist.all_to_all_single(swapped := torch.empty_like(x), x)
+        both = functional.all_reduce_coalesced([x, root], "max", dist.group.WORLD)
+        return torch.cat([root, gathered, part, swapped, *both, summed(x), summed(x)])
+
+    x = torch.arange(4.0) + 10 * rank
+    assert_same(compiled(step)(x), step(x))
+
+
+def breaks_differ_by_rank(rank):
+    def step(x):
+        x = summed(x)
+        x = torch._dynamo.disable(summed)(x) if rank else summed(x)
+        return summed(x)
+
+    assert compiled(step)(torch.ones(1)).item() == 8
+
+
+def one_rank_recompiles(rank):
+    step = compiled(lambda x: summed(x.sum(0)))
+    for rows in (2, 2, 3, 5):
+        assert step(torch.ones(rows if rank else 2, 1)).item() == rows + 2
+        dist.barrier()
+
+
+def pipeline_stages(rank):
+    def first(x):
+        dist.send(x.exp(), 1)
+        dist.recv(answer := torch.empty_like(x), 1)
+        return answer
+
+    def second(x):
+        dist.recv(given := torch.empty_like(x), 0)
+        dist.send(given + x, 0)
+        return given + x
+
+    stage = torch.compile(second if rank else first, backend="graphkiln", fullgraph=True)
+    for _ in range(2):
+        assert stage(torch.zeros(2) + rank).tolist() == [2, 2]
+
+
+def an_error_that_the_job_survives(rank):
+    try:
+        compiled(lambda x, i: summed(summed(x)[i + 5]))(torch.ones(2), torch.zeros(1).long())
+    except IndexError:
+        assert compiled(summed)(torch.ones(7)).sum() == 14
+
+
+def different_shape(rank):
+    torch.compile(summed, backend="graphkiln", dynamic=True)(torch.ones(3 + rank))
+
+
+def different_type(rank):
+    compiled(summed)(torch.ones(3, dtype=torch.int32 if rank else torch.float32))
+
+
+def different_reduce_op(rank):
+    compiled(lambda x: summed(x, op=dist.ReduceOp.MAX if rank else dist.ReduceOp.SUM))(torch.ones(3))
+
+
+def different_root(rank):
+    compiled(lambda x: functional.broadcast(x, rank, dist.group.WORLD) + 1)(torch.ones(3))
+
+
+def different_op(rank):
+    compiled(lambda x: summed(x) if rank else functional.broadcast(x, 0, dist.group.WORLD) + 1)(torch.ones(3))
+
+
+def unmatched_transfer(rank):
+    def step(x):
+        if rank:
+            dist.recv(x, 0)
+        return x + 1
+
+    compiled(step)(torch.ones(3))
+
+
+def both_receive_first(rank):
+    def step(x):
+        dist.recv(x, 1 - rank)
+        dist.send(x + 1, 1 - rank)
+        return x
+
+    compiled(step)(torch.ones(3))
+
+
+def wait_cycle(rank):
+    groups = [dist.new_group(), dist.new_group()]
+    compiled(lambda x: summed(summed(x, group=groups[rank]), group=groups[1 - rank]))(torch.ones(3))
+
+
+def missing_collective(rank):
+    compiled(lambda x: x + 1 if rank else summed(x))(torch.ones(3))
+
+
+def other_rank_is_already_stuck(rank):
+    step = compiled(lambda x: summed(x) if len(x) == 2 else functional.broadcast(x, 0, dist.group.WORLD) + 1)
+    step(torch.ones(2))
+    with contextlib.suppress(RuntimeError):  # Rank 0 hangs in the old graph, until rank 1 has gone.
+        step(torch.ones(2 + rank))
+
+
+def silent_rank(rank):
+    """Rank 1 never compiles, so it never reports."""
+    assert (summed if rank else compiled(summed, rank_timeout=0.5))(torch.ones(1)).item() == 2
+
+
+def run(name, folder):
+    rank, finding = dist.get_rank(), None
+    torch._dynamo.reset()
+    try:
+        globals()[name](rank)
+    except graphkiln.CollectiveMismatchError as error:
+        finding = Finding.Name(error.verdict.finding).removeprefix("FINDING_").lower()
+    Path(folder, f"{name}.{rank}").write_text(finding or "ran")
+
+
+if __name__ == "__main__":
+    # Each list of scenarios, joined by "+", is a job of its own.
+    folder, *jobs = sys.argv[1:]
+    launcher = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    for job in jobs:
+        store = dist.PrefixStore(job, launcher)
+        dist.init_process_group("gloo", store=store, rank=int(os.environ["RANK"]), world_size=2)
+        for name in job.split("+"):
+            run(name, folder)
+        dist.destroy_process_group()
