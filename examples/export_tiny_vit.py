@@ -24,7 +24,8 @@ class Block(nn.Module):
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         normed = self.attention_norm(tokens)
         tokens = tokens + self.attention(normed, normed, normed)[0]
-        return tokens + self.mlp(tokens)
+        mixed: torch.Tensor = self.mlp(tokens)
+        return tokens + mixed
 
 
 class TinyViT(nn.Module):
@@ -39,7 +40,8 @@ class TinyViT(nn.Module):
         tokens = self.norm(self.conv(image)).relu().flatten(2).transpose(1, 2)
         for layer in self.layers:
             tokens = layer(tokens)
-        return self.head(tokens.mean(1))
+        logits: torch.Tensor = self.head(tokens.mean(1))
+        return logits
 
 
 def main() -> None:

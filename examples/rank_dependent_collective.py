@@ -4,7 +4,7 @@
     GRAPHKILN_SERVER=127.0.0.1:7447 torchrun --nproc-per-node 2 examples/rank_dependent_collective.py
     build/graphkiln ranks dumps
 
-With --eager, it hangs until gloo's timeout of half an hour.
+With --eager, gloo hangs or aborts, and names no line.
 """
 
 import sys
@@ -20,12 +20,12 @@ class Model(nn.Module):
         self.linear = nn.Linear(8, 8)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        mean = x.mean(0)
         if dist.get_rank() == 0:
-            dist.broadcast(mean, src=0)  # The mistake: the ranks that receive must call it too.
-        spread = (x - mean).square().mean(0)
+            self.largest_input = x.abs().max()
+            dist.all_reduce(self.largest_input, dist.ReduceOp.MAX)  # The mistake: every rank must call it.
+        spread = x.square().mean(0)
         dist.all_reduce(spread)
-        y: torch.Tensor = self.linear((x - mean) / spread.sqrt())
+        y: torch.Tensor = self.linear(x / spread.sqrt())
         return y
 
 

@@ -21,8 +21,8 @@ from torch_harness import assert_same, train
 torch._dynamo.config.enable_p2p_compilation = True
 
 
-def compiled(function, **options):
-    return torch.compile(function, backend="graphkiln", options=options)
+def compiled(function, fullgraph=True, **options):
+    return torch.compile(function, backend="graphkiln", fullgraph=fullgraph, options=options)
 
 
 def summed(x, **settings):
@@ -30,14 +30,25 @@ def summed(x, **settings):
     return y
 
 
-def layers():
+def sent(x, peer):
+    dist.isend(x, peer).wait()
+    return x
+
+
+def received(like, peer):
+    dist.irecv(x := torch.empty_like(like), peer).wait()
+    return x
+
+
+def layers(width=16):
     torch.manual_seed(0)
-    return nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 8))
+    return nn.Sequential(nn.Linear(8, width), nn.Tanh(), nn.Linear(width, 8))
 
 
 def data_parallel(rank):
-    model, batches = layers(), torch.randn(2, 3, 4, 8)[rank]
-    actual = train(model, lambda m: compiled(DistributedDataParallel(m, bucket_cap_mb=1e-4)), batches)
+    """Each layer fills a bucket, so the graph is split between them."""
+    model, batches = layers(width=40_000), torch.randn(2, 3, 4, 8)[rank]
+    actual = train(model, lambda m: compiled(DistributedDataParallel(m, bucket_cap_mb=1), False), batches)
     assert_same(actual, train(model, DistributedDataParallel, batches))
 
 
@@ -51,7 +62,7 @@ def tensor_parallel(rank):
 
 def each_collective(rank):
     def step(x):
-        dist.broadcast(root := x.clone(), 1)
+        root = functional.broadcast(x, 1, dist.group.WORLD)
         dist.all_gather_into_tensor(gathered := x.new_empty(8), x)
         dist.reduce_scatter_tensor(part := x.new_empty(2), x)
         dist.all_to_all_single(swapped := torch.empty_like(x), x)
@@ -68,7 +79,7 @@ def breaks_differ_by_rank(rank):
         x = torch._dynamo.disable(summed)(x) if rank else summed(x)
         return summed(x)
 
-    assert compiled(step)(torch.ones(1)).item() == 8
+    assert compiled(step, fullgraph=False)(torch.ones(1)).item() == 8
 
 
 def one_rank_recompiles(rank):
@@ -79,19 +90,22 @@ def one_rank_recompiles(rank):
 
 
 def pipeline_stages(rank):
-    def first(x):
-        dist.send(x.exp(), 1)
-        dist.recv(answer := torch.empty_like(x), 1)
-        return answer
-
-    def second(x):
-        dist.recv(given := torch.empty_like(x), 0)
-        dist.send(given + x, 0)
-        return given + x
-
-    stage = torch.compile(second if rank else first, backend="graphkiln", fullgraph=True)
+    first = compiled(lambda x: received(sent(x.exp(), 1), 1))
+    second = compiled(lambda x: sent(received(x, 0) + x, 0))
     for _ in range(2):
-        assert stage(torch.zeros(2) + rank).tolist() == [2, 2]
+        assert (second if rank else first)(torch.zeros(2) + rank).tolist() == [2, 2]
+
+
+def batched_transfers(rank):
+    def swap(x):
+        y = torch.empty_like(x)
+        for work in dist.batch_isend_irecv(
+            [dist.P2POp(dist.irecv, y, 1 - rank), dist.P2POp(dist.isend, x, 1 - rank)]
+        ):
+            work.wait()
+        return y + x
+
+    assert compiled(swap)(torch.ones(2) + rank).tolist() == [3, 3]
 
 
 def an_error_that_the_job_survives(rank):
@@ -122,21 +136,11 @@ def different_op(rank):
 
 
 def unmatched_transfer(rank):
-    def step(x):
-        if rank:
-            dist.recv(x, 0)
-        return x + 1
-
-    compiled(step)(torch.ones(3))
+    compiled(lambda x: received(x, 0) if rank else x + 1)(torch.ones(3))
 
 
 def both_receive_first(rank):
-    def step(x):
-        dist.recv(x, 1 - rank)
-        dist.send(x + 1, 1 - rank)
-        return x
-
-    compiled(step)(torch.ones(3))
+    compiled(lambda x: sent(received(x, 1 - rank) + 1, 1 - rank))(torch.ones(3))
 
 
 def wait_cycle(rank):
@@ -153,6 +157,16 @@ def other_rank_is_already_stuck(rank):
     step(torch.ones(2))
     with contextlib.suppress(RuntimeError):  # Rank 0 hangs in the old graph, until rank 1 has gone.
         step(torch.ones(2 + rank))
+
+
+def other_rank_is_stuck_in_a_graph_break(rank):
+    def step(x):
+        if rank == 0:
+            dist.broadcast(x, 0)  # Dynamo does not trace this one.
+        return summed(x) if rank else x
+
+    with contextlib.suppress(RuntimeError):
+        compiled(step, fullgraph=False)(torch.ones(2))
 
 
 def silent_rank(rank):

@@ -13,7 +13,7 @@ import pytest
 
 import graphkiln
 from graphkiln.v1 import compiler_pb2, graph_pb2
-from harness import BINARY, EXAMPLE, ROOT, Server, chain, wait_until
+from harness import BINARY, EXAMPLE, ROOT, Server, chain, vacant_address, wait_until
 
 
 def python(script, **environment):
@@ -88,13 +88,11 @@ def test_a_program_that_is_no_server(monkeypatch):
 
 
 def test_a_server_that_comes_late_is_waited_for_and_one_that_never_comes_is_not():
-    with Server() as gone:
-        pass
-    with pytest.raises(graphkiln.ServerUnavailableError, match=f"cannot use the server at {gone.address}"):
-        graphkiln.Client(gone.address, connect_timeout=0.3).list_passes()
-    with ThreadPoolExecutor() as threads:
-        call = threads.submit(graphkiln.Client(gone.address).list_passes)
-        with Server(listen=gone.address):
+    with vacant_address() as address, ThreadPoolExecutor() as threads:
+        with pytest.raises(graphkiln.ServerUnavailableError, match=f"cannot use the server at {address}"):
+            graphkiln.Client(address, connect_timeout=0.3).list_passes()
+        call = threads.submit(graphkiln.Client(address).list_passes)
+        with Server(listen=address):
             assert call.result().passes
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from harness import Server, run_json
+from harness import Server, run_json, vacant_address
 from torch_harness import assert_same, compiled, planned, planned_ops, sharing, train
 
 aot_eager = functools.partial(torch.compile, backend="aot_eager")
@@ -270,12 +270,10 @@ def test_bad_options(server, options, message):
 
 
 def test_running_uncompiled_is_only_ever_by_choice(caplog):
-    with Server() as gone:
-        pass
-    with pytest.raises(
-        torch._dynamo.exc.BackendCompilerFailed, match=f"cannot use the server at {gone.address}"
-    ):
-        compiled(lambda x: x + 2, gone, {"connect_timeout": 0.2})(torch.ones(1))
-    function = compiled(lambda x: x + 3, gone, {"connect_timeout": 0.2, "on_unreachable": "uncompiled"})
-    assert function(torch.ones(1)).item() == 4
+    with vacant_address() as address:
+        options = {"server": address, "connect_timeout": 0.2}
+        with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=f"use the server at {address}"):
+            torch.compile(lambda x: x + 2, backend="graphkiln", options=options)(torch.ones(1))
+        options["on_unreachable"] = "uncompiled"
+        assert torch.compile(lambda x: x + 3, backend="graphkiln", options=options)(torch.ones(1)) == 4
     assert "runs uncompiled" in caplog.text

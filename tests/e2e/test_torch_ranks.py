@@ -27,7 +27,7 @@ def torchrun(server, *command, succeeds=True):
         text=True,
     ) as launcher:
         try:
-            output, _ = launcher.communicate(timeout=300)
+            output, _ = launcher.communicate(timeout=90)
         finally:
             launcher.terminate()  # Unlike a kill, this takes the ranks with it.
     assert (launcher.returncode == 0) == succeeds, output
@@ -40,7 +40,7 @@ def outcomes(folder, name):
 
 def test_correct_jobs_are_neither_failed_nor_kept_waiting(tmp_path):
     names = ["data_parallel", "tensor_parallel", "each_collective", "breaks_differ_by_rank"]
-    names += ["one_rank_recompiles", "pipeline_stages", "an_error_that_the_job_survives"]
+    names += ["one_rank_recompiles", "pipeline_stages", "batched_transfers", "an_error_that_the_job_survives"]
     with Server("--dump-dir", tmp_path / "dumps") as server:
         output = torchrun(server, SCENARIOS, tmp_path, "+".join(names))
         records, log = server.records(), server.log()
@@ -58,6 +58,7 @@ def test_each_fault_gets_its_verdict(tmp_path):
         "both_receive_first": ["wait_cycle", "wait_cycle"],
         "silent_rank": ["ran", "ran"],
         "other_rank_is_already_stuck": ["ran", "different_op"],
+        "other_rank_is_stuck_in_a_graph_break": ["ran", "different_op"],
     }
     with Server() as server:
         output = torchrun(server, SCENARIOS, tmp_path, *expected)
@@ -80,16 +81,16 @@ def test_a_rank_that_finishes_early(tmp_path, name, expected):
 
 def test_the_example_with_a_mistake_gets_the_verdict_in_each_launch(tmp_path):
     example = ROOT / "examples" / "rank_dependent_collective.py"
-    line = 1 + next(i for i, text in enumerate(example.read_text().splitlines()) if "dist.broadcast" in text)
+    line = 1 + next(i for i, text in enumerate(example.read_text().splitlines()) if "The mistake" in text)
     with Server("--dump-dir", tmp_path) as server:
         outputs = [torchrun(server, example, succeeds=False) for _ in range(2)]
         assert server.metrics()['graphkiln_rank_faults_total{finding="missing_collective"}'] == 2
     for output in outputs:
         job = re.search(r"CollectiveMismatchError: job (\S+): a collective is missing", output)[1]
         saved = json.loads(run("ranks", tmp_path, "--job", job, "--json", status=1).stdout)
-        assert f"rank 0: broadcast f32 of 32 bytes with root 0 at {example.name}:{line}" in saved["message"]
+        assert f"rank 0: all_reduce f32[] (max) at {example.name}:{line}" in saved["message"]
         assert all(text in output for text in saved["message"].splitlines())
-        assert [each["op"] for each in saved["difference"]["next"]] == ["broadcast", "all_reduce"]
+        assert [each["shape"] for each in saved["difference"]["next"]] == ["[]", "[8]"]
         assert len(list(tmp_path.glob(f"{job}.rank_?.*.txt"))) == 2
 
 

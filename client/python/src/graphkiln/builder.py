@@ -3,8 +3,9 @@
 import itertools
 import struct
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from graphkiln.v1.graph_pb2 import Attribute, Graph, Node, Region, Tensor, Trait, Value, Weight
+from graphkiln.v1.graph_pb2 import Attribute, Graph, Node, Region, Tensor, Value, Weight
 
 AttributeValue = int | float | str | Sequence[int] | Sequence[float] | Sequence[str] | Tensor | Region
 
@@ -57,10 +58,10 @@ class GraphBuilder:
     ) -> list[str]:
         """Adds a node with an output for each of `types`, which may be empty texts."""
         domain, _, name = op.rpartition("::")
-        node = Node(op=name, domain=domain, inputs=inputs, scope=scope)
+        stated = [f"TRAIT_{trait.upper()}" for trait in traits]
+        node = Node(op=name, domain=domain, inputs=inputs, scope=scope, traits=stated)
         node.outputs.extend(Value(name=self._new_name(name), type=type) for type in types)
         node.attributes.extend(make_attribute(*item) for item in (attributes or {}).items())
-        node.traits.extend(Trait.Value(f"TRAIT_{trait.upper()}") for trait in traits)
         self._graph.main.nodes.append(node)
         return [output.name for output in node.outputs]
 
@@ -86,7 +87,7 @@ def make_tensor(dtype: str, shape: Sequence[int], elements: Sequence[float] | by
     return Tensor(dtype=dtype, shape=shape, data=elements)
 
 
-def make_attribute(name: str, value: object) -> Attribute:
+def make_attribute(name: str, value: Any) -> Attribute:
     match value:
         case int():
             return Attribute(name=name, int_value=int(value))

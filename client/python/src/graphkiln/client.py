@@ -125,7 +125,7 @@ class Client:
 
 
 def _may_pass(error: grpc.RpcError) -> bool:
-    is_busy = any(key == "grpc-retry-pushback-ms" for key, _ in error.trailing_metadata() or ())
+    is_busy = any(item.key == "grpc-retry-pushback-ms" for item in error.trailing_metadata() or ())
     return is_busy or error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 

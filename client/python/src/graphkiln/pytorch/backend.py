@@ -48,7 +48,8 @@ def backend(
 def _compile(options: Options, kind: str, module: GraphModule, example_inputs: Any) -> Callable[..., Any]:
     client = Client(**options.client)
     if options.on_unreachable == "uncompiled" and client.server in _unreachable:
-        client = Client(**options.client | {"connect_timeout": 0})
+        impatient: dict[str, Any] = {"connect_timeout": 0}
+        client = Client(**options.client | impatient)
     job, export = current_job(), Export(module, kind)
     try:
         response = client.compile(

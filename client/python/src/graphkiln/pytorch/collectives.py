@@ -3,13 +3,14 @@
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import sympy
 import torch
-import torch.distributed as dist
+from torch._C._distributed_c10d import _resolve_process_group
 from torch._ops import OpOverload
+from torch.distributed.distributed_c10d import GroupName
 from torch.fx import Node
 
 from graphkiln.pytorch.export import Export
@@ -52,11 +53,7 @@ class Traced:
         return collective
 
 
-@dataclass
-class Stretch:
-    """Collectives that are sure to come in a row, with no other in between."""
-
-    collectives: list[Traced] = field(default_factory=list)
+Stretch = list[Traced]  # Collectives that are sure to come in a row, with no other in between.
 
 
 def has_collectives(export: Export) -> bool:
@@ -65,18 +62,18 @@ def has_collectives(export: Export) -> bool:
 
 def find_stretches(export: Export, rank: int) -> list[Stretch]:
     """No pass moves an effect, so the traced order is the planned one."""
-    stretches = [Stretch()]
+    stretches: list[Stretch] = [[]]
     for call in export.calls.values():
-        kind, latest = _kind(call.node), stretches[-1].collectives
+        kind, latest = _kind(call.node), stretches[-1]
         if kind in _WAITS:
             _note_wait(call.node, latest)
         elif traced := list(_trace(call.node, kind, rank)):
             latest += traced
             if kind.endswith("_coalesced"):  # Backends may count it as several.
-                stretches.append(Stretch())
+                stretches.append([])
         elif may_hide_collectives(call.node, call.traits):
-            stretches.append(Stretch())
-    return [stretch for stretch in stretches if stretch.collectives]
+            stretches.append([])
+    return [stretch for stretch in stretches if stretch]
 
 
 def bind_symbols(placeholders: Sequence[Node], arguments: Sequence[Any]) -> dict[Any, Any]:
@@ -97,7 +94,7 @@ def _kind(node: Node) -> str:
     return op.overloadpacket.__name__.removesuffix("_") if is_functional else ""  # type: ignore[union-attr]
 
 
-def _note_wait(wait: Node, collectives: list[Traced]) -> None:
+def _note_wait(wait: Node, collectives: Stretch) -> None:
     awaited = {n.args[0] if n.target is operator.getitem else n: n for n in wait.all_input_nodes}
     place_in_node = 0
     for position, traced in enumerate(collectives):
@@ -115,17 +112,17 @@ def _trace(node: Node, kind: str, rank: int) -> Iterator[Traced]:
     names = [argument.name for argument in node.target._schema.arguments]  # type: ignore[union-attr]
     given: dict[str, Any] = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
     operands = given.get("tensors") or given.get("inputs") or [node.args[0]]
-    tensors = [operand.meta["val"] for operand in operands]  # type: ignore[union-attr]
-    if not isinstance(given["group_name"], str):
+    tensors = [operand.meta["val"] for operand in operands]
+    if not isinstance(group_name := given["group_name"], str):
         return
-    group = find_group(dist.distributed_c10d._resolve_process_group(given["group_name"]), tensors[0].device)
+    group = find_group(_resolve_process_group(GroupName(group_name)), tensors[0].device)
     if group is None:
         return
 
     def traced(route: Route, op: str, tensor: torch.Tensor | None, **parts: Any) -> Traced:
         dtype = "" if tensor is None else DTYPES.get(tensor.dtype, "")
-        place = {"node": node.name, "source": source_of(node), "overlap": _NEVER_WAITED_FOR}
-        return Traced(node, route, Collective(op=op, dtype=dtype, **parts, **place), tensor)
+        parts |= {"node": node.name, "source": source_of(node), "overlap": _NEVER_WAITED_FOR}
+        return Traced(node, route, Collective(op=op, dtype=dtype, **parts), tensor)
 
     peer = given.get("src", given.get("dst"))
     if op is not None:

@@ -109,7 +109,7 @@ class Export:
         for index, item in enumerate(result):
             proto.outputs.add(name=f"{node.name}.{index}", type=type_of(item))
         for user in node.users:
-            self._names[user] = proto.outputs[user.args[1]].name  # type: ignore[call-overload]
+            self._names[user] = proto.outputs[user.args[1]].name  # type: ignore[index]
         return True
 
     def _attribute(self, name: str, value: Any) -> pb.Attribute:

@@ -28,7 +28,7 @@ class GatedProgram:
         self._timeout = timeout
         self._places: dict[Node, list[tuple[Stretch, int]]] = {}
         for stretch in find_stretches(export, reporter.job.rank):
-            for position, traced in enumerate(stretch.collectives):
+            for position, traced in enumerate(stretch):
                 self._places.setdefault(traced.node, []).append((stretch, position))
         hooked = {origin for origin, call in export.calls.items() if call.node in self._places}
         self._program = Program(export, result, hooked)
@@ -53,18 +53,19 @@ class GatedProgram:
 
     def _count_transfers(self, call: Call) -> None:
         for stretch, position in self._places[call.node]:
-            if isinstance(route := stretch.collectives[position].route, Link):
+            if isinstance(route := stretch[position].route, Link):
                 self._reporter.ledger.transfers[route] += 1
 
     def _hold_back(self, call: Call) -> None:
         places = self._places[call.node]
         (stretch, first), (_, last) = places[0], places[-1]
-        if first == 0 or first == self._announced.stop + 1:
-            ahead = [(each.route, each.describe(self._symbols)) for each in stretch.collectives[first:]]
+        # An announcement ends at a collective whose number is unknown. Once that is issued, it may be known.
+        if first == 0 or first > self._announced.stop:
+            ahead = ((each.route, each.describe(self._symbols)) for each in stretch[first:])
             count, self._answer = self._reporter.announce(ahead)
             self._announced = range(first, first + count)
         if last in self._announced:
-            self._wait(stretch.collectives[last], last - self._announced.start)
+            self._wait(stretch[last], last - self._announced.start)
         self._count_transfers(call)
 
     def _wait(self, traced: Traced, position: int) -> None:
@@ -75,7 +76,7 @@ class GatedProgram:
             if time.monotonic() >= give_up_at:
                 _given_up.add(key)
                 reason = self._answer.verdict.message
-                _log.warning("graphkiln: going on unchecked after %g s; it %s", self._timeout, reason)
+                _log.warning("graphkiln: going on unchecked after %g s, as this %s", self._timeout, reason)
                 return
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)

@@ -75,7 +75,7 @@ class Ledger:
         for process_group in list(dist.distributed_c10d._world.pg_map):
             for device in process_group._device_types:
                 if group := find_group(process_group, device):
-                    backend = process_group._get_backend(device)
+                    backend: Any = process_group._get_backend(device)
                     self._is_unused[group] = backend._get_sequence_number_for_group() == 0
 
     def counts(self, groups_exist: bool) -> tuple[dict[Route, int], set[Group]]:

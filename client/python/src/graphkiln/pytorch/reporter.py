@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from graphkiln.client import Client
 from graphkiln.errors import CollectiveMismatchError, Error
@@ -43,7 +43,7 @@ class Reporter:
         world = default_group()
         return world is not None and world is self._world()
 
-    def announce(self, ahead: Sequence[tuple[Route, pb.Collective]]) -> tuple[int, CheckRanksResponse | None]:
+    def announce(self, ahead: Iterable[tuple[Route, pb.Collective]]) -> tuple[int, CheckRanksResponse | None]:
         """Gives how many of them it could: those before the first whose number is not known."""
         self.ledger.find_groups()
         counts, complete = self.ledger.counts(groups_exist=True)

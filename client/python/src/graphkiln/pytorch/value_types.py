@@ -3,7 +3,7 @@ and so a recompile."""
 
 import functools
 import json
-from typing import Any
+from typing import Any, TypeGuard
 
 import sympy
 import torch
@@ -35,7 +35,7 @@ def expression(size: int | torch.SymInt) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else size
 
 
-def is_plain(value: object) -> bool:
+def is_plain(value: object) -> TypeGuard[torch.Tensor]:
     """A tensor whose type says all about how its elements lie in memory."""
     return (
         isinstance(value, torch.Tensor)
