@@ -24,8 +24,8 @@ class Block(nn.Module):
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         normed = self.attention_norm(tokens)
         tokens = tokens + self.attention(normed, normed, normed)[0]
-        mixed: torch.Tensor = self.mlp(tokens)
-        return tokens + mixed
+        result: torch.Tensor = tokens + self.mlp(tokens)
+        return result
 
 
 class TinyViT(nn.Module):

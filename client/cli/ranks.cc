@@ -89,10 +89,8 @@ std::optional<std::array<Rank, 2>> RanksToCompare(const RanksCommand& command, c
 
 Json ToJson(const ranks::Collective* collective) {
   if (collective == nullptr) return nullptr;
-  return {{"op", collective->op},
-          {"node", collective->node},
-          {"source", collective->source},
-          {"description", Describe(*collective)}};
+  return {{"op", collective->op},     {"dtype", collective->dtype},   {"shape", collective->shape},
+          {"node", collective->node}, {"source", collective->source}, {"description", Describe(*collective)}};
 }
 
 Json ToJson(const std::string& job, const ranks::Verdict& verdict) {

@@ -57,7 +57,6 @@ class Lineup::Builder {
       parts.push_back(ReadReport(member, *report, report == latest));
     }
     std::ranges::reverse(parts);
-    std::ranges::stable_partition(parts, [](const Part& part) { return !part.is_ahead; });
     member.has_finished = latest != nullptr && latest->moment == Moment::kFinished;
   }
 
@@ -150,6 +149,7 @@ class Lineup::Builder {
     }
     if (!part.is_ahead) return;
     member.ahead_count = part.report->collectives->size();
+    member.ahead_from = member.visits.size() - member.ahead_count;
     member.seat_of_channel = part.seats;
   }
 

@@ -49,11 +49,12 @@ class Lineup {
     Rank rank = 0;
     bool has_finished = false;
     std::vector<uint32_t> seats;
-    std::vector<Visit> visits;  // In the order of its reports, those that are ahead last.
+    std::vector<Visit> visits;  // In the order of its reports.
+    size_t ahead_from = 0;
     size_t ahead_count = 0;
     std::vector<uint32_t> seat_of_channel;  // For the collectives that are ahead.
 
-    std::span<const Visit> ahead() const { return std::span(visits).last(ahead_count); }
+    std::span<const Visit> ahead() const { return std::span(visits).subspan(ahead_from, ahead_count); }
   };
 
   // `reports` are valid, agree on the world's size, and outlive the lineup. Each rank's come oldest first.

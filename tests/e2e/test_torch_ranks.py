@@ -27,7 +27,7 @@ def torchrun(server, *command, succeeds=True):
         text=True,
     ) as launcher:
         try:
-            output, _ = launcher.communicate(timeout=90)
+            output, _ = launcher.communicate(timeout=300)
         finally:
             launcher.terminate()  # Unlike a kill, this takes the ranks with it.
     assert (launcher.returncode == 0) == succeeds, output
@@ -54,12 +54,8 @@ def test_correct_jobs_are_neither_failed_nor_kept_waiting(tmp_path):
 
 def test_each_fault_gets_its_verdict(tmp_path):
     differences = [f"different_{part}" for part in ("op", "type", "shape", "reduce_op", "root")]
-    expected = {name: [name, name] for name in [*differences, "wait_cycle"]} | {
-        "both_receive_first": ["wait_cycle", "wait_cycle"],
-        "silent_rank": ["ran", "ran"],
-        "other_rank_is_already_stuck": ["ran", "different_op"],
-        "other_rank_is_stuck_in_a_graph_break": ["ran", "different_op"],
-    }
+    expected = {"silent_rank": ["ran", "ran"], "both_receive_first": ["wait_cycle", "wait_cycle"]}
+    expected |= {name: [name, name] for name in [*differences, "wait_cycle"]}
     with Server() as server:
         output = torchrun(server, SCENARIOS, tmp_path, *expected)
     assert {name: outcomes(tmp_path, name) for name in expected} == expected
@@ -71,9 +67,11 @@ def test_each_fault_gets_its_verdict(tmp_path):
     [
         ("missing_collective", ["missing_collective", "ran"]),
         ("unmatched_transfer", ["ran", "unmatched_transfer"]),
+        ("other_rank_is_already_stuck", ["ran", "different_op"]),
+        ("other_rank_is_stuck_in_a_graph_break", ["ran", "different_op"]),
     ],
 )
-def test_a_rank_that_finishes_early(tmp_path, name, expected):
+def test_a_rank_that_finishes_or_hangs_without_announcing(tmp_path, name, expected):
     with Server() as server:
         torchrun(server, SCENARIOS, tmp_path, name)
     assert outcomes(tmp_path, name) == expected

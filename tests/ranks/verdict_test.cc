@@ -114,6 +114,15 @@ TEST(Difference, IsTheFirstCollectiveThatTwoRanksDoNotShare) {
               HasSubstr("rank 1: collective 2 of \"group 0\": barrier"));
 }
 
+TEST(Difference, FollowsARankPastWhatItAnnounced) {
+  const Program program = InOneGroup({{AllReduce(), AllReduce()}, {AllReduce(), {.op = "barrier"}}});
+  const Report announced = program.ReportOf(0, Moment::kAhead, 0, 1);
+  const Report stuck = program.ReportOf(0, Moment::kUnderWay, 1, 2);
+  const Report other = program.ReportOf(1, Moment::kAhead, 0, 2);
+  const Lineup lineup(std::vector{&announced, &stuck, &other});
+  EXPECT_EQ(FindFirstDifference(lineup, lineup.members()[0], lineup.members()[1]).agreed, 1);
+}
+
 TEST(Report, BadOnesAreRefusedWithTheCause) {
   const auto error = [](auto change) {
     Report report = InOneGroup({{AllReduce()}, {}}).ReportOf(0, Moment::kAhead, 0, 1);

@@ -30,7 +30,7 @@ def default_group() -> dist.ProcessGroup | None:
 
 def current_job() -> Job:
     """torchrun's run id is "none" unless one is given, and is often reused. So the first rank to come leaves
-    a random word in the launch's store, and that is part of the id."""
+    a random word in their store, and that is part of the id."""
     global _latest
     with _lock:
         if (world := default_group()) is not None:
@@ -45,7 +45,6 @@ def current_job() -> Job:
 
 def _join(world: dist.ProcessGroup) -> Job:
     store = dist.distributed_c10d._get_default_store()
-    store = getattr(store, "_underlying_non_prefix_store", store)
     # A store can outlive a world, as when workers restart. Counts of collectives then start again.
     generation = store.add(f"{_key_prefix()}/joins/{world.rank()}", 1)
     return Job(_agree_on_id(store, generation), world.rank(), world.size())
