@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from harness import Server, run_json, vacant_address
-from torch_harness import assert_same, compiled, planned, planned_ops, sharing, train
+from torch_harness import DEVICES, assert_same, compiled, planned, planned_ops, sharing, train
 
 aot_eager = functools.partial(torch.compile, backend="aot_eager")
 
@@ -61,7 +61,7 @@ def with_break(layer, x):
 
 
 def in_bfloat16(layer, x):
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(x.device.type, torch.bfloat16):
         return layer(x)
 
 
@@ -87,14 +87,16 @@ def convolutions():
         pytest.param(Tied, id="tied_weights"),
     ],
 )
-def test_training_with_accumulated_gradients(server, make):
-    model, batches = make(), torch.randn(4, 3, 5, 8)
+@pytest.mark.parametrize("device", DEVICES)
+def test_training_with_accumulated_gradients(server, make, device):
+    model, batches = make().to(device), torch.randn(4, 3, 5, 8, device=device)
     assert_same(train(model, lambda m: compiled(m, server), batches, 2), train(model, aot_eager, batches, 2))
     assert len(planned(server)) >= 2
 
 
-def test_one_compile_serves_many_batch_sizes(server):
-    model, batches = Stack(), [torch.randn(size, size + 3, 8) for size in (3, 5, 9, 6)]
+@pytest.mark.parametrize("device", DEVICES)
+def test_one_compile_serves_many_batch_sizes(server, device):
+    model, batches = Stack().to(device), [torch.randn(n, n + 3, 8, device=device) for n in (3, 5, 9, 6)]
     actual = train(model, lambda m: compiled(m, server, dynamic=True), batches)
     assert len(planned(server)) == 2
     torch.testing.assert_close(actual, train(model, lambda m: m, batches))
@@ -152,7 +154,8 @@ TRAPS = {
     "views_of_one_result": lambda x: ((y := x.exp()), y.t(), y.view(-1), y, y.detach()),
     "equal_results": lambda x: (x.exp(), x.exp(), x.exp().view(-1), x.exp().t()),
     "copies_of_the_input": lambda x: (x * 1, x - 0, x.clone().view(-1), -(-x), (x / 1).t()),  # noqa: B002
-    "constant_results": lambda x: (torch.ones(3), torch.arange(4).view(2, 2), torch.tensor([1.0]) + x),
+    "constant_results": lambda x: (torch.ones(3), torch.arange(4, device=x.device).view(2, 2)),
+    "tensor_constants": lambda x: torch.tensor([1.0], device=x.device) + x,
     "scalars_that_look_alike": lambda x: torch.stack(
         [(x > 0) * k * 100 * 100 for k in (1, 1.0, True, 0, -0.0)]
     ),
@@ -176,11 +179,12 @@ TRAPS = {
 
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("trap", TRAPS)
-def test_values_layouts_and_shared_memory(server, trap, dynamic):
+@pytest.mark.parametrize("device", DEVICES)
+def test_values_layouts_and_shared_memory(server, trap, dynamic, device):
     def observe(function):
         torch.manual_seed(1)
         seen = []
-        for x in torch.randn(2, 4, 4):
+        for x in torch.randn(2, 4, 4, device=device):
             results = function(x := x.clone())
             seen += [x, *(results if isinstance(results, tuple) else [results])]
         return seen

@@ -5,6 +5,8 @@ import re
 
 import torch
 
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+
 
 def compiled(function, server, options=(), **settings):
     return torch.compile(
