@@ -161,6 +161,7 @@ def other_rank_is_already_stuck(rank):
 
 def other_rank_is_stuck_in_a_graph_break(rank):
     def step(x):
+        x = x + 1  # A rank that has compiled nothing is not watched.
         if rank == 0:
             dist.broadcast(x, 0)  # Dynamo does not trace this one.
         return summed(x) if rank else x
