@@ -4,7 +4,7 @@
     GRAPHKILN_SERVER=127.0.0.1:7447 torchrun --nproc-per-node 2 examples/rank_dependent_collective.py
     build/graphkiln ranks dumps
 
-With --eager, gloo hangs or aborts, and names no line.
+With --eager, gloo aborts or hangs, and does not name the line at fault.
 """
 
 import sys
