@@ -1,0 +1,90 @@
+"""Trains small models under graphkiln and under aot_eager, which only traces, and prints the ratios.
+
+Usage: training.py BINARY [MODEL ...]
+Each backend has its own process. They take turns step by step, so that a machine's drift hits both alike.
+"""
+
+import itertools
+import multiprocessing
+import os
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import torch
+import transformers
+
+LAUNCHES, STEPS, BATCH = 3, 10, 8
+NARROW = {"vocab_size": 2000, "hidden_size": 256, "num_attention_heads": 4, "use_cache": False}
+MODELS: dict[str, dict[str, Any]] = {
+    "bert": NARROW | {"intermediate_size": 1024},
+    "gpt2": NARROW | {"bos_token_id": 0, "eos_token_id": 0},
+    "llama": NARROW | {"intermediate_size": 1024},
+    "resnet": {},
+    "mobilenet_v2": {},
+}
+
+
+class Job:
+    current: "Job"  # A worker's own.
+
+    def __init__(self, name: str, backend: str) -> None:
+        torch.manual_seed(0)
+        config = transformers.AutoConfig.for_model(name, **MODELS[name])
+        self.model = transformers.AutoModel.from_config(config).train()
+        self.forward = torch.compile(self.model, backend=backend)
+        is_text = "vocab_size" in MODELS[name]
+        self.batch = torch.randint(1000, (BATCH, 128)) if is_text else torch.randn(BATCH, 3, 224, 224)
+
+
+def start(name: str, backend: str) -> None:
+    Job.current = Job(name, backend)
+
+
+def step() -> float:
+    job = Job.current
+    job.model.zero_grad()
+    began = time.perf_counter()
+    job.forward(job.batch).last_hidden_state.sin().mean().backward()
+    return time.perf_counter() - began
+
+
+def peak_bytes() -> int:
+    """Of the tensors that a step makes, by PyTorch's own record of its allocations."""
+    Job.current.model.zero_grad()
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        step()
+    assert profile.kineto_results
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    return max(itertools.accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
+
+
+def gradients() -> torch.Tensor:
+    return torch.cat([p.grad.flatten()[::101] for p in Job.current.model.parameters() if p.grad is not None])
+
+
+def launch(name: str) -> tuple[float, float, float, float]:
+    """Ratios of the first step, the later ones and the peak; then the largest difference of a gradient."""
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as theirs:
+
+        def ratio(measure: Any) -> float:
+            return float(ours.submit(measure).result() / theirs.submit(measure).result())
+
+        ours.submit(start, name, "graphkiln").result()
+        theirs.submit(start, name, "aot_eager").result()
+        first, *later = (ratio(step) for _ in range(1 + STEPS))
+        difference = ours.submit(gradients).result() - theirs.submit(gradients).result()
+        return first, statistics.median(later), ratio(peak_bytes), float(difference.abs().max())
+
+
+if __name__ == "__main__":
+    os.environ["GRAPHKILN_BINARY"] = sys.argv[1]
+    print("| model | first step | later steps | peak memory | gradients differ by |")
+    print("| --- " * 5 + "|")
+    for model in sys.argv[2:] or MODELS:
+        *ratios, differences = zip(*(launch(model) for _ in range(LAUNCHES)), strict=True)
+        cells = [f"{statistics.median(each):.2f}" for each in ratios]
+        print(f"| {model} | {' | '.join(cells)} | {max(differences):g} |", flush=True)
