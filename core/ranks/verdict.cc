@@ -201,7 +201,7 @@ class Judger {
     }
     return VerdictWriter(
                Finding::kAgreed,
-               fmt::format("{} reported collectives can complete; {} of {} ranks have reported",
+               fmt::format("all that was reported can complete (collectives: {}, ranks: {} of {})",
                            lineup_.meetings().size(), lineup_.members().size(), lineup_.world_size()))
         .Finish();
   }

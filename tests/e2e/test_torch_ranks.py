@@ -49,7 +49,7 @@ def test_correct_jobs_are_neither_failed_nor_kept_waiting(tmp_path):
     assert " error " not in log
     assert len({record["module"] for record in records}) == 1
     assert {record["name"] for record in records} == {"rank_0", "rank_1"}
-    assert re.search(r"no fault: \d\d reported collectives", run("ranks", tmp_path / "dumps").stdout)
+    assert re.search(r"no fault: .*collectives: \d\d, ranks: 2 of 2", run("ranks", tmp_path / "dumps").stdout)
 
 
 def test_each_fault_gets_its_verdict(tmp_path):
