@@ -105,6 +105,7 @@ JobBoard::Answer JobBoard::Ask(const std::string& id, std::optional<ranks::Rank>
 void JobBoard::Judge(Job& job, std::unique_lock<std::mutex>& lock) {
   std::vector<std::shared_ptr<const ranks::Report>> held;
   std::vector<const ranks::Report*> reports;
+  reports.reserve(job.entries.size());
   for (const auto& [serial, entry] : job.entries) reports.push_back(held.emplace_back(entry.report).get());
   const uint64_t judged_serial = job.last_serial;
   const Clock::time_point start = now_();

@@ -44,15 +44,15 @@ class JobBoard {
       : limits_(limits), now_(std::move(now)) {}
 
   // `report` is valid. A job with a fault takes no more, so that its saved reports give the same verdict.
-  Status Add(const std::string& job, ranks::Report report);
+  Status Add(const std::string& id, ranks::Report report);
 
   // Judges the job anew if there are new reports. However many ranks ask, a job takes at most a fifth of one
   // thread's time for that, and in between the answer is "undecided".
-  Answer Ask(const std::string& job, std::optional<ranks::Rank> caller, bool is_waiting);
+  Answer Ask(const std::string& id, std::optional<ranks::Rank> caller, bool is_waiting);
 
   // The reports after the last one that was marked as saved, oldest first.
-  std::vector<Posted> Unsaved(const std::string& job);
-  void MarkSaved(const std::string& job, uint64_t serial);
+  std::vector<Posted> Unsaved(const std::string& id);
+  void MarkSaved(const std::string& id, uint64_t serial);
 
   size_t job_count() const;
   size_t bytes() const;

@@ -80,7 +80,7 @@ class ProgramMaker {
     const size_t at = Below(own.size());
     switch (Below(6)) {
       case 0: own.erase(own.begin() + static_cast<int>(at)); break;
-      case 1: own.push_back(Collective(own[at])); break;
+      case 1: own.push_back(own[at]); break;
       case 2: own[at].shape = "[7]"; break;
       default: std::swap(own[at], own[Below(own.size())]);
     }
