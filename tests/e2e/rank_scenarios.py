@@ -4,6 +4,7 @@ import contextlib
 import copy
 import os
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -108,11 +109,30 @@ def batched_transfers(rank):
     assert compiled(swap)(torch.ones(2) + rank).tolist() == [3, 3]
 
 
+@torch.library.custom_op("graphkiln_tests::delay", mutates_args=(), tags=[torch.Tag.pointwise])
+def delay(x: torch.Tensor, seconds: int) -> torch.Tensor:
+    time.sleep(seconds)
+    return x.clone()
+
+
+delay.register_fake(lambda x, seconds: torch.empty_like(x))
+
+
 def an_error_that_the_job_survives(rank):
+    """Rank 0 is in its next collective while rank 1 has yet to raise."""
+    step = compiled(lambda x, i: summed(delay(summed(x), 3 * rank)[i + 5]))
     try:
-        compiled(lambda x, i: summed(summed(x)[i + 5]))(torch.ones(2), torch.zeros(1).long())
+        step(torch.ones(2), torch.zeros(1).long())
     except IndexError:
         assert compiled(summed)(torch.ones(7)).sum() == 14
+
+
+def forgotten_count(rank):
+    dist.barrier()
+    busy = dist.new_group()
+    for _ in range(2100):  # More than PyTorch's recorder holds.
+        dist.barrier(busy)
+    assert compiled(summed)(torch.ones(1)).item() == 2
 
 
 def different_shape(rank):

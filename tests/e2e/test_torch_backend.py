@@ -5,7 +5,9 @@ import weakref
 
 import pytest
 import torch
+import torch.distributed as dist
 from torch import nn
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
 from harness import Server, run_json, vacant_address
@@ -167,6 +169,11 @@ TRAPS = {
     "same_shape_other_elements": lambda x: (x.t() - x + x.flip(0), x[:2] - x[2:], x[0] - x[:, 0]),
     "broadcast_views": lambda x: x[0].expand(4, 4).t() - x[0].expand(4, 4) + x.diagonal(),
     "storage": lambda x: (x[1:].clone().as_strided([4], [2], 0) + 1, (x[2:] * 1).as_strided([4], [1], 1) + 1),
+    "alignment": lambda x: (
+        (x.view(-1)[1:5] * 1).view(torch.int64) + 1,
+        torch.view_as_complex((x.view(-1)[1:5] - 0).view(2, 2)).exp(),
+    ),
+    "undeclared_alias": lambda x: torch.dequantize(x * 1),
     "layouts": lambda x: (x.t().contiguous().view(-1) + 1, x.t().clone().exp(), (x.t() * 1).reshape(-1) + 1),
     "reinterpreted": lambda x: ((z := torch.complex(x, x.t())).conj() + z, x.view(torch.int32) + 1),
     "random": lambda x: (torch.rand_like(x), torch.rand_like(x) - torch.rand_like(x), x.bernoulli_(0.5))[1:],
@@ -212,6 +219,34 @@ def test_general_passes_work_through_traits(server, function, ops):
     x = torch.randn(2, 3)
     assert_same(compiled(function, server)(x), function(x))
     assert planned_ops(server) == [ops]
+
+
+def test_a_sparse_gradient_keeps_memory_of_its_own(server):
+    def gradients(compile_it):
+        table, weight = torch.ones(4, 2, requires_grad=True), torch.ones(4, 2, requires_grad=True)
+        step = compile_it(lambda i: (torch.embedding(table, i, sparse=True) * 2 + weight * 2).square().sum())
+        step(torch.arange(4)).backward()
+        weight.grad.zero_()
+        return table.grad.to_dense()
+
+    assert_same(gradients(lambda f: compiled(f, server)), gradients(lambda f: f))
+
+
+def test_a_copy_that_aligns_memory_stays(server):
+    function = compiled(lambda x: x.clone().view(torch.int64) + 1, server)
+    for x in (torch.ones(4), torch.ones(5)[1:]):
+        assert_same(function(x), x.clone().view(torch.int64) + 1)
+    compiled(lambda x: torch.dot(x[1:] * 1.0, x[:-1]), server)(torch.ones(9))
+    assert "mul" in planned_ops(server)[0] + planned_ops(server)[-1]
+
+
+def test_a_process_group_without_a_store(server):
+    dist.init_process_group("fake", store=FakeStore(), rank=1, world_size=2)
+    try:
+        assert compiled(lambda x: x + 2, server, {"check_ranks": False})(torch.ones(1)) == 3
+    finally:
+        dist.destroy_process_group()
+    assert [record["name"] for record in server.records()] == ["rank_1"]
 
 
 def test_sizes_that_depend_on_data(server):

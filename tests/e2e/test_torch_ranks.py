@@ -57,7 +57,10 @@ def test_each_fault_gets_its_verdict(tmp_path):
     expected = {"silent_rank": ["ran", "ran"], "both_receive_first": ["wait_cycle", "wait_cycle"]}
     expected |= {name: [name, name] for name in [*differences, "wait_cycle"]}
     with Server() as server:
-        output = torchrun(server, SCENARIOS, tmp_path, *expected)
+        after_an_error = "an_error_that_the_job_survives+different_reduce_op"
+        jobs = [after_an_error if name == "different_reduce_op" else name for name in expected]
+        output = torchrun(server, SCENARIOS, tmp_path, *jobs, "forgotten_count")
+    assert output.count("raise TORCH_FR_BUFFER_SIZE") == 2
     assert {name: outcomes(tmp_path, name) for name in expected} == expected
     assert output.count("going on unchecked") == 1
 

@@ -1,5 +1,6 @@
 """In a graph's first run, holds each collective back until the other ranks are known to match it."""
 
+import functools
 import logging
 import time
 from typing import Any
@@ -9,7 +10,7 @@ from torch.fx import Node
 from graphkiln.errors import CollectiveMismatchError
 from graphkiln.pytorch.collectives import Stretch, Traced, bind_symbols, find_stretches
 from graphkiln.pytorch.export import Call, Export
-from graphkiln.pytorch.ledger import Link, Route
+from graphkiln.pytorch.ledger import Group, Link, Route
 from graphkiln.pytorch.program import Program
 from graphkiln.pytorch.reporter import Reporter
 from graphkiln.v1.compiler_pb2 import CheckRanksResponse, CompileResult
@@ -46,7 +47,7 @@ class GatedProgram:
         except CollectiveMismatchError:
             raise
         except BaseException:
-            self._reporter.announce([])  # The job may catch it, and go on another way.
+            self._reporter.withdraw()  # The job may catch it, and go on another way.
             raise
         self._is_checked = True
         return results
@@ -64,6 +65,8 @@ class GatedProgram:
             ahead = ((each.route, each.describe(self._symbols)) for each in stretch[first:])
             count, self._answer = self._reporter.announce(ahead)
             self._announced = range(first, first + count)
+            if count == 0 and isinstance(route := stretch[first].route, Group):
+                _warn_of_lost_count(route)
         if last in self._announced:
             self._wait(stretch[last], last - self._announced.start)
         self._count_transfers(call)
@@ -82,3 +85,12 @@ class GatedProgram:
             pause = min(2 * pause, _LONGEST_PAUSE)
             self._answer = self._reporter.ask()
             self._reporter.raise_if_fault(self._answer)
+
+
+@functools.cache
+def _warn_of_lost_count(group: Group) -> None:
+    _log.warning(
+        "graphkiln: a collective of the group %r goes unchecked, since PyTorch's flight recorder no longer "
+        "holds the one before it; raise TORCH_FR_BUFFER_SIZE",
+        group.name,
+    )

@@ -45,9 +45,12 @@ def current_job() -> Job:
 
 def _join(world: dist.ProcessGroup) -> Job:
     store = dist.distributed_c10d._get_default_store()
-    # A store can outlive a world, as when workers restart. Counts of collectives then start again.
-    generation = store.add(f"{_key_prefix()}/joins/{world.rank()}", 1)
-    return Job(_agree_on_id(store, generation), world.rank(), world.size())
+    try:
+        # A store can outlive a world, as when workers restart. Counts of collectives then start again.
+        job_id = _agree_on_id(store, generation=store.add(f"{_key_prefix()}/joins/{world.rank()}", 1))
+    except NotImplementedError:  # MPI and the fake backend have only a stand-in for a store.
+        job_id = _agree_on_id(_launcher_store(), generation=1)
+    return Job(job_id, world.rank(), world.size())
 
 
 def _launcher_store() -> dist.Store | None:

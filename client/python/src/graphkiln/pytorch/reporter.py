@@ -6,6 +6,7 @@ import os
 import threading
 import time
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from graphkiln.client import Client
@@ -32,6 +33,8 @@ class Reporter:
         self._world = weakref.ref(default_group())
         self._resting_until = 0.0
         self._knows_fault = False
+        self._announced_up_to: Counter[Route] = Counter()
+        self._withdrawn_up_to: Counter[Route] = Counter()
         self._exiting = threading.Event()
         self._process = os.getpid()
         self._watcher = threading.Thread(target=self._watch, name="graphkiln-ranks", daemon=True)
@@ -54,7 +57,17 @@ class Reporter:
             if route not in counts:
                 break
             known.append((route, collective))
+        self._announced_up_to = Counter(route for route, _ in known)
+        self._announced_up_to.update({route: counts[route] for route in self._announced_up_to})
         return len(known), self._report(pb.MOMENT_AHEAD, counts, known, self.ledger.has_only(complete))
+
+    def withdraw(self) -> None:
+        """For a graph that has raised. Slower ranks may raise too, and until then the server holds
+        collectives that they will never issue. So this rank reports nothing more until it is past those."""
+        withdrawn = self._announced_up_to
+        self.announce([])
+        self.ledger.transfers.update({route: 0 for route in withdrawn if isinstance(route, Link)})
+        self._withdrawn_up_to = self._withdrawn_up_to | withdrawn
 
     def ask(self) -> CheckRanksResponse | None:
         return self._send(CheckRanksRequest(job=self.job.id, waiting_rank=self.job.rank))
@@ -75,6 +88,8 @@ class Reporter:
         collectives: Sequence[tuple[Route, pb.Collective]],
         lists_every_transfer: bool = False,
     ) -> CheckRanksResponse | None:
+        if any(count < self._withdrawn_up_to[route] for route, count in counts.items()):
+            return None
         request = CheckRanksRequest(job=self.job.id)
         report = request.report
         report.rank, report.world_size, report.moment = self.job.rank, self.job.world_size, moment

@@ -9,6 +9,7 @@ from torch import Tag
 from torch._library.utils import is_impure
 from torch._ops import OpOverload
 from torch.fx import Node
+from torch.utils._pytree import tree_leaves
 
 from graphkiln.pytorch.value_types import expression, is_plain, is_row_major
 from graphkiln.v1 import graph_pb2 as pb
@@ -27,6 +28,8 @@ _TAGS = {
     Tag.view_copy: pb.TRAIT_MOVES_DATA,
 }
 _SETS_SHAPE = (_aten.view.default, _aten._unsafe_view.default)
+_NEED_ALIGNMENT = (_aten.view.dtype, _aten.view_as_complex.default)
+_HIDE_THEIR_ALIAS = ("aten::_unsafe_view", "aten::unsafe_", "aten::lift", "aten::dequantize")
 
 # No schema states these.
 _LAWS = {
@@ -63,7 +66,9 @@ def is_neutral_candidate(argument: object) -> bool:
 def addresses_storage(op: object) -> bool:
     """Such as as_strided, which can tell a tensor from a copy of it."""
     return isinstance(op, OpOverload) and (
-        "storage_offset" in op.name() or any(a.name == "storage_offset" for a in op._schema.arguments)
+        op in _NEED_ALIGNMENT
+        or "storage_offset" in op.name()
+        or any(a.name == "storage_offset" for a in op._schema.arguments)
     )
 
 
@@ -73,6 +78,8 @@ def traits_of(node: Node, copies_can_go: bool) -> Traits:
     if not isinstance(op, OpOverload):
         return _traits_of_python(node)
     traits = _declared_traits(op)
+    if _may_alias_undeclared(node):
+        traits |= {pb.TRAIT_VIEW}
     if has_effects(traits) or op.namespace not in _BUILT_IN:
         return traits
     device = node.kwargs.get("device")
@@ -90,6 +97,19 @@ def traits_of(node: Node, copies_can_go: bool) -> Traits:
 
 def _value(argument: object) -> Any:
     return argument.meta.get("val") if isinstance(argument, Node) else argument
+
+
+def _tensors(*nodes: Node) -> list[torch.Tensor]:
+    return [leaf for node in nodes for leaf in tree_leaves(_value(node)) if isinstance(leaf, torch.Tensor)]
+
+
+def _may_alias_undeclared(node: Node) -> bool:
+    """A sparse or nested tensor keeps the tensors that it was made of, whatever the schema says."""
+    inputs, results = _tensors(*node.all_input_nodes), _tensors(node)
+    if any(tensor.layout != torch.strided or tensor.is_nested for tensor in inputs + results):
+        return True
+    storages = {tensor.untyped_storage() for tensor in inputs}
+    return any(tensor.untyped_storage() in storages for tensor in results)
 
 
 def _traits_of_python(node: Node) -> Traits:
@@ -113,8 +133,8 @@ def _declared_traits(op: OpOverload) -> Traits:
         traits.add(pb.TRAIT_PURE)
     if torch._C._SchemaInfo(op._schema).is_mutable():  # It knows that batch norms write their statistics.
         traits |= _UNKNOWN
-    hides_its_alias = op.name().startswith(("aten::_unsafe_view", "aten::unsafe_", "aten::lift"))
-    if (hides_its_alias and "_copy" not in op.name()) or any(r.alias_info for r in op._schema.returns):
+    hides_its_alias = op.name().startswith(_HIDE_THEIR_ALIAS) and "_copy" not in op.name()
+    if hides_its_alias or any(r.alias_info for r in op._schema.returns):
         traits.add(pb.TRAIT_VIEW)
     return frozenset(traits)
 
@@ -136,8 +156,9 @@ def _is_exact_copy(clone: Node, source: torch.Tensor, copy: torch.Tensor) -> boo
 
 
 def _obeys_laws(node: Node, first: torch.Tensor) -> bool:
-    """Complex infinities break them. Kernels round a tensor of rank 0, or of another type, by its place."""
-    if node.kwargs or len(node.args) > 2 or first.is_complex():
+    """Complex infinities break them. Kernels round a tensor of rank 0, or of another type, by its place, and
+    may sum in another order over memory that is not aligned."""
+    if node.kwargs or len(node.args) > 2 or first.is_complex() or expression(first.storage_offset()) != 0:
         return False
     second = _value(node.args[-1])
     if not isinstance(second, torch.Tensor):
