@@ -58,7 +58,8 @@ def peak_bytes() -> int:
         step()
     assert profile.kineto_results
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    return max(itertools.accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
+    changes: list[int] = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    return max(itertools.accumulate(changes))
 
 
 def gradients() -> torch.Tensor:

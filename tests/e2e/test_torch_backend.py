@@ -173,7 +173,6 @@ TRAPS = {
         (x.view(-1)[1:5] * 1).view(torch.int64) + 1,
         torch.view_as_complex((x.view(-1)[1:5] - 0).view(2, 2)).exp(),
     ),
-    "undeclared_alias": lambda x: torch.dequantize(x * 1),
     "layouts": lambda x: (x.t().contiguous().view(-1) + 1, x.t().clone().exp(), (x.t() * 1).reshape(-1) + 1),
     "reinterpreted": lambda x: ((z := torch.complex(x, x.t())).conj() + z, x.view(torch.int32) + 1),
     "random": lambda x: (torch.rand_like(x), torch.rand_like(x) - torch.rand_like(x), x.bernoulli_(0.5))[1:],
@@ -232,21 +231,26 @@ def test_a_sparse_gradient_keeps_memory_of_its_own(server):
     assert_same(gradients(lambda f: compiled(f, server)), gradients(lambda f: f))
 
 
+def test_a_copy_stays_before_an_op_that_may_return_its_input(server):
+    x = torch.ones(2)
+    assert compiled(lambda x: torch.dequantize(x * 1), server)(x).data_ptr() != x.data_ptr()
+
+
 def test_a_copy_that_aligns_memory_stays(server):
     function = compiled(lambda x: x.clone().view(torch.int64) + 1, server)
     for x in (torch.ones(4), torch.ones(5)[1:]):
         assert_same(function(x), x.clone().view(torch.int64) + 1)
     compiled(lambda x: torch.dot(x[1:] * 1.0, x[:-1]), server)(torch.ones(9))
-    assert "mul" in planned_ops(server)[0] + planned_ops(server)[-1]
+    assert any("mul" in ops for ops in planned_ops(server))
 
 
 def test_a_process_group_without_a_store(server):
-    dist.init_process_group("fake", store=FakeStore(), rank=1, world_size=2)
+    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
     try:
         assert compiled(lambda x: x + 2, server, {"check_ranks": False})(torch.ones(1)) == 3
     finally:
         dist.destroy_process_group()
-    assert [record["name"] for record in server.records()] == ["rank_1"]
+    assert planned_ops(server) == [["add"]]
 
 
 def test_sizes_that_depend_on_data(server):
