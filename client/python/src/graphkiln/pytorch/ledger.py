@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +13,9 @@ import torch.distributed as dist
 
 from graphkiln.v1.ranks_pb2 import Channel, Collective
 
-_BACKENDS = {"ProcessGroupGloo": "gloo", "ProcessGroupNCCL": "nccl"}
-_DUMPS = {"gloo": "_dump_fr_trace_json", "nccl": "_dump_nccl_trace_json"}
+_Entry = dict[str, Any]
+
+_BACKENDS = {"ProcessGroupGloo": "gloo", "ProcessGroupNCCL": "nccl", "ProcessGroupNCCL2": "nccl2"}
 _SIZE_SETTINGS = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _ITEM_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Byte": 1, "Bool": 1}
 _OPS = {
@@ -69,6 +71,7 @@ class Ledger:
         # The recorder does not know tags, so transfers can be counted only while all of them are compiled.
         self.transfers: Counter[Link] = Counter()
         self._is_unused: dict[Group, bool] = {}
+        self._namesakes: dict[Group, set[int]] = {}
 
     def find_groups(self) -> None:
         """Call this while the process groups exist."""
@@ -76,6 +79,8 @@ class Ledger:
             for device in process_group._device_types:
                 if group := find_group(process_group, device):
                     backend: Any = process_group._get_backend(device)
+                    if group not in self._namesakes:
+                        self._namesakes[group] = _find_namesakes(group, backend)
                     self._is_unused[group] = backend._get_sequence_number_for_group() == 0
 
     def counts(self, groups_exist: bool) -> tuple[dict[Route, int], set[Group]]:
@@ -84,11 +89,11 @@ class Ledger:
         complete = set()
         for backend in self._backends():
             entries = _dump(backend, only_active=False)
-            latest = {entry["process_group"][0]: entry for entry in entries}
+            latest = dict(self._with_groups(backend, entries))
             is_on = all(os.environ.get(name) != "0" for name in _SIZE_SETTINGS)
             forgot_nothing = is_on and (not entries or entries[0]["record_id"] == 0)
             for group in self._groups(backend):
-                entry = latest.get(group.name)
+                entry = latest.get(group)
                 if self._is_unused[group] and (groups_exist or (entry is None and forgot_nothing)):
                     entry = {"collective_seq_id": 0, "p2p_seq_id": 0}
                 if entry is not None:
@@ -106,17 +111,17 @@ class Ledger:
         return [
             status
             for backend in self._backends()
-            for status in json.loads(_dumper(backend)(False, False)).get("pg_status", {}).values()
+            for status in _read_recorder(backend, False, False).get("pg_status", {}).values()
             if status["last_enqueued_collective"] != status["last_completed_collective"]
         ]
 
     def under_way(self) -> dict[Route, tuple[int, list[Collective]]]:
         """For each route with something unfinished: its first unfinished collective, and the count before."""
         found: dict[Route, tuple[int, list[Collective]]] = {}
+        existing = set(dist.distributed_c10d._world.pg_names.copy().values())
         for backend in self._backends():
-            groups = {group.name: group for group in self._groups(backend)}
-            for entry in _dump(backend, only_active=True):
-                if (group := groups.get(entry["process_group"][0])) is None:
+            for group, entry in self._with_groups(backend, _dump(backend, only_active=True)):
+                if group.name not in existing:  # Its last collective may never be marked as finished.
                     continue
                 if entry["is_p2p"]:
                     found |= {link: (count, []) for link, count in (self._links(group, entry) or {}).items()}
@@ -130,22 +135,41 @@ class Ledger:
     def _groups(self, backend: str) -> list[Group]:
         return [group for group in list(self._is_unused) if group.backend == backend]
 
-    def _links(self, group: Group, entry: dict[str, Any]) -> dict[Route, int] | None:
+    def _with_groups(self, backend: str, entries: list[_Entry]) -> Iterator[tuple[Group, _Entry]]:
+        groups = {group.name: group for group in self._groups(backend)}
+        for entry in entries:
+            group = groups.get(entry["process_group"][0])
+            if group is not None and entry["pg_id"] not in self._namesakes[group]:
+                yield group, entry
+
+    def _links(self, group: Group, entry: _Entry) -> dict[Route, int] | None:
         links: dict[Route, int] = {
             link: n for link, n in self.transfers.copy().items() if link.group == group
         }
         return links if sum(links.values()) == entry["p2p_seq_id"] else None
 
 
-def _dumper(backend: str) -> Any:
-    return getattr(torch._C._distributed_c10d, _DUMPS[backend])
+def _find_namesakes(group: Group, backend: Any) -> set[int]:
+    """The recorder's ids for groups of earlier worlds that had this name: each world names its own from 0."""
+    entries = _dump(group.backend, only_active=False)
+    ids = [entry["pg_id"] for entry in entries if entry["process_group"][0] == group.name]
+    own = ids[-1:] if backend._get_sequence_number_for_group() > 0 else []
+    return set(ids).difference(own)
 
 
-def _dump(backend: str, only_active: bool) -> list[dict[str, Any]]:
-    return list(json.loads(_dumper(backend)(True, only_active)).get("entries", []))
+def _read_recorder(backend: str, with_entries: bool, only_active: bool) -> Any:
+    """Each backend has a recorder of its own."""
+    c10d: Any = torch._C._distributed_c10d
+    dump = c10d._dump_nccl_trace_json if backend == "nccl" else c10d._dump_fr_trace_json
+    which = {"backend": backend} if backend == "nccl2" else {}
+    return json.loads(dump(with_entries, only_active, **which))
 
 
-def _observed(entry: dict[str, Any]) -> Collective:
+def _dump(backend: str, only_active: bool) -> list[_Entry]:
+    return list(_read_recorder(backend, True, only_active).get("entries", []))
+
+
+def _observed(entry: _Entry) -> Collective:
     """Only as much as is sure to be spelled the same for a compiled collective."""
     collective = Collective(op=_OPS.get(entry["profiling_name"].partition(":")[2], ""))
     sizes, dtypes = entry["input_sizes"], entry["input_dtypes"]
