@@ -41,7 +41,8 @@ void Measure(Rank ranks, uint32_t collectives) {
   }
   std::ranges::sort(times);
   const double seconds = times[kRepeats / 2].count();
-  fmt::print("| {} | {} | {:.3f} | {:.0f} |\n", ranks, collectives, seconds, seconds * 1e9 / ranks / collectives);
+  fmt::print("| {} | {} | {:.3f} | {:.0f} |\n", ranks, collectives, seconds,
+             seconds * 1e9 / ranks / collectives);
 }
 
 }  // namespace
