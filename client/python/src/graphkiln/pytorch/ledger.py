@@ -1,5 +1,6 @@
 """How many collectives this rank has issued, compiled or not. PyTorch's own flight recorder counts them."""
 
+import functools
 import json
 import math
 import os
@@ -75,13 +76,16 @@ class Ledger:
 
     def find_groups(self) -> None:
         """Call this while the process groups exist."""
+        dump_once = functools.cache(_dump)
         for process_group in list(dist.distributed_c10d._world.pg_map):
             for device in process_group._device_types:
                 if group := find_group(process_group, device):
                     backend: Any = process_group._get_backend(device)
+                    is_unused = backend._get_sequence_number_for_group() == 0
                     if group not in self._namesakes:
-                        self._namesakes[group] = _find_namesakes(group, backend)
-                    self._is_unused[group] = backend._get_sequence_number_for_group() == 0
+                        entries = dump_once(group.backend, only_active=False)
+                        self._namesakes[group] = _find_namesakes(group, is_unused, entries)
+                    self._is_unused[group] = is_unused
 
     def counts(self, groups_exist: bool) -> tuple[dict[Route, int], set[Group]]:
         """The counts that are known, and the groups whose transfers are all among them."""
@@ -149,11 +153,10 @@ class Ledger:
         return links if sum(links.values()) == entry["p2p_seq_id"] else None
 
 
-def _find_namesakes(group: Group, backend: Any) -> set[int]:
+def _find_namesakes(group: Group, is_unused: bool, entries: list[_Entry]) -> set[int]:
     """The recorder's ids for groups of earlier worlds that had this name: each world names its own from 0."""
-    entries = _dump(group.backend, only_active=False)
     ids = [entry["pg_id"] for entry in entries if entry["process_group"][0] == group.name]
-    own = ids[-1:] if backend._get_sequence_number_for_group() > 0 else []
+    own = [] if is_unused else ids[-1:]
     return set(ids).difference(own)
 
 
