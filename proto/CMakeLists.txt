@@ -16,6 +16,7 @@ function(graphkiln_protos name)
   add_custom_command(OUTPUT ${outputs} COMMAND protobuf::protoc ${flags} ${ARG_FILES} DEPENDS ${ARG_FILES}
                      WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   add_library(graphkiln_${name} STATIC ${outputs})
+  set_target_properties(graphkiln_${name} PROPERTIES UNITY_BUILD OFF)  # protoc's files share static names.
   target_include_directories(graphkiln_${name} SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(graphkiln_${name} PUBLIC protobuf::libprotobuf ${ARG_USES})
 endfunction()

@@ -9,5 +9,5 @@ if(NOT GRAPHKILN_CORE_ONLY)
   target_link_libraries(graphkiln_server
     PUBLIC graphkiln_server_parts graphkiln_formats graphkiln_passes graphkiln_service_protos
            gRPC::grpc++_reflection OpenSSL::Crypto prometheus-cpp::pull spdlog::spdlog)
-  set_source_files_properties(compilation.cc PROPERTIES COMPILE_DEFINITIONS GRAPHKILN_VERSION="${PROJECT_VERSION}")
+  target_compile_definitions(graphkiln_server PRIVATE GRAPHKILN_VERSION="${PROJECT_VERSION}")
 endif()

@@ -9,8 +9,6 @@ namespace graphkiln {
 namespace {
 
 std::string Everything() { return ContentOf(SourcePath("tests/formats/everything.ir")); }
-std::string Refusal(std::string_view text) { return ErrorOf(ParseText(text, StandardOps())); }
-
 TEST(Text, PrintsWhatItParsed) { EXPECT_EQ(PrintText(GraphOf(Everything())), Everything()); }
 
 TEST(Text, ReadsFilesAsPeopleSaveThem) {

@@ -7,8 +7,6 @@
 namespace graphkiln {
 namespace {
 
-std::string Refusal(std::string_view text) { return ErrorOf(ParseText(text, StandardOps())); }
-
 TEST(Builder, EmitInfersTypesAndNamesNodes) {
   Graph graph(StandardOps());
   Builder b(graph);

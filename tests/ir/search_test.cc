@@ -6,7 +6,7 @@
 namespace graphkiln {
 namespace {
 
-Graph Example() {
+Graph GraphToSearch() {
   return GraphOf(R"(g(c, x) -> y {
     const w = f32[1]{2}
     load k: f32[1] = Neg(w)
@@ -17,7 +17,7 @@ Graph Example() {
 }
 
 TEST(Search, FindsOpsInRegionsToo) {
-  const Graph graph = Example();
+  const Graph graph = GraphToSearch();
   EXPECT_THAT(NamesOf(graph, FindNodes(graph, "Relu")), ElementsAre("a", "b", "p"));
   EXPECT_THAT(NamesOf(graph, FindNodes(graph, "acme::Relu")), ElementsAre("b"));
   EXPECT_EQ(CountOps(graph), (OpCounts{{"If", 1}, {"Relu", 2}, {"acme::Relu", 1}}));
@@ -36,7 +36,7 @@ TEST(Search, LayerIndexReadsEachFrameworksScopes) {
 }
 
 TEST(NodeFilter, AllCriteriaMustHold) {
-  const Graph graph = Example();
+  const Graph graph = GraphToSearch();
   const auto pick = [&](NodeCriteria criteria) {
     const NodeFilter filter = Unwrap(NodeFilter::Create(std::move(criteria)));
     std::vector<NodeId> nodes = AllNodes(graph);

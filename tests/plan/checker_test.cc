@@ -8,7 +8,7 @@
 namespace graphkiln {
 namespace {
 
-Graph Example() {
+Graph GraphToPlan() {
   return GraphOf(R"(g(c, x) -> y {
     const w = f32[1] weight(0)
     load k: f32[1] = Neg(w)
@@ -22,7 +22,7 @@ Graph Example() {
 
 // One letter for each step: the node's output. A capital runs on a second stream.
 std::string Verdict(std::string_view letters) {
-  const Graph graph = Example();
+  const Graph graph = GraphToPlan();
   Plan plan;
   for (const char letter : letters) {
     for (const NodeId node : AllNodes(graph)) {
@@ -48,11 +48,11 @@ TEST(Checker, RefusesBrokenPlans) {
   EXPECT_THAT(Verdict("aefypdp"), HasSubstr("outside its region"));
   for (const char* letters : {"afeyp", "aeyp", "aeFyp"})
     EXPECT_THAT(Verdict(letters), HasSubstr("has effects")) << letters;
-  EXPECT_THAT(ErrorOf(CheckPlan(Example(), {{{NodeId(99)}}})), HasSubstr("does not have"));
+  EXPECT_THAT(ErrorOf(CheckPlan(GraphToPlan(), {{{NodeId(99)}}})), HasSubstr("does not have"));
 }
 
 TEST(Planner, TheOrderPrintsWithStreamsAndGraphIds) {
-  const Graph graph = Example();
+  const Graph graph = GraphToPlan();
   EXPECT_EQ(
       FormatExecutionOrder(graph, Unwrap(MakePlan(graph))),
       "================== execution order ==================\n"

@@ -13,8 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kRoomy = 1'000'000;
-
 DumpName NewName(std::string_view name = "n") {
   return {.file = DumpStem("m", name, NewRequestId()) + ".txt"};
 }

@@ -7,8 +7,6 @@
 namespace graphkiln {
 namespace {
 
-constexpr size_t kRoomy = 1'000'000;
-
 FlightRecord RecordOf(const std::string& name, const std::string& text) {
   const std::string id = NewRequestId();
   return {.module = "m",

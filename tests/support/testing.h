@@ -20,6 +20,8 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
 
+constexpr size_t kRoomy = 1'000'000;  // A limit in bytes that no test reaches.
+
 inline std::filesystem::path SourcePath(std::string_view relative) {
   return std::filesystem::path(GRAPHKILN_SOURCE_DIR) / relative;
 }
@@ -39,6 +41,7 @@ std::string ErrorOf(const StatusOr<T>& result) {
 }
 
 inline Graph GraphOf(std::string_view text) { return Unwrap(ParseText(text, StandardOps())); }
+inline std::string Refusal(std::string_view text) { return ErrorOf(ParseText(text, StandardOps())); }
 
 inline std::string ContentOf(const std::filesystem::path& path) {
   return std::string(Unwrap(Bytes::MapFile(path)).view());
