@@ -9,6 +9,7 @@ namespace graphkiln {
 namespace {
 
 std::string Everything() { return ContentOf(SourcePath("tests/formats/everything.ir")); }
+
 TEST(Text, PrintsWhatItParsed) { EXPECT_EQ(PrintText(GraphOf(Everything())), Everything()); }
 
 TEST(Text, ReadsFilesAsPeopleSaveThem) {
