@@ -1,0 +1,39 @@
+# See docs/deploying.md. BASE is any Debian 12.
+ARG BASE=docker.io/library/debian:12-slim
+
+FROM ${BASE} AS builder
+WORKDIR /src
+COPY . .
+RUN ./run build
+# Debian's own tool names the packages that the binary needs. It wants a debian/control, and reads nothing there.
+RUN apt-get update -qq \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends dpkg-dev \
+ && mkdir debian && touch debian/control \
+ && dpkg-shlibdeps -Tsubstvars build/graphkiln \
+ && sed -n 's/^shlibs:Depends=//p' substvars > runtime-packages
+
+FROM ${BASE}
+COPY --from=builder /src/runtime-packages /usr/local/share/graphkiln/
+RUN apt-get update -qq \
+ && DEBIAN_FRONTEND=noninteractive apt-get satisfy -y -qq --no-install-recommends \
+      "$(cat /usr/local/share/graphkiln/runtime-packages)" \
+ && apt-get clean && rm -rf /var/lib/apt/lists/* \
+ && groupadd --gid 7447 graphkiln \
+ && useradd --uid 7447 --gid 7447 --home-dir /var/lib/graphkiln --shell /usr/sbin/nologin graphkiln \
+ && install -d -o graphkiln -g graphkiln -m 0700 /var/lib/graphkiln /var/cache/graphkiln
+COPY --from=builder /src/build/graphkiln /usr/local/bin/
+
+# Nothing here allows unauthenticated calls, so the server will not start until it is told whom to serve.
+# The directories lie one level inside their volumes, since a mount's top may belong to root.
+ENV GRAPHKILN_SERVE_LISTEN=0.0.0.0:7447 \
+    GRAPHKILN_SERVE_METRICS_LISTEN=0.0.0.0:9447 \
+    GRAPHKILN_SERVE_DUMP_DIR=/var/lib/graphkiln/dumps \
+    GRAPHKILN_SERVE_CACHE_DIR=/var/cache/graphkiln/results \
+    GRAPHKILN_SERVE_LOG_FORMAT=json
+# By number, so that Kubernetes can tell that it is not root.
+USER 7447:7447
+VOLUME ["/var/lib/graphkiln", "/var/cache/graphkiln"]
+EXPOSE 7447 9447
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD ["graphkiln", "health"]
+ENTRYPOINT ["graphkiln"]
+CMD ["serve"]
