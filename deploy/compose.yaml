@@ -1,0 +1,55 @@
+# One server with its dashboards, for this machine alone. See docs/deploying.md.
+name: graphkiln
+
+x-confined: &confined
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  logging:
+    driver: local # The default driver never deletes old lines.
+
+services:
+  graphkiln:
+    <<: *confined
+    build: ..
+    image: graphkiln
+    pull_policy: build # Never a stranger's image of this name.
+    read_only: true
+    environment:
+      # Only because the port is published on loopback. Give it tokens and TLS before publishing it further.
+      GRAPHKILN_SERVE_ALLOW_UNAUTHENTICATED: "true"
+      # For `docker compose exec graphkiln graphkiln records`, and the like.
+      GRAPHKILN_SERVER: 127.0.0.1:7447
+    ports: ["127.0.0.1:7447:7447"]
+    volumes:
+      - dumps:/var/lib/graphkiln
+      - cache:/var/cache/graphkiln
+    stop_grace_period: 10m # As long as a client waits for an answer.
+
+  prometheus:
+    <<: *confined
+    image: docker.io/prom/prometheus:v3.5.0
+    ports: ["127.0.0.1:9090:9090"]
+    volumes:
+      - ./prometheus:/etc/prometheus:ro
+      - prometheus:/prometheus
+
+  grafana:
+    <<: *confined
+    image: docker.io/grafana/grafana:11.6.0
+    environment:
+      # Anyone here may look, and nobody can log in, so there is no password to keep.
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
+      GF_AUTH_BASIC_ENABLED: "false"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/service.json
+    ports: ["127.0.0.1:3000:3000"]
+    volumes:
+      - ./grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./grafana/dashboards:/etc/grafana/dashboards:ro
+
+volumes:
+  cache:
+  dumps:
+  prometheus:

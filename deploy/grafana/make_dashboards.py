@@ -1,0 +1,265 @@
+"""Writes the dashboards' JSON into the folder that it is given."""
+
+import sys
+from pathlib import Path
+
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models.dashboard import Dashboard
+from panels import Sections, bars, board, buckets, label_variable, lines, number
+
+SERVERS = 'job=~"$job", instance=~"$instance"'
+PIPELINES = f'{SERVERS}, pipeline=~"$pipeline"'
+PASSES = f'{PIPELINES}, pass=~"$pass"'
+PERCENTILES = (50, 95, 99)
+SERVER_VARIABLES = (
+    label_variable("job", "graphkiln_build_info"),
+    label_variable("instance", 'graphkiln_build_info{job=~"$job"}'),
+)
+
+
+def total(expr: str, by: str = "") -> str:
+    return f"sum by ({by}) ({expr})" if by else f"sum({expr})"
+
+
+def gauge(metric: str, by: str = "") -> str:
+    return total(f"graphkiln_{metric}{{{SERVERS}}}", by)
+
+
+def rate(metric: str, by: str = "", where: str = SERVERS) -> str:
+    return total(f"rate(graphkiln_{metric}{{{where}}}[$__rate_interval])", by)
+
+
+def increase(metric: str, by: str = "", where: str = SERVERS, window: str = "$__rate_interval") -> str:
+    return total(f"increase(graphkiln_{metric}{{{where}}}[{window}])", by)
+
+
+def percentile(percent: int, histogram: str, by: str = "", where: str = SERVERS) -> str:
+    labels = f"{by}, le" if by else "le"
+    return f"histogram_quantile({percent / 100}, {rate(f'{histogram}_bucket', labels, where)})"
+
+
+def percentiles(histogram: str) -> dict[str, str]:
+    return {f"p{percent}": percentile(percent, histogram) for percent in PERCENTILES}
+
+
+def share(counter: str, matcher: str) -> str:
+    return f"{rate(counter, where=f'{SERVERS}, {matcher}')} / {rate(counter)}"
+
+
+def passes() -> Dashboard:
+    histogram = "pass_duration_seconds"
+    seconds, runs = f"{histogram}_sum", f"{histogram}_count"
+    seconds_in_range = increase(seconds, "pass", PASSES, "$__range")
+    runs_in_range = increase(runs, "pass", PASSES, "$__range")
+    variables = [
+        *SERVER_VARIABLES,
+        label_variable("pipeline", f"graphkiln_{runs}{{{SERVERS}}}"),
+        label_variable("pass", f"graphkiln_{runs}{{{PIPELINES}}}"),
+    ]
+    latency = [
+        lines(
+            f"p{percent} by pass",
+            "The time of one run of a pass.",
+            "s",
+            {"{{pass}}": percentile(percent, histogram, "pass", PASSES)},
+        )
+        for percent in PERCENTILES
+    ]
+    spread = buckets(
+        "Runs by duration",
+        "Runs a second of the chosen passes, in each bucket.",
+        "s",
+        rate(f"{histogram}_bucket", "le", PASSES),
+    )
+    shares = lines(
+        "Share of time",
+        "Each pass's part of the time that the chosen pipelines spend in all passes.",
+        "percentunit",
+        {"{{pass}}": f"{rate(seconds, 'pass', PASSES)} / scalar({rate(seconds, where=PIPELINES)})"},
+        stacked=True,
+    )
+    slowest = bars(
+        "Slowest passes",
+        "The mean time of one run, over the whole time range.",
+        "s",
+        f"topk(8, {seconds_in_range} / ({runs_in_range} > 0))",
+        "{{pass}}",
+    )
+    frequency = lines(
+        "Runs",
+        "A pipeline that goes to a fixed point runs each pass once in every round.",
+        "ops",
+        {"{{pass}}": rate(runs, "pass", PASSES)},
+    )
+    limits = lines(
+        "Fixed-point limits hit",
+        "Compiles whose passes were still changing the graph in the last round.",
+        "short",
+        {"{{pipeline}}": increase("fixed_point_limit_total", "pipeline", PIPELINES)},
+    )
+    sections: Sections = {
+        "Latency": [latency, [spread]],
+        "Where the time goes": [[shares, slowest], [frequency, limits]],
+    }
+    return board("passes", variables, sections)
+
+
+def service() -> Dashboard:
+    reuse = share("cache_requests_total", 'result!="miss"')
+    now = [
+        number("Ready", "Servers that take compiles.", "short", gauge("ready")),
+        number("Requests", "Compile requests, however they ended.", "reqps", rate("requests_total")),
+        number("Reused", "Requests that needed no compile of their own.", "percentunit", reuse),
+        number("Versions", "What the servers run.", "short", gauge("build_info", "version"), "{{version}}"),
+    ]
+    traffic = [
+        lines(
+            "Requests by server",
+            "All of a job's requests go to one server, so shares are uneven.",
+            "reqps",
+            {"{{instance}}": rate("requests_total", "instance")},
+            stacked=True,
+        ),
+        lines(
+            "Errors",
+            "Clients retry unavailable, and resource_exhausted from a full queue.",
+            "reqps",
+            {"{{status}}": rate("requests_total", "status", f'{SERVERS}, status!="ok"')},
+        ),
+        lines(
+            "Denied calls",
+            "Calls of any kind with no good credential, or with too weak a one.",
+            "reqps",
+            {"{{status}}": rate("denied_calls_total", "status")},
+        ),
+    ]
+    sizes = [
+        lines("Duration", "Without the wait in the queue.", "s", percentiles("request_duration_seconds")),
+        lines("Request size", "Weights do not travel.", "bytes", percentiles("request_size_bytes")),
+        lines(
+            "Mean graph size",
+            "Nodes, before and after the passes.",
+            "short",
+            {"{{stage}}": f"{rate('graph_nodes_sum', 'stage')} / {rate('graph_nodes_count', 'stage')}"},
+        ),
+    ]
+    queue = [
+        lines("Wait", "From admission until a thread is free.", "s", percentiles("queue_wait_seconds")),
+        lines(
+            "Depth",
+            "Waiting requests, as a part of --max-queue.",
+            "percentunit",
+            {"{{instance}}": f"{gauge('queue_depth', 'instance')} / {gauge('queue_max_depth', 'instance')}"},
+        ),
+        lines(
+            "Size",
+            "Waiting requests' bytes, which --max-queue-bytes bounds.",
+            "bytes",
+            {"{{instance}}": gauge("queue_size_bytes", "instance")},
+        ),
+        lines(
+            "Busy threads",
+            "As a part of --threads, at the moment of each scrape.",
+            "percentunit",
+            {"{{instance}}": f"{gauge('busy_threads', 'instance')} / {gauge('threads', 'instance')}"},
+        ),
+    ]
+    cache = [
+        lines(
+            "Results",
+            "merged: the request came while an equal one was being compiled.",
+            "reqps",
+            {"{{result}}": rate("cache_requests_total", "result")},
+            stacked=True,
+        ),
+        lines(
+            "Misses by reason",
+            "Why a request had to be compiled.",
+            "reqps",
+            {"{{reason}}": rate("cache_misses_total", "reason")},
+            stacked=True,
+        ),
+        lines(
+            "Disk",
+            "Hits that memory could not answer, and results that could not be stored.",
+            "ops",
+            {"hits": rate("disk_cache_hits_total"), "failed writes": rate("disk_cache_write_failures_total")},
+        ),
+        lines(
+            "Cache size",
+            "Of all chosen servers together.",
+            "bytes",
+            {"memory": gauge("memory_cache_size_bytes"), "disk": gauge("disk_cache_size_bytes")},
+        ),
+    ]
+    recorder = [
+        lines(
+            "Records", "Execution orders in memory.", "short", {"{{instance}}": gauge("records", "instance")}
+        ),
+        lines(
+            "Dumps",
+            "Records, rank reports, saved graphs and reproducers.",
+            "ops",
+            {"written": rate("dumps_total"), "failed": rate("dump_failures_total")},
+        ),
+        lines(
+            "Recorder size",
+            "Of all chosen servers together.",
+            "bytes",
+            {"memory": gauge("records_size_bytes"), "disk": gauge("dump_directory_size_bytes")},
+        ),
+    ]
+    ranks = [
+        lines(
+            "Verdicts",
+            "Every answer to a rank. One that waits asks again, and hears undecided.",
+            "reqps",
+            {"{{finding}}": rate("rank_verdicts_total", "finding")},
+        ),
+        lines(
+            "Faults",
+            "Jobs whose collectives cannot complete. Each job counts once.",
+            "short",
+            {"{{finding}}": increase("rank_faults_total", "finding")},
+        ),
+        lines("Jobs", "Jobs whose reports are held.", "short", {"{{instance}}": gauge("jobs", "instance")}),
+        lines(
+            "Reports' size",
+            "Past --jobs-max-bytes, reports are forgotten.",
+            "bytes",
+            {"{{instance}}": gauge("jobs_size_bytes", "instance")},
+        ),
+    ]
+    process = [
+        lines(
+            "CPU",
+            "Cores in use.",
+            "short",
+            {"{{instance}}": f"rate(process_cpu_seconds_total{{{SERVERS}}}[$__rate_interval])"},
+        ),
+        lines(
+            "Memory", "Resident.", "bytes", {"{{instance}}": f"process_resident_memory_bytes{{{SERVERS}}}"}
+        ),
+        lines(
+            "File descriptors",
+            "As a part of the limit. Each connection takes one.",
+            "percentunit",
+            {"{{instance}}": f"process_open_fds{{{SERVERS}}} / process_max_fds{{{SERVERS}}}"},
+        ),
+    ]
+    sections: Sections = {
+        "Now": [now],
+        "Requests": [traffic, sizes],
+        "Queue": [queue],
+        "Cache": [cache],
+        "Flight recorder": [recorder],
+        "Ranks": [ranks],
+        "Process": [process],
+    }
+    return board("service", SERVER_VARIABLES, sections)
+
+
+if __name__ == "__main__":
+    encoder = JSONEncoder(indent=1, sort_keys=True)
+    for make in (passes, service):
+        Path(sys.argv[1], f"{make.__name__}.json").write_text(encoder.encode(make()) + "\n")
