@@ -1,0 +1,131 @@
+# deploy/generate writes this, from deploy/prometheus/rules.yml.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: graphkiln
+spec:
+  groups:
+    - name: graphkiln-recording
+      rules:
+        - record: instance_status:graphkiln_requests:rate5m
+          expr: rate(graphkiln_requests_total[5m])
+        - record: instance:graphkiln_requests_refused:ratio_rate5m
+          expr: |
+            sum by (job, instance) (instance_status:graphkiln_requests:rate5m{status="resource_exhausted"})
+            / sum by (job, instance) (instance_status:graphkiln_requests:rate5m)
+        - record: instance:graphkiln_queue_wait_seconds:p95_5m
+          expr: histogram_quantile(0.95, sum by (job, instance, le) (rate(graphkiln_queue_wait_seconds_bucket[5m])))
+        - record: job:graphkiln_cache_reuse:ratio_rate5m
+          expr: |
+            sum by (job) (rate(graphkiln_cache_requests_total{result!="miss"}[5m]))
+            / sum by (job) (rate(graphkiln_cache_requests_total[5m]))
+        - record: job_pass:graphkiln_pass_duration_seconds:p95_5m
+          expr: histogram_quantile(0.95, sum by (job, pass, le) (rate(graphkiln_pass_duration_seconds_bucket[5m])))
+
+    - name: graphkiln-alerts
+      rules:
+        - alert: GraphkilnUnavailable
+          expr: absent(graphkiln_ready == 1)
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: No server is ready.
+            runbook: docs/runbook.md#graphkilnunavailable
+        - alert: GraphkilnReplicaDown
+          expr: up{job="graphkiln"} == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} does not answer Prometheus."
+            runbook: docs/runbook.md#graphkilnreplicadown
+        - alert: GraphkilnRestarting
+          expr: changes(process_start_time_seconds{job="graphkiln"}[30m]) > 2
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} has restarted {{ $value }} times in half an hour."
+            runbook: docs/runbook.md#graphkilnrestarting
+        - alert: GraphkilnInternalErrors
+          expr: increase(graphkiln_requests_total{status="internal"}[15m]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: A compile on {{ $labels.instance }} failed through a fault of graphkiln's.
+            runbook: docs/runbook.md#graphkilninternalerrors
+        - alert: GraphkilnSheddingLoad
+          expr: instance:graphkiln_requests_refused:ratio_rate5m > 0.05
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} refuses {{ $value | humanizePercentage }} of its requests."
+            runbook: docs/runbook.md#graphkilnsheddingload
+        - alert: GraphkilnQueueSlow
+          expr: instance:graphkiln_queue_wait_seconds:p95_5m > 5
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: One request in twenty waits over 5 s for a thread on {{ $labels.instance }}.
+            runbook: docs/runbook.md#graphkilnqueueslow
+        - alert: GraphkilnDumpsFailing
+          expr: increase(graphkiln_dump_failures_total[15m]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} could not keep a flight record or another dump."
+            runbook: docs/runbook.md#graphkilndumpsfailing
+        - alert: GraphkilnCacheWritesFailing
+          expr: increase(graphkiln_disk_cache_write_failures_total[15m]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} could not write to its disk cache."
+            runbook: docs/runbook.md#graphkilncachewritesfailing
+        - alert: GraphkilnCacheDamaged
+          expr: increase(graphkiln_cache_misses_total{reason="damaged"}[1h]) > 0
+          labels: {severity: info}
+          annotations:
+            summary: "{{ $labels.instance }} found a damaged entry in its disk cache."
+            runbook: docs/runbook.md#graphkilncachedamaged
+        - alert: GraphkilnRankFault
+          expr: increase(graphkiln_rank_faults_total[15m]) > 0
+          labels: {severity: info}
+          annotations:
+            summary: "A job on {{ $labels.instance }} has collectives that cannot complete: {{ $labels.finding }}."
+            runbook: docs/runbook.md#graphkilnrankfault
+        - alert: GraphkilnFixedPointLimit
+          expr: increase(graphkiln_fixed_point_limit_total[1h]) > 0
+          labels: {severity: info}
+          annotations:
+            summary: The pipeline {{ $labels.pipeline }} did not settle on a graph on {{ $labels.instance }}.
+            runbook: docs/runbook.md#graphkilnfixedpointlimit
+        - alert: GraphkilnCallsDenied
+          expr: rate(graphkiln_denied_calls_total[5m]) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} keeps turning calls away as {{ $labels.status }}."
+            runbook: docs/runbook.md#graphkilncallsdenied
+        - alert: GraphkilnFileDescriptorsLow
+          expr: process_open_fds{job="graphkiln"} / process_max_fds > 0.8
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its file descriptors."
+            runbook: docs/runbook.md#graphkilnfiledescriptorslow
+        - alert: GraphkilnMixedVersions
+          expr: count by (job) (count by (job, version) (graphkiln_build_info)) > 1
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: The replicas have run {{ $value }} versions for an hour.
+            runbook: docs/runbook.md#graphkilnmixedversions
+        - alert: GraphkilnProxyHasNoReplica
+          expr: haproxy_backend_active_servers{job="graphkiln-proxy", proxy="replicas"} == 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: The proxy {{ $labels.instance }} can reach no replica.
+            runbook: docs/runbook.md#graphkilnproxyhasnoreplica
+        - alert: GraphkilnProxiesDisagree
+          expr: stddev by (job) (haproxy_backend_active_servers{job="graphkiln-proxy", proxy="replicas"}) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: The proxies see different numbers of replicas, so a job's ranks may not meet.
+            runbook: docs/runbook.md#graphkilnproxiesdisagree
