@@ -4,8 +4,8 @@
 #include <limits>
 
 #include <fmt/format.h>
-#include <openssl/sha.h>
 
+#include "core/base/digest.h"
 #include "core/formats/wire.h"
 #include "core/ops/standard_ops.h"
 #include "core/plan/checker.h"
@@ -28,27 +28,23 @@ StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options) {
   return settings;
 }
 
-std::string CacheKey(const Graph& graph, const CompileSettings& settings) {
-  constexpr int kFieldBeyondAnyGraphs = 1 << 20;
-  const Pipeline& pipeline = settings.pipeline;
-  std::string rest = fmt::format("{} {} {} {}", GRAPHKILN_VERSION, pipeline.name, pipeline.to_fixed_point,
-                                 settings.fold_budget_bytes.value_or(-1));
-  for (const Pass* pass : pipeline.passes) rest += fmt::format(" {}", pass->name);
-  std::string canonical = EncodeGraph(graph);
-  AppendField(canonical, kFieldBeyondAnyGraphs, rest);
+std::string DigestOf(const Graph& graph) { return Digest(EncodeGraph(graph)); }
 
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const uint8_t*>(canonical.data()), canonical.size(),
-         reinterpret_cast<uint8_t*>(digest.data()));
-  return digest;
+std::string DigestOf(const CompileSettings& settings) {
+  const Pipeline& pipeline = settings.pipeline;
+  std::string text = fmt::format("{} {} {}", pipeline.name, pipeline.to_fixed_point,
+                                 settings.fold_budget_bytes.value_or(-1));
+  for (const Pass* pass : pipeline.passes) text.append(" ").append(pass->name);
+  return Digest(text);
 }
 
 StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings,
-                              std::span<PassObserver* const> observers) {
+                              std::span<PassObserver* const> observers, const std::stop_token& stop) {
   OpCounts before = CountOps(graph);
-  PassContext context{FoldBudget(graph, settings.fold_budget_bytes)};
+  PassContext context{FoldBudget(graph, settings.fold_budget_bytes), stop};
   GK_ASSIGN_OR_RETURN(PipelineOutcome outcome, RunPipeline(settings.pipeline, graph, context, observers));
   GK_ASSIGN_OR_RETURN(Plan plan, MakePlan(graph));
+  GK_RETURN_IF_ERROR(CheckStop(stop));
   GK_RETURN_IF_ERROR(CheckPlan(graph, plan));
   OpCounts after = CountOps(graph);
   return Compilation{std::move(graph),   std::move(plan),   settings.pipeline.name,

@@ -19,9 +19,10 @@ struct CompileSettings {
 
 StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options);
 
-// SHA-256 of all that decides the result: the graph as we would encode it, the settings once resolved, and
-// the compiler's version.
-std::string CacheKey(const Graph& graph, const CompileSettings& settings);
+// With the compiler's build, these two digests stand for all that decides the result: the graph as we would
+// encode it, and the settings once resolved.
+std::string DigestOf(const Graph& graph);
+std::string DigestOf(const CompileSettings& settings);
 
 struct Compilation {
   Graph graph;
@@ -33,7 +34,7 @@ struct Compilation {
 };
 
 StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings,
-                              std::span<PassObserver* const> observers);
+                              std::span<PassObserver* const> observers, const std::stop_token& stop);
 
 // A serialised CompileResult.
 std::string EncodeResult(const Compilation& compilation);

@@ -4,6 +4,7 @@
 
 #include <spdlog/logger.h>
 
+#include "core/base/digest.h"
 #include "core/base/text.h"
 #include "core/formats/execution_order.h"
 #include "core/formats/stored.h"
@@ -11,6 +12,7 @@
 #include "core/ops/standard_ops.h"
 #include "core/passes/pass_timer.h"
 #include "server/compilation.h"
+#include "server/compile_request.h"
 #include "server/graph_saver.h"
 #include "server/service.h"
 
@@ -20,13 +22,20 @@ namespace {
 using std::chrono::microseconds;
 
 constexpr std::string_view kDefaultModule = "graphkiln";
-constexpr size_t kMaxKeyBytes = 1024;
+static_assert(static_cast<int>(CacheMode::kRefresh) == v1::CACHE_MODE_REFRESH);
+static_assert(static_cast<int>(MissReason::kRefreshed) == v1::MISS_REASON_REFRESHED);
 static_assert(static_cast<int>(CacheSource::kMerged) == v1::CACHE_RESULT_MERGED);
 
 size_t Total(const OpCounts& counts) {
   size_t total = 0;
   for (const auto& [op, count] : counts) total += count;
   return total;
+}
+
+std::string RawDigest(const Pieces& graph) {
+  std::string digests;
+  for (const std::string_view piece : graph) digests += Digest(piece);
+  return graph.size() == 1 ? digests : "pieces " + Digest(digests);
 }
 
 // Running out of memory ends one request, not the server.
@@ -43,56 +52,88 @@ auto Guarded(Step step) -> decltype(step()) {
 
 class Service::Call : public std::enable_shared_from_this<Call> {
  public:
-  Call(Service& service, size_t request_size, Respond respond)
-      : service_(service), log_(*service.log_), request_size_(request_size), respond_(std::move(respond)) {
-    response_.set_request_id(id_);
+  Call(Service& service, CallContext context, size_t request_size, Respond respond)
+      : service_(service),
+        context_(std::move(context)),
+        log_(service.log_->clone(context_.request_id)),
+        request_size_(request_size),
+        respond_(std::move(respond)) {
+    response_.set_request_id(context_.request_id);
   }
 
-  void Start(std::string_view request) {
-    StatusOr<Graph> graph = Guarded([&] { return ReadRequest(request); });
-    if (!graph.ok()) return Finish(graph.status());
-    const auto compile = [&] {
-      const ResultCache::Outcome outcome = Guarded([&] { return Compile(*std::move(graph)); });
-      return outcome.ok() ? outcome : WithReproducer(outcome.status(), request);
+  // Nothing looks at `bytes` once this has returned.
+  void Start(std::string_view bytes) {
+    const StatusOr<ReceivedRequest> request =
+        Guarded([&] { return ReceiveRequest(bytes, service_.max_nodes_); });
+    if (!request.ok()) return Finish(request.status());
+    key_ = {request->fields.module(), request->fields.name()};
+    if (key_.module.empty()) key_.module = kDefaultModule;
+    dump_stem_ = DumpStem(key_.module, key_.name, context_.request_id);
+    const WorkInProgress::Entry in_progress(service_.work_, dump_stem_);
+
+    std::optional<Graph> graph;  // Not read until it is needed.
+    if (const Status prepared = Guarded([&] { return Prepare(*request, graph); }); !prepared.ok())
+      return Finish(prepared);
+    const auto compile = [&](const std::stop_token& stop) {
+      const ResultCache::Outcome outcome = Guarded([&]() -> ResultCache::Outcome {
+        if (!graph) {
+          GK_ASSIGN_OR_RETURN(graph, DecodeGraph(request->graph, StandardOps(), stop));
+        }
+        return Compile(*std::move(graph), stop);
+      });
+      if (!outcome.ok() && !absl::IsCancelled(outcome.status())) SaveReproducer(bytes);
+      return outcome;
     };
-    if (cache_key_.empty()) return Deliver(CacheSource::kMiss, compile());
-    service_.cache_.Get(cache_key_, compile, std::bind_front(&Call::Deliver, shared_from_this()));
+    service_.cache_.Get(cache_key_, cache_mode_, context_.stop, compile,
+                        std::bind_front(&Call::Deliver, shared_from_this()));
   }
 
  private:
-  StatusOr<Graph> ReadRequest(std::string_view bytes) {
-    v1::CompileRequest request;
-    const std::optional<Pieces> graph_bytes =
-        ParseExcept({bytes}, v1::CompileRequest::kGraphFieldNumber, request);
-    if (!graph_bytes) return Invalid("the request is not a valid graphkiln.v1.CompileRequest");
-    if (std::max(request.module().size(), request.name().size()) > kMaxKeyBytes) {
-      return Invalid("the module or the name is over the limit of {} bytes", kMaxKeyBytes);
-    }
-    if (request.save_graphs() && !service_.dumps_) {
+  Status Prepare(const ReceivedRequest& request, std::optional<Graph>& graph) {
+    const v1::CompileRequest& fields = request.fields;
+    if (fields.save_graphs() && !service_.dumps_) {
       return absl::FailedPreconditionError(
           "save_graphs needs a dump directory; start the server with --dump-dir");
     }
-    GK_ASSIGN_OR_RETURN(settings_, ReadOptions(request.options()));
-    GK_ASSIGN_OR_RETURN(Graph graph, DecodeGraph(*graph_bytes, StandardOps()));
+    GK_ASSIGN_OR_RETURN(settings_, ReadOptions(fields.options()));
+    eager_ = fields.eager();
+    if (!fields.save_graphs() && service_.cache_.is_on())
+      cache_mode_ = static_cast<CacheMode>(fields.cache());
 
-    key_.module = request.module().empty() ? kDefaultModule : request.module();
-    key_.name = request.name().empty() ? Shorten(graph.text(graph.region(kMainRegion).name), kMaxKeyBytes)
-                                       : request.name();
-    dump_stem_ = DumpStem(key_.module, key_.name, id_);
-    eager_ = request.eager();
-    if (request.save_graphs()) saver_.emplace(*service_.dumps_, dump_stem_ + std::string(kGraphsSuffix));
-    log_.info("[{}] compiling module {}, name {}: {} bytes", id_, Cite(key_.module), Cite(key_.name),
-              request_size_);
-    if (!saver_ && service_.cache_.is_on()) cache_key_ = CacheKey(graph, settings_);
-    return graph;
+    GK_ASSIGN_OR_RETURN(const GraphIdentity identity, Identify(request.graph, graph));
+    cache_key_ = {identity.digest, DigestOf(settings_)};
+    if (key_.name.empty()) {
+      key_.name = identity.name;
+      dump_stem_ = DumpStem(key_.module, key_.name, context_.request_id);
+    }
+    if (fields.save_graphs()) saver_.emplace(*service_.dumps_, dump_stem_ + std::string(kGraphsSuffix));
+    const std::string& caller = context_.caller.name;
+    log_->info("compiling module {}, name {}{}: {} bytes", Cite(key_.module), Cite(key_.name),
+               caller.empty() ? "" : " for " + Cite(caller), request_size_);
+    return OkStatus();
   }
 
-  ResultCache::Outcome Compile(Graph graph) {
-    GK_ASSIGN_OR_RETURN(const Compilation compilation, CompileObserved(std::move(graph)));
+  // Reads the graph, unless its bytes have come before.
+  StatusOr<GraphIdentity> Identify(const Pieces& bytes, std::optional<Graph>& graph) {
+    const bool needs_digest = cache_mode_ != CacheMode::kBypass;
+    const std::string raw_digest = needs_digest ? RawDigest(bytes) : "";
+    if (std::optional<GraphIdentity> known = service_.known_graphs_.Find(raw_digest))
+      return *std::move(known);
+    GK_ASSIGN_OR_RETURN(graph, DecodeGraph(bytes, StandardOps(), context_.stop));
+    GraphIdentity identity{.name = Shorten(graph->text(graph->region(kMainRegion).name), kMaxKeyBytes)};
+    if (needs_digest) {
+      identity.digest = DigestOf(*graph);
+      service_.known_graphs_.Add(raw_digest, identity);
+    }
+    return identity;
+  }
+
+  ResultCache::Outcome Compile(Graph graph, const std::stop_token& stop) {
+    GK_ASSIGN_OR_RETURN(const Compilation compilation, CompileObserved(std::move(graph), stop));
     service_.metrics_.GraphCompiled(Total(compilation.before), Total(compilation.after));
     if (!compilation.outcome.still_changing.empty()) service_.metrics_.FixedPointMissed(compilation.pipeline);
     CachedResult result{.warnings = WarningsAbout(compilation), .steps = compilation.plan.steps.size()};
-    if (service_.recorder_.is_on()) {
+    if (service_.recorder_.is_on() || service_.disk_cache_) {  // A later run may have its recorder on.
       std::string order = FormatExecutionOrder(compilation.graph, compilation.plan);
       order.shrink_to_fit();
       result.order = std::make_shared<const std::string>(std::move(order));
@@ -101,11 +142,11 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     return std::make_shared<const CachedResult>(std::move(result));
   }
 
-  StatusOr<Compilation> CompileObserved(Graph graph) {
+  StatusOr<Compilation> CompileObserved(Graph graph, const std::stop_token& stop) {
     PassTimer timer([&](const PassRun& run, microseconds duration) { NotePass(run, duration); });
     std::vector<PassObserver*> observers = {&timer};
     if (saver_) observers.push_back(&*saver_);
-    StatusOr<Compilation> compilation = graphkiln::Compile(std::move(graph), settings_, observers);
+    StatusOr<Compilation> compilation = graphkiln::Compile(std::move(graph), settings_, observers, stop);
     if (saver_ && Kept("the graphs", saver_->status()))
       response_.set_saved_graphs_directory(AsUtf8(saver_->path()));
     return compilation;
@@ -119,51 +160,63 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     entry.set_changed(run.changed);
     entry.set_microseconds(duration.count());
     service_.metrics_.PassRan(run, duration);
-    log_.info("[{}] {} took {} us{}", id_, entry.full_name(), duration.count(),
-              run.changed ? ", changed" : "");
+    log_->info("{} took {} us{}", entry.full_name(), duration.count(), run.changed ? ", changed" : "");
   }
 
-  Status WithReproducer(const Status& failure, std::string_view request) {
-    if (!service_.dumps_) return failure;
-    const StatusOr<std::string> path =
-        service_.dumps_->Write({.file = dump_stem_ + std::string(kReplaySuffix)}, StoreRequest(request));
-    if (!Kept("the reproducer", path.status())) return failure;
-    return {failure.code(), fmt::format("{} (to replay: {})", Message(failure), Escape(*path))};
+  void SaveReproducer(std::string_view request) {
+    if (!service_.dumps_) return;
+    const StatusOr<std::string> path = Guarded([&] {
+      return service_.dumps_->Write({.file = dump_stem_ + std::string(kReplaySuffix)}, StoreRequest(request));
+    });
+    if (Kept("the reproducer", path.status())) reproducer_ = *path;
   }
 
-  void Deliver(CacheSource source, const ResultCache::Outcome& outcome) {
-    service_.metrics_.CacheAnswered(source, service_.cache_.bytes());
-    response_.set_cache(static_cast<v1::CacheResult>(source));
-    Finish(outcome.ok() ? Guarded([&] { return Answer(**outcome); }) : outcome.status());
+  void Deliver(const ResultCache::Delivery& delivery) {
+    service_.metrics_.CacheAnswered(delivery);
+    response_.set_cache(static_cast<v1::CacheResult>(delivery.source));
+    response_.set_miss_reason(static_cast<v1::MissReason>(delivery.reason));
+    if (!delivery.stored.ok())
+      log_->warn("the result is not in the disk cache: {}", Message(delivery.stored));
+    const Status& status = delivery.outcome.status();
+    if (status.ok()) return Finish(Guarded([&] { return Answer(*delivery.outcome); }));
+    if (reproducer_.empty()) return Finish(status);
+    Finish(Status(status.code(), fmt::format("{} (to replay: {})", Message(status), Escape(reproducer_))));
   }
 
-  StatusOr<std::string> Answer(const CachedResult& result) {
+  StatusOr<CompileAnswer> Answer(const std::shared_ptr<const CachedResult>& shared) {
+    const CachedResult& result = *shared;
     for (const std::string& warning : result.warnings) Warn(warning);
     if (!eager_ && result.order) {
       const StatusOr<std::string> path = service_.recorder_.Add({.module = key_.module,
                                                                  .name = key_.name,
-                                                                 .request_id = id_,
+                                                                 .caller = context_.caller.name,
+                                                                 .request_id = context_.request_id,
                                                                  .dump_stem = dump_stem_,
                                                                  .steps = result.steps,
                                                                  .text = result.order});
       if (Kept("the execution order", path.status())) response_.set_record_path(AsUtf8(*path));
     }
-    std::string answer = response_.SerializeAsString();
-    AppendField(answer, v1::CompileResponse::kResultFieldNumber, result.result);
-    return answer;
+    return CompileAnswer{response_.SerializeAsString() +
+                             FieldHeader(v1::CompileResponse::kResultFieldNumber, result.result.size()),
+                         shared};
   }
 
-  void Finish(StatusOr<std::string> answer) {
-    if (!answer.ok()) Kept("the flight records", service_.recorder_.ExportAfterFailure());
+  void Finish(StatusOr<CompileAnswer> answer) {
+    if (absl::IsCancelled(answer.status())) {
+      answer = Status(context_.CheckWanted().code(), answer.status().message());
+    } else if (!answer.ok()) {
+      Kept("the flight records", service_.recorder_.ExportUnwritten());
+    }
     const auto elapsed = std::chrono::ceil<microseconds>(std::chrono::steady_clock::now() - start_);
     service_.metrics_.RequestServed(request_size_, elapsed);
     service_.metrics_.RequestEnded(answer.status().code());
     if (answer.ok()) {
-      log_.info("[{}] ok in {} us, cache {}", id_, elapsed.count(),
-                NameOf(static_cast<CacheSource>(response_.cache())));
+      const std::string_view reason = NameOf(static_cast<MissReason>(response_.miss_reason()));
+      log_->info("ok in {} us, cache {}{}{}", elapsed.count(),
+                 NameOf(static_cast<CacheSource>(response_.cache())), reason.empty() ? "" : ": ", reason);
     } else {
-      log_.warn("[{}] {} in {} us: {}", id_, StatusLabel(answer.status().code()), elapsed.count(),
-                Message(answer.status()));
+      log_->warn("{} in {} us: {}", StatusLabel(answer.status().code()), elapsed.count(),
+                 Message(answer.status()));
     }
     respond_(std::move(answer));
   }
@@ -177,27 +230,29 @@ class Service::Call : public std::enable_shared_from_this<Call> {
   }
 
   void Warn(const std::string& warning) {
-    log_.warn("[{}] {}", id_, warning);
+    log_->warn("{}", warning);
     response_.add_warnings(warning);
   }
 
   Service& service_;
-  spdlog::logger& log_;
+  const CallContext context_;
+  const std::shared_ptr<spdlog::logger> log_;
   const size_t request_size_;
   const Respond respond_;
-  const std::string id_ = NewRequestId();
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   v1::CompileResponse response_;
   RecordKey key_;
   std::string dump_stem_;
   CompileSettings settings_;
-  std::string cache_key_;  // Empty if the cache is to stay out of it.
+  CacheKey cache_key_;
+  CacheMode cache_mode_ = CacheMode::kBypass;
+  std::string reproducer_;  // Its path is for this caller alone, since it has the module and name in it.
   std::optional<GraphSaver> saver_;
   bool eager_ = false;
 };
 
-void Service::Compile(std::string_view request, Respond respond) {
-  std::make_shared<Call>(*this, request.size(), std::move(respond))->Start(request);
+void Service::Compile(std::string_view request, CallContext context, Respond respond) {
+  std::make_shared<Call>(*this, std::move(context), request.size(), std::move(respond))->Start(request);
 }
 
 }  // namespace graphkiln

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/passes/pass_manager.h"
-#include "server/dump_directory.h"
+#include "server/parts/dump_directory.h"
 
 namespace graphkiln {
 

@@ -5,6 +5,7 @@
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
 
 namespace graphkiln {
 namespace {
@@ -17,7 +18,7 @@ Buckets SecondsBuckets() {
           0.025, 0.05,   0.1,  0.25, 0.5,    1,    2.5,  5,      10,   30};
 }
 
-double Seconds(std::chrono::microseconds duration) { return std::chrono::duration<double>(duration).count(); }
+double Seconds(std::chrono::nanoseconds duration) { return std::chrono::duration<double>(duration).count(); }
 
 }  // namespace
 
@@ -48,7 +49,7 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
   for (const StatusCode code :
        {StatusCode::kOk, StatusCode::kInvalidArgument, StatusCode::kFailedPrecondition,
         StatusCode::kResourceExhausted, StatusCode::kDeadlineExceeded, StatusCode::kUnavailable,
-        StatusCode::kInternal}) {
+        StatusCode::kCancelled, StatusCode::kUnauthenticated, StatusCode::kInternal}) {
     requests_[code] = &requests.Add({{"status", StatusLabel(code)}});
   }
   request_duration_ = &family(BuildHistogram(), "request_duration_seconds",
@@ -61,7 +62,13 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
   const Buckets node_buckets = {10, 30, 100, 300, 1e3, 3e3, 1e4, 3e4, 1e5, 1e6};
   nodes_before_ = &nodes.Add({{"stage", "before"}}, node_buckets);
   nodes_after_ = &nodes.Add({{"stage", "after"}}, node_buckets);
-  queue_depth_ = &family(BuildGauge(), "queue_depth", "Compile requests that wait for a thread.").Add({});
+  queue_wait_ = &family(BuildHistogram(), "queue_wait_seconds", "Time that one request waited for a thread.")
+                     .Add({}, SecondsBuckets());
+  auto& denied =
+      family(BuildCounter(), "denied_calls_total", "Calls of any method that lacked a credential.");
+  for (const StatusCode code : {StatusCode::kUnauthenticated, StatusCode::kPermissionDenied})
+    denied_calls_[code] = &denied.Add({{"status", StatusLabel(code)}});
+  family(BuildGauge(), "build_info", "Always 1.").Add({{"version", GRAPHKILN_VERSION}}).Set(1);
   dump_failures_ =
       &family(BuildCounter(), "dump_failures_total", "Records and other dumps that could not be kept.")
            .Add({});
@@ -70,14 +77,35 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
                        "Valid compile requests, by where their result came from.");
   for (const CacheSource source : {CacheSource::kHit, CacheSource::kMiss, CacheSource::kMerged})
     cache_requests_[source] = &cache.Add({{"result", std::string(NameOf(source))}});
-  cache_size_ = &family(BuildGauge(), "memory_cache_size_bytes", "Results held in memory.").Add({});
-  jobs_ = &family(BuildGauge(), "jobs", "Jobs whose rank reports are held.").Add({});
-  jobs_size_ = &family(BuildGauge(), "jobs_size_bytes", "Memory for those reports.").Add({});
+  auto& misses = family(BuildCounter(), "cache_misses_total", "Misses, by their reason.");
+  for (size_t i = 1; i < kMissReasonNames.size(); ++i)
+    cache_misses_[static_cast<MissReason>(i)] =
+        &misses.Add({{"reason", std::string(kMissReasonNames.at(i))}});
+  disk_hits_ = &family(BuildCounter(), "disk_cache_hits_total", "Hits that were read from disk.").Add({});
+  disk_failures_ =
+      &family(BuildCounter(), "disk_cache_write_failures_total", "Results that could not be stored on disk.")
+           .Add({});
+
+  auto& verdicts = family(BuildCounter(), "rank_verdicts_total", "Answers to ranks, by their finding.");
   auto& faults = family(BuildCounter(), "rank_faults_total", "Jobs whose collectives cannot complete.");
   for (size_t i = 0; i < ranks::kFindingCount; ++i) {
-    if (const auto finding = static_cast<ranks::Finding>(i); IsFault(finding))
-      rank_faults_[finding] = &faults.Add({{"finding", std::string(NameOf(finding))}});
+    const auto finding = static_cast<ranks::Finding>(i);
+    const prometheus::Labels labels = {{"finding", std::string(NameOf(finding))}};
+    rank_verdicts_[finding] = &verdicts.Add(labels);
+    if (IsFault(finding)) rank_faults_[finding] = &faults.Add(labels);
   }
+}
+
+std::string Metrics::Page(const std::vector<Reading>& readings) const {
+  using prometheus::MetricType;
+  std::vector<prometheus::MetricFamily> families = registry_->Collect();
+  for (const auto& [name, help, value] : readings) {
+    families.push_back({.name = name,
+                        .help = help,
+                        .type = name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge,
+                        .metric = {{.counter = {value}, .gauge = {value}}}});
+  }
+  return prometheus::TextSerializer().Serialize(families);
 }
 
 void Metrics::PassRan(const PassRun& run, std::chrono::microseconds duration) const {
@@ -102,19 +130,22 @@ void Metrics::RequestServed(size_t bytes, std::chrono::microseconds duration) co
   request_duration_->Observe(Seconds(duration));
 }
 
-void Metrics::QueueDepthIs(size_t depth) const { queue_depth_->Set(static_cast<double>(depth)); }
+void Metrics::RequestWaited(std::chrono::nanoseconds duration) const {
+  queue_wait_->Observe(Seconds(duration));
+}
+
+void Metrics::CallDenied(StatusCode code) const { denied_calls_.at(code)->Increment(); }
 
 void Metrics::DumpFailed() const { dump_failures_->Increment(); }
 
-void Metrics::CacheAnswered(CacheSource source, size_t cache_bytes) const {
-  cache_requests_.at(source)->Increment();
-  cache_size_->Set(static_cast<double>(cache_bytes));
+void Metrics::CacheAnswered(const ResultCache::Delivery& delivery) const {
+  cache_requests_.at(delivery.source)->Increment();
+  if (delivery.source == CacheSource::kMiss) cache_misses_.at(delivery.reason)->Increment();
+  if (delivery.from_disk) disk_hits_->Increment();
+  if (!delivery.stored.ok()) disk_failures_->Increment();
 }
 
-void Metrics::JobsHeld(size_t count, size_t bytes) const {
-  jobs_->Set(static_cast<double>(count));
-  jobs_size_->Set(static_cast<double>(bytes));
-}
+void Metrics::VerdictGiven(ranks::Finding finding) const { rank_verdicts_.at(finding)->Increment(); }
 
 void Metrics::FaultFound(ranks::Finding finding) const { rank_faults_.at(finding)->Increment(); }
 

@@ -6,14 +6,14 @@
 #include <memory>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "core/passes/pass_manager.h"
 #include "core/ranks/verdict.h"
-#include "server/result_cache.h"
+#include "server/parts/result_cache.h"
 
 namespace prometheus {
 class Counter;
-class Gauge;
 class Histogram;
 class Registry;
 }  // namespace prometheus
@@ -23,22 +23,34 @@ namespace graphkiln {
 // "ok", "invalid_argument" and so on.
 std::string StatusLabel(absl::StatusCode code);
 
+// A metric that is read when Prometheus asks. It is a counter if its name ends in "_total".
+struct Reading {
+  Reading(std::string_view name, std::string_view help, auto value)
+      : name(name), help(help), value(static_cast<double>(value)) {}
+
+  std::string name;
+  std::string help;
+  double value;
+};
+
 // Thread-safe.
 class Metrics {
  public:
   Metrics();
 
-  const std::shared_ptr<prometheus::Registry>& registry() const { return registry_; }
+  // In Prometheus's text format: all that has been counted here, and the readings.
+  std::string Page(const std::vector<Reading>& readings) const;
 
   void PassRan(const PassRun& run, std::chrono::microseconds duration) const;
   void FixedPointMissed(std::string_view pipeline) const;
   void GraphCompiled(size_t nodes_before, size_t nodes_after) const;
   void RequestEnded(absl::StatusCode code) const;
   void RequestServed(size_t bytes, std::chrono::microseconds duration) const;
-  void QueueDepthIs(size_t depth) const;
+  void RequestWaited(std::chrono::nanoseconds duration) const;
+  void CallDenied(absl::StatusCode code) const;
   void DumpFailed() const;
-  void CacheAnswered(CacheSource source, size_t cache_bytes) const;
-  void JobsHeld(size_t count, size_t bytes) const;
+  void CacheAnswered(const ResultCache::Delivery& delivery) const;
+  void VerdictGiven(ranks::Finding finding) const;
   void FaultFound(ranks::Finding finding) const;
 
  private:
@@ -50,12 +62,14 @@ class Metrics {
   prometheus::Histogram* request_size_;
   prometheus::Histogram* nodes_before_;
   prometheus::Histogram* nodes_after_;
-  prometheus::Gauge* queue_depth_;
+  prometheus::Histogram* queue_wait_;
+  std::map<absl::StatusCode, prometheus::Counter*> denied_calls_;
   prometheus::Counter* dump_failures_;
   std::map<CacheSource, prometheus::Counter*> cache_requests_;
-  prometheus::Gauge* cache_size_;
-  prometheus::Gauge* jobs_;
-  prometheus::Gauge* jobs_size_;
+  std::map<MissReason, prometheus::Counter*> cache_misses_;
+  prometheus::Counter* disk_hits_;
+  prometheus::Counter* disk_failures_;
+  std::map<ranks::Finding, prometheus::Counter*> rank_verdicts_;
   std::map<ranks::Finding, prometheus::Counter*> rank_faults_;
 };
 

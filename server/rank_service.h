@@ -4,9 +4,10 @@
 #include <spdlog/fwd.h>
 
 #include "graphkiln/v1/compiler.pb.h"
-#include "server/flight_recorder.h"
-#include "server/job_board.h"
+#include "server/caller.h"
 #include "server/metrics.h"
+#include "server/parts/flight_recorder.h"
+#include "server/parts/job_board.h"
 
 namespace graphkiln {
 
@@ -18,15 +19,17 @@ class RankService {
               spdlog::logger& log)
       : board_(limits), recorder_(recorder), dumps_(dumps), metrics_(metrics), log_(log) {}
 
-  StatusOr<v1::CheckRanksResponse> Check(const v1::CheckRanksRequest& request);
+  StatusOr<v1::CheckRanksResponse> Check(const v1::CheckRanksRequest& request, const Caller& caller);
 
   // Writes the job's reports that have not been written. There must be a dump directory.
-  Status SaveReports(const std::string& job);
+  Status SaveReports(const JobId& job);
+
+  const JobBoard& board() const { return board_; }
 
  private:
   bool exports() const { return dumps_ != nullptr && recorder_.is_on(); }
-  Status Take(const std::string& job, const v1::RankReport& proto);
-  void WarnIfFailed(const std::string& job, const Status& saved);
+  Status Take(const JobId& job, const v1::RankReport& proto);
+  void WarnIfFailed(const JobId& job, const Status& saved);
 
   JobBoard board_;
   FlightRecorder& recorder_;

@@ -5,6 +5,7 @@
 
 #include <spdlog/logger.h>
 
+#include "core/base/digest.h"
 #include "core/base/text.h"
 
 namespace graphkiln {
@@ -13,37 +14,59 @@ namespace {
 void ToProto(const FlightRecord& record, v1::Record& proto) {
   proto.set_module(record.module);
   proto.set_name(record.name);
+  proto.set_caller(record.caller);
   proto.set_request_id(record.request_id);
   proto.set_steps(record.steps);
   proto.set_path(AsUtf8(record.path));
 }
 
+RecordKey VisibleTo(const Caller& caller, const v1::RecordFilter& filter) {
+  return {filter.module(), filter.name(), caller.is_operator ? std::nullopt : std::optional(caller.name)};
+}
+
+// Entries belong to this very program, since a version number stays the same across changes to a pass.
+std::unique_ptr<DiskCache> OpenDiskCache(const ServiceOptions& options, spdlog::logger& log) {
+  if (options.cache_dir.empty()) return nullptr;
+  const StatusOr<Bytes> program = Bytes::MapFile("/proc/self/exe");
+  if (program.ok())
+    return std::make_unique<DiskCache>(options.cache_dir, options.cache_max_bytes, Digest(program->view()));
+  log.error("there is no disk cache, since the program's own file is needed to tell builds apart: {}",
+            Message(program.status()));
+  return nullptr;
+}
+
 }  // namespace
 
+Status CallContext::CheckWanted() const {
+  // A client that gives up at its deadline cancels the call a moment before ours has passed.
+  constexpr std::chrono::milliseconds kClockSlack(50);
+  const auto now = std::chrono::system_clock::now();
+  if (!stop.stop_requested() && now < deadline) return OkStatus();
+  return now + kClockSlack >= deadline ? absl::DeadlineExceededError("the deadline passed")
+                                       : absl::CancelledError("the caller cancelled the request");
+}
+
 Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> log)
-    : log_(std::move(log)),
+    : max_nodes_(options.max_nodes),
+      log_(std::move(log)),
       dumps_(options.dump_dir.empty()
                  ? nullptr
                  : std::make_unique<DumpDirectory>(options.dump_dir, options.dump_max_bytes)),
       recorder_(options.record_mode.value_or(RecordMode::kAlways), options.record_max_bytes, dumps_.get()),
-      cache_(options.memory_cache_max_bytes),
+      disk_cache_(OpenDiskCache(options, *log_)),
+      cache_(options.memory_cache_max_bytes, disk_cache_.get()),
       ranks_(options.jobs, recorder_, dumps_.get(), metrics_, *log_) {
-  if (dumps_ && dumps_->is_open_to_others()) {
-    log_->warn(
-        "the dump directory holds other files, so its mode is left as it is; other users can see the names "
-        "in it");
-  }
+  constexpr std::string_view kOpen =
+      "keeps its mode, since it holds other files or is not ours; other users can see the names in it";
+  if (dumps_ && dumps_->is_open_to_others()) log_->warn("the dump directory {}", kOpen);
+  if (disk_cache_ && disk_cache_->is_open_to_others()) log_->warn("the cache directory {}", kOpen);
 }
 
 StatusOr<std::string> Service::Compile(std::string_view request) {
-  const auto answer = std::make_shared<std::promise<StatusOr<std::string>>>();
-  Compile(request, [answer](StatusOr<std::string> bytes) { answer->set_value(std::move(bytes)); });
-  return answer->get_future().get();
-}
-
-void Service::NoteRefusal(const Status& status) {
-  metrics_.RequestEnded(status.code());
-  log_->warn("[{}] {}: {}", NewRequestId(), StatusLabel(status.code()), Message(status));
+  const auto promise = std::make_shared<std::promise<StatusOr<CompileAnswer>>>();
+  Compile(request, {}, [promise](StatusOr<CompileAnswer> answer) { promise->set_value(std::move(answer)); });
+  GK_ASSIGN_OR_RETURN(const CompileAnswer answer, promise->get_future().get());
+  return answer.head + answer.rest->result;
 }
 
 v1::ListPassesResponse Service::ListPasses() {
@@ -63,9 +86,10 @@ v1::ListPassesResponse Service::ListPasses() {
   return response;
 }
 
-v1::ListRecordsResponse Service::ListRecords(const v1::ListRecordsRequest& request) const {
+v1::ListRecordsResponse Service::ListRecords(const v1::ListRecordsRequest& request,
+                                             const Caller& caller) const {
   v1::ListRecordsResponse response;
-  for (const FlightRecord& record : recorder_.Find({request.filter().module(), request.filter().name()})) {
+  for (const FlightRecord& record : recorder_.Find(VisibleTo(caller, request.filter()))) {
     v1::Record& entry = *response.add_records();
     ToProto(record, entry);
     if (request.include_text()) entry.set_text(*record.text);
@@ -73,19 +97,51 @@ v1::ListRecordsResponse Service::ListRecords(const v1::ListRecordsRequest& reque
   return response;
 }
 
-StatusOr<v1::ExportRecordsResponse> Service::ExportRecords(const v1::ExportRecordsRequest& request) {
-  const auto records = recorder_.Export({request.filter().module(), request.filter().name()});
+StatusOr<v1::ExportRecordsResponse> Service::ExportRecords(const v1::ExportRecordsRequest& request,
+                                                           const Caller& caller) {
+  const auto records = recorder_.Export(VisibleTo(caller, request.filter()));
   if (absl::IsUnavailable(records.status())) metrics_.DumpFailed();
   GK_RETURN_IF_ERROR(records.status());
-  std::set<std::string> jobs = {request.filter().module()};
-  for (const FlightRecord& record : *records) jobs.insert(record.module);
-  for (const std::string& job : jobs) {
+  std::set<JobId> jobs = {{request.filter().module(), caller.name}};
+  for (const FlightRecord& record : *records) jobs.insert({record.module, record.caller});
+  for (const JobId& job : jobs) {
     if (const Status saved = ranks_.SaveReports(job); !saved.ok())
       return absl::UnavailableError(saved.message());
   }
   v1::ExportRecordsResponse response;
   for (const FlightRecord& record : *records) ToProto(record, *response.add_records());
   return response;
+}
+
+StatusOr<v1::PurgeCacheResponse> Service::PurgeCache(const Caller& caller) {
+  if (!caller.is_operator)
+    return absl::PermissionDeniedError("purging the cache needs an operator's credential");
+  GK_ASSIGN_OR_RETURN(const Purged purged, cache_.Purge());
+  log_->warn("the cache was purged by the operator {}", Cite(caller.name));
+  v1::PurgeCacheResponse response;
+  response.set_memory_entries(purged.memory_entries);
+  response.set_disk_entries(purged.disk_entries);
+  response.set_disk_bytes(purged.disk_bytes);
+  return response;
+}
+
+void Service::FlushRecords() {
+  if (!recorder_.exports_always()) return;
+  if (const Status status = recorder_.ExportUnwritten(); !status.ok())
+    log_->warn("could not save the flight records: {}", Message(status));
+}
+
+std::vector<Reading> Service::ReadLevels() const {
+  return {
+      {"graphkiln_memory_cache_size_bytes", "Results held in memory.", cache_.bytes()},
+      {"graphkiln_disk_cache_size_bytes", "Results held on disk.", disk_cache_ ? disk_cache_->bytes() : 0},
+      {"graphkiln_records", "Flight records held in memory.", recorder_.size()},
+      {"graphkiln_records_size_bytes", "Memory for those records.", recorder_.bytes()},
+      {"graphkiln_dumps_total", "Files written to the dump directory.", dumps_ ? dumps_->files_written() : 0},
+      {"graphkiln_dump_directory_size_bytes", "Dumps held on disk.", dumps_ ? dumps_->bytes() : 0},
+      {"graphkiln_jobs", "Jobs whose rank reports are held.", ranks_.board().job_count()},
+      {"graphkiln_jobs_size_bytes", "Memory for those reports.", ranks_.board().bytes()},
+  };
 }
 
 }  // namespace graphkiln

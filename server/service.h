@@ -1,6 +1,7 @@
 // What graphkiln.v1.Compiler does, apart from gRPC: compiling, and the log, metrics and records around it.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -11,12 +12,17 @@
 #include <spdlog/fwd.h>
 
 #include "graphkiln/v1/compiler.pb.h"
-#include "server/flight_recorder.h"
+#include "server/caller.h"
+#include "server/known_graphs.h"
 #include "server/metrics.h"
+#include "server/parts/flight_recorder.h"
+#include "server/parts/result_cache.h"
+#include "server/parts/work_in_progress.h"
 #include "server/rank_service.h"
-#include "server/result_cache.h"
 
 namespace graphkiln {
+
+inline constexpr size_t kMaxThreads = 1024;
 
 struct ServiceOptions {
   std::filesystem::path dump_dir;  // Empty for none.
@@ -24,8 +30,28 @@ struct ServiceOptions {
   // By default kAlways with a dump directory. Without one, records stay in memory.
   std::optional<RecordMode> record_mode;
   size_t record_max_bytes = size_t{64} << 20U;
-  size_t memory_cache_max_bytes = size_t{256} << 20U;  // With 0, requests are not merged either.
+  size_t memory_cache_max_bytes = size_t{256}
+                                  << 20U;  // With 0 and no cache_dir, requests are not merged either.
+  std::filesystem::path cache_dir;         // Empty for none.
+  size_t cache_max_bytes = size_t{4} << 30U;
+  size_t max_nodes = 2'000'000;
   JobLimits jobs;
+};
+
+struct CallContext {
+  std::string request_id = NewRequestId();
+  Caller caller;
+  std::stop_token stop;  // Set when the caller cancels, or the deadline passes.
+  std::chrono::system_clock::time_point deadline = std::chrono::system_clock::time_point::max();
+
+  // CANCELLED or DEADLINE_EXCEEDED, once the caller has stopped waiting.
+  Status CheckWanted() const;
+};
+
+// A serialised CompileResponse is `head` and then the result's bytes, which all that get that result share.
+struct CompileAnswer {
+  std::string head;
+  std::shared_ptr<const CachedResult> rest;
 };
 
 // Thread-safe.
@@ -33,32 +59,44 @@ class Service {
  public:
   Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> log);
 
-  // A serialised CompileRequest in, a serialised CompileResponse out. A request that is merged into another
-  // gets its answer after this has returned, on that one's thread.
-  using Respond = std::function<void(StatusOr<std::string>)>;
-  void Compile(std::string_view request, Respond respond);
-  // The same, and waits for the answer.
+  // Takes a serialised CompileRequest. One that is merged into another gets its answer after this has
+  // returned, on that one's thread.
+  using Respond = std::function<void(StatusOr<CompileAnswer>)>;
+  void Compile(std::string_view request, CallContext context, Respond respond);
+  // The same, and waits for the serialised CompileResponse.
   StatusOr<std::string> Compile(std::string_view request);
-  // Accounts for a compile that was turned away before it began.
-  void NoteRefusal(const Status& status);
 
-  StatusOr<v1::CheckRanksResponse> CheckRanks(const v1::CheckRanksRequest& request) {
-    return ranks_.Check(request);
+  StatusOr<v1::CheckRanksResponse> CheckRanks(const v1::CheckRanksRequest& request, const Caller& caller) {
+    return ranks_.Check(request, caller);
   }
 
   static v1::ListPassesResponse ListPasses();
-  v1::ListRecordsResponse ListRecords(const v1::ListRecordsRequest& request) const;
-  StatusOr<v1::ExportRecordsResponse> ExportRecords(const v1::ExportRecordsRequest& request);
+  v1::ListRecordsResponse ListRecords(const v1::ListRecordsRequest& request, const Caller& caller) const;
+  StatusOr<v1::ExportRecordsResponse> ExportRecords(const v1::ExportRecordsRequest& request,
+                                                    const Caller& caller);
+  StatusOr<v1::PurgeCacheResponse> PurgeCache(const Caller& caller);
+
+  // For the end of the run: writes the records that were due on disk, and could not be written then.
+  void FlushRecords();
 
   const Metrics& metrics() const { return metrics_; }
+  // How full the caches, the recorder and the job board are.
+  std::vector<Reading> ReadLevels() const;
+  spdlog::logger& log() const { return *log_; }
+  const WorkInProgress& work_in_progress() const { return work_; }
+  const DumpDirectory* dumps() const { return dumps_.get(); }  // Null if there is none.
 
  private:
   class Call;
 
+  const size_t max_nodes_;
   std::shared_ptr<spdlog::logger> log_;
   Metrics metrics_;
+  WorkInProgress work_{kMaxThreads + 1};
   std::unique_ptr<DumpDirectory> dumps_;
   FlightRecorder recorder_;
+  KnownGraphs known_graphs_;
+  std::unique_ptr<DiskCache> disk_cache_;
   ResultCache cache_;
   RankService ranks_;
 };

@@ -1,4 +1,4 @@
-// The commands of the graphkiln binary. main.cc turns flags into these structs.
+// The commands of the graphkiln binary. main.cc and serve_flags.cc turn flags into these structs.
 #pragma once
 
 #include <optional>
@@ -8,14 +8,15 @@
 #include "client/cpp/connection.h"
 #include "core/base/status.h"
 #include "core/ir/node_filter.h"
-#include "server/grpc_server.h"
+#include "server/edge/grpc_server.h"
+#include "server/log.h"
 
 namespace graphkiln::cli {
 
 // With no server named, the same service runs in this process.
 struct Target {
   std::string server;
-  int timeout_seconds = client::kDefaultTimeout.count();
+  client::ConnectionOptions connection;
   std::string dump_dir;
   bool verbose = false;
 };
@@ -24,6 +25,8 @@ struct ServeCommand {
   ServerOptions server;
   ServiceOptions service;
   std::string log_level = "info";
+  LogFormat log_format = LogFormat::kText;
+  std::chrono::seconds drain_delay{0};
   bool stop_with_stdin = false;
 };
 
@@ -74,7 +77,31 @@ struct RecordsCommand {
 struct RanksCommand {
   std::vector<std::string> inputs;
   std::string job;
+  std::optional<std::string> caller;
   std::vector<uint32_t> compare;
+  bool json = false;
+};
+
+struct PurgeCommand {
+  Target target;
+  bool json = false;
+};
+
+struct HealthCommand {
+  std::string address = ServerOptions().metrics_listen;
+};
+
+struct BenchCommand {
+  Target target;
+  std::string input;  // Empty for a chain of `nodes` nodes.
+  size_t nodes = 100;
+  size_t graphs = 1;
+  v1::CompileRequest settings;
+  size_t concurrency = 1;
+  double rate = 0;
+  std::chrono::seconds duration{10};
+  bool health = false;
+  bool no_retry = false;
   bool json = false;
 };
 
@@ -86,5 +113,8 @@ Status Run(const DrawCommand& command);
 Status Run(const PassesCommand& command);
 Status Run(const RecordsCommand& command);
 Status Run(const RanksCommand& command);
+Status Run(const PurgeCommand& command);
+Status Run(const HealthCommand& command);
+Status Run(const BenchCommand& command);
 
 }  // namespace graphkiln::cli

@@ -3,11 +3,8 @@
 #include <csignal>
 #include <exception>
 #include <functional>
-#include <thread>
 
-#include <CLI/CLI.hpp>
-
-#include "client/cli/commands.h"
+#include "client/cli/flags.h"
 #include "core/base/text.h"
 
 namespace graphkiln::cli {
@@ -16,14 +13,6 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
 constexpr const char* kInputHelp = "An ONNX model, a graph as text (.ir) or a stored graph (.dat)";
-
-// Sizes may have a unit, as in 64MiB.
-CLI::Option* AddSize(CLI::App& app, const std::string& flag, auto& size, const std::string& help) {
-  return app.add_option(flag, size, help)
-      ->transform(CLI::AsSizeValue(true).description(""))
-      ->check(CLI::NonNegativeNumber.description(""))
-      ->type_name("SIZE");
-}
 
 CLI::Validator Utf8() {
   return {[](const std::string& text) { return IsUtf8(text) ? "" : "the value is not UTF-8"; }, ""};
@@ -45,10 +34,28 @@ void AddNames(CLI::App& app, const std::string& flag, google::protobuf::Repeated
 
 void AddServer(CLI::App& app, Target& target, const std::string& help) {
   app.add_option("--server", target.server, help)->envname("GRAPHKILN_SERVER")->type_name("HOST:PORT");
-  app.add_option("--timeout", target.timeout_seconds, "How long to wait for the server")
-      ->check(CLI::Range(1, 1'000'000).description(""))
-      ->type_name("SECONDS")
-      ->capture_default_str();
+  client::ConnectionOptions& connection = target.connection;
+  AddSeconds(app, "--timeout", connection.timeout, 1, "How long to wait for the server's answer");
+  AddSeconds(app, "--connect-timeout", connection.connect_timeout, 0,
+             "How long to try a server that is away");
+  client::Credentials& credentials = connection.credentials;
+  for (CLI::Option* option :
+       {app.add_flag("--tls", credentials.tls, "Use TLS, as each of the next four does too"),
+        AddFile(app, "--tls-ca", credentials.tls_ca, "Trust these authorities, and not the system's"),
+        AddFile(app, "--tls-cert", credentials.tls_cert, "This client's certificate chain, for mutual TLS"),
+        AddFile(app, "--tls-key", credentials.tls_key, "Its private key"),
+        app.add_option("--tls-server-name", credentials.tls_server_name,
+                       "The name in the server's certificate, if it is not the host's")
+            ->type_name("NAME"),
+        AddFile(app, "--token-file", credentials.token_file, "The bearer token to send")}) {
+    ReadFromEnvironment(*option->group("Credentials"), "GRAPHKILN_");
+  }
+}
+
+// For commands that mean nothing without a server.
+void AddServerToAsk(CLI::App& app, Target& target) {
+  target.server = ServerOptions().listen;
+  AddServer(app, target, "The server to ask. By default " + target.server);
 }
 
 void AddTarget(CLI::App& app, Target& target) {
@@ -72,56 +79,13 @@ void AddCriteria(CLI::App& app, NodeCriteria& criteria, const std::string& verb)
 
 CLI::Option* AddJson(CLI::App& app, bool& json) { return app.add_flag("--json", json, "Print JSON"); }
 
-void AddFlags(CLI::App& app, ServeCommand& command) {
-  const auto count = CLI::Range(1, 65536).description("");
-  ServerOptions& server = command.server;
-  ServiceOptions& service = command.service;
-  server.pool.threads = std::max(1U, std::thread::hardware_concurrency());
-  app.add_option("--listen", server.listen, "The gRPC address. Port 0 takes a free one")
-      ->type_name("HOST:PORT")
-      ->capture_default_str();
-  app.add_option("--metrics-listen", server.metrics_listen, "The address of /metrics. Empty for none")
-      ->type_name("HOST:PORT")
-      ->capture_default_str();
-  app.add_option("--threads", server.pool.threads, "How many compiles run at once")
-      ->check(CLI::Range(1, 1024).description(""))
-      ->type_name("N")
-      ->capture_default_str();
-  app.add_option("--max-queue", server.pool.queued_jobs, "How many may wait")
-      ->check(count)
-      ->type_name("N")
-      ->capture_default_str();
-  AddSize(app, "--max-request-bytes", server.max_request_bytes, "The largest request")->default_str("512MiB");
-  app.add_option("--dump-dir", service.dump_dir, "Where execution orders, saved graphs and reproducers go")
-      ->type_name("DIR");
-  AddSize(app, "--dump-max-bytes", service.dump_max_bytes, "Past this, the oldest dumps are deleted")
-      ->default_str("1GiB");
-  const std::map<std::string, RecordMode> modes = {
-      {"off", RecordMode::kOff}, {"on-failure", RecordMode::kOnFailure}, {"always", RecordMode::kAlways}};
-  app.add_option_function<std::string>(
-         "--record", [&service, modes](const std::string& mode) { service.record_mode = modes.at(mode); },
-         "When the flight recorder exports. With --dump-dir, always by default")
-      ->transform(CLI::IsMember(modes, CLI::ignore_case))
-      ->type_name("");
-  AddSize(app, "--record-max-bytes", service.record_max_bytes, "The flight recorder's memory")
-      ->default_str("64MiB");
-  AddSize(app, "--memory-cache-max-bytes", service.memory_cache_max_bytes,
-          "Memory for results. With 0, every request is compiled")
-      ->default_str("256MiB");
-  AddSize(app, "--jobs-max-bytes", service.jobs.max_bytes, "Memory for the rank reports of all jobs")
-      ->default_str("256MiB");
-  app.add_option_function<int>(
-         "--job-expiry", [&service](int seconds) { service.jobs.expiry = std::chrono::seconds(seconds); },
-         "How long a job's reports are held after its last call")
-      ->check(CLI::Range(1, 1'000'000).description(""))
-      ->type_name("SECONDS")
-      ->default_str("3600");
-  app.add_flag("--stop-with-stdin", command.stop_with_stdin,
-               "Also stop when standard input ends, as it does when a parent process dies");
-  app.add_option("--log-level", command.log_level, "The least that is logged, to standard error")
-      ->transform(CLI::IsMember({"info", "warning", "off"}, CLI::ignore_case))
-      ->type_name("")
-      ->capture_default_str();
+void AddCacheMode(CLI::App& app, v1::CompileRequest& settings) {
+  AddChoice<v1::CacheMode>(
+      app, "--cache",
+      {{"use", v1::CACHE_MODE_USE}, {"bypass", v1::CACHE_MODE_BYPASS}, {"refresh", v1::CACHE_MODE_REFRESH}},
+      [&settings](v1::CacheMode mode) { settings.set_cache(mode); },
+      "Whether the server may answer from its cache, leaves it alone, or replaces the entry")
+      ->default_str("use");
 }
 
 void AddFlags(CLI::App& app, CompileCommand& command) {
@@ -143,6 +107,7 @@ void AddFlags(CLI::App& app, CompileCommand& command) {
       ->each([&options, budget](const std::string& bytes) {
         options.set_fold_budget_bytes(std::stoull(bytes));
       });
+  AddCacheMode(app, settings);
   AddText(app, "--module", settings.mutable_module(), "The flight record's module. By default graphkiln");
   AddText(app, "--name", settings.mutable_name(), "The flight record's name. By default the input's");
   app.add_flag_callback(
@@ -189,8 +154,7 @@ void AddFlags(CLI::App& app, PassesCommand& command) {
 }
 
 void AddFlags(CLI::App& app, RecordsCommand& command) {
-  command.target.server = ServerOptions().listen;
-  AddServer(app, command.target, "The server to ask. By default " + command.target.server);
+  AddServerToAsk(app, command.target);
   AddText(app, "--module", command.filter.mutable_module(), "Only this module's records");
   AddText(app, "--name", command.filter.mutable_name(), "Only the records of this name");
   app.add_flag("--export", command.export_now, "Write them to the server's dump directory");
@@ -203,11 +167,43 @@ void AddFlags(CLI::App& app, RanksCommand& command) {
       ->required()
       ->type_name("PATH");
   AddText(app, "--job", &command.job, "Which job, if there are several. By default the latest");
+  app.add_option("--caller", command.caller, "Whose job, on a server with authentication")->type_name("NAME");
   app.add_option("--compare", command.compare, "Show where these two ranks first differ")
       ->delimiter(',')
       ->expected(2)
       ->allow_extra_args(false)
       ->type_name("RANK,RANK");
+  AddJson(app, command.json);
+}
+
+void AddFlags(CLI::App& app, PurgeCommand& command) {
+  AddServerToAsk(app, command.target);
+  AddJson(app, command.json);
+}
+
+void AddFlags(CLI::App& app, HealthCommand& command) {
+  app.add_option("address", command.address, "The server's --metrics-listen")
+      ->envname("GRAPHKILN_SERVE_METRICS_LISTEN")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+}
+
+void AddFlags(CLI::App& app, BenchCommand& command) {
+  CLI::Option* input = AddFile(app, "input", command.input, kInputHelp);
+  AddServerToAsk(app, command.target);
+  AddCount(app, "--nodes", command.nodes, 10'000'000, "Without an input: the length of a made-up chain")
+      ->excludes(input);
+  AddCount(app, "--graphs", command.graphs, 1'000'000'000,
+           "How many distinct copies of the graph take turns");
+  AddCacheMode(app, command.settings);
+  AddText(app, "--module", command.settings.mutable_module(), "The job that the requests belong to");
+  AddCount(app, "--concurrency", command.concurrency, 10'000, "The most calls at once");
+  app.add_option("--rate", command.rate, "Calls a second. By default each starts when one has ended")
+      ->check(CLI::Range(1e-3, 1e9).description(""))
+      ->type_name("N");
+  AddSeconds(app, "--duration", command.duration, 1, "How long calls are started for");
+  app.add_flag("--health", command.health, "Make every second call a health check, to compare with");
+  app.add_flag("--no-retry", command.no_retry, "Count a refusal, and do not try again");
   AddJson(app, command.json);
 }
 
@@ -240,6 +236,10 @@ int Main(int argc, char** argv) {
   AddCommand<RanksCommand>(app, "ranks", "Judge from saved records whether a job's collectives can complete",
                            " dumps --compare 0,1", outcome);
   AddCommand<ReplayCommand>(app, "replay", "Run a saved request again", " request.dat --verbose", outcome);
+  AddCommand<PurgeCommand>(app, "purge", "Empty a server's cache", " --token-file operator.token", outcome);
+  AddCommand<HealthCommand>(app, "health", "Succeed if a server is ready", "", outcome);
+  AddCommand<BenchCommand>(app, "bench", "Put a server under load, and report how it answers",
+                           " model.onnx --cache bypass --concurrency 8", outcome);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -6,10 +6,18 @@
 
 namespace graphkiln::cli {
 
+namespace {
+
+StatusOr<v1::ListPassesResponse> FetchPasses(const Target& target) {
+  if (target.server.empty()) return Service::ListPasses();
+  GK_ASSIGN_OR_RETURN(const client::Connection server, Connect(target));
+  return server.ListPasses();
+}
+
+}  // namespace
+
 Status Run(const PassesCommand& command) {
-  GK_ASSIGN_OR_RETURN(const v1::ListPassesResponse list, command.target.server.empty()
-                                                             ? Service::ListPasses()
-                                                             : Connect(command.target).ListPasses());
+  GK_ASSIGN_OR_RETURN(const v1::ListPassesResponse list, FetchPasses(command.target));
   if (command.json) {
     Json json;
     for (const auto& pass : list.passes())

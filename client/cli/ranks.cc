@@ -45,10 +45,10 @@ StatusOr<std::vector<fs::path>> FindFiles(const std::vector<std::string>& inputs
   return files;
 }
 
-Status ReadInto(std::map<std::string, SavedJob>& jobs, const fs::path& file) {
+Status ReadInto(std::map<JobId, SavedJob>& jobs, const fs::path& file) {
   GK_ASSIGN_OR_RETURN(const Bytes content, Bytes::MapFile(file));
   GK_ASSIGN_OR_RETURN(StoredReport stored, LoadReport(content.view()));
-  SavedJob& job = jobs[stored.job];
+  SavedJob& job = jobs[{stored.job, stored.caller}];
   job.id = stored.job;
   job.last_written = std::max(job.last_written, fs::last_write_time(file));
   if (!job.reports.empty()) {
@@ -64,17 +64,25 @@ Status ReadInto(std::map<std::string, SavedJob>& jobs, const fs::path& file) {
 
 StatusOr<SavedJob> ReadJob(const RanksCommand& command) {
   GK_ASSIGN_OR_RETURN(const std::vector<fs::path> files, FindFiles(command.inputs));
-  std::map<std::string, SavedJob> jobs;
+  std::map<JobId, SavedJob> jobs;
   for (const fs::path& file : files) GK_RETURN_IF_ERROR(AtFile(file, ReadInto(jobs, file)));
-  const auto latest =
-      std::ranges::max_element(jobs, {}, [](const auto& entry) { return entry.second.last_written; });
-  const auto chosen = command.job.empty() ? latest : jobs.find(command.job);
-  if (chosen == jobs.end())
-    return Invalid("--job: there is no report of {}; the latest job is {}", Cite(command.job),
-                   Cite(latest->first));
-  if (command.job.empty() && jobs.size() > 1)
-    fmt::print(stderr, "graphkiln: this is the latest of {} jobs; --job picks another\n", jobs.size());
-  return std::move(chosen->second);
+  const auto find_latest = [&] {
+    return std::ranges::max_element(jobs, {}, [](const auto& entry) { return entry.second.last_written; });
+  };
+  const std::string latest = find_latest()->first.name;
+  std::erase_if(jobs, [&](const auto& entry) {
+    const auto& [name, caller] = entry.first;
+    return (!command.job.empty() && name != command.job) || command.caller.value_or(caller) != caller;
+  });
+  if (jobs.empty()) {
+    return Invalid("there is no report of {}{}; the latest job is {}",
+                   command.job.empty() ? "a job" : "--job " + Cite(command.job),
+                   command.caller ? " from --caller " + Cite(*command.caller) : "", Cite(latest));
+  }
+  if (jobs.size() > 1)
+    fmt::print(stderr, "graphkiln: this is the latest of {} jobs; --job and --caller pick another\n",
+               jobs.size());
+  return std::move(find_latest()->second);
 }
 
 // Those asked for, or else two that the verdict sets against each other.

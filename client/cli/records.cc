@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/target.h"
@@ -9,7 +11,7 @@ namespace {
 using Records = google::protobuf::RepeatedPtrField<v1::Record>;
 
 StatusOr<Records> Fetch(const RecordsCommand& command) {
-  const client::Connection server = Connect(command.target);
+  GK_ASSIGN_OR_RETURN(const client::Connection server, Connect(command.target));
   if (command.export_now) {
     v1::ExportRecordsRequest request;
     *request.mutable_filter() = command.filter;
@@ -28,6 +30,7 @@ Json ToJson(const Records& records) {
   for (const v1::Record& record : records) {
     json.push_back({{"module", record.module()},
                     {"name", record.name()},
+                    {"caller", record.caller()},
                     {"request_id", record.request_id()},
                     {"steps", record.steps()},
                     {"path", record.path()}});
@@ -48,12 +51,15 @@ Status Run(const RecordsCommand& command) {
                  record.request_id(), record.text());
     }
   } else {
-    std::vector<Row> rows = {{"module", "name", "request", "steps", "exported to"}};
+    std::vector<Row> rows = {{"caller", "module", "name", "request", "steps", "exported to"}};
     for (const v1::Record& record : records) {
-      rows.push_back({Escape(record.module()), Escape(record.name()), record.request_id(),
-                      std::to_string(record.steps()), Escape(record.path())});
+      rows.push_back({Escape(record.caller()), Escape(record.module()), Escape(record.name()),
+                      record.request_id(), std::to_string(record.steps()), Escape(record.path())});
     }
-    PrintTable("<<<><", rows);
+    const bool has_callers =
+        std::ranges::any_of(records, [](const v1::Record& each) { return !each.caller().empty(); });
+    for (Row& row : rows) row.erase(row.begin(), row.begin() + (has_callers ? 0 : 1));
+    PrintTable(has_callers ? "<<<<><" : "<<<><", rows);
   }
   return OkStatus();
 }

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include <absl/strings/str_replace.h>
+
 #include "client/cli/output.h"
 #include "core/base/text.h"
-#include "server/result_cache.h"
+#include "server/parts/cache_types.h"
 
 namespace graphkiln::cli {
 namespace {
@@ -43,6 +45,13 @@ void PrintPasses(const v1::CompileResponse& response) {
   PrintTable("<><", rows);
 }
 
+// A newer server may have reasons that this program does not know.
+std::string_view ReasonOf(const v1::CompileResponse& response) {
+  return v1::MissReason_IsValid(response.miss_reason())
+             ? NameOf(static_cast<MissReason>(response.miss_reason()))
+             : "";
+}
+
 void PrintTables(const client::Report& report) {
   const v1::CompileResponse& response = report.response;
   PrintOps(response.result());
@@ -54,6 +63,8 @@ void PrintTables(const client::Report& report) {
   }
   fmt::print("\nrequest {}: {} bytes sent, {} steps planned\n", Escape(response.request_id()),
              report.request_bytes, report.steps);
+  if (!ReasonOf(response).empty() && response.miss_reason() != v1::MISS_REASON_BYPASSED)
+    fmt::print("cache miss: {}\n", absl::StrReplaceAll(std::string(ReasonOf(response)), {{"_", " "}}));
   if (!response.record_path().empty()) fmt::print("execution order: {}\n", Escape(response.record_path()));
   if (!response.saved_graphs_directory().empty())
     fmt::print("saved graphs: {}\n", Escape(response.saved_graphs_directory()));
@@ -66,6 +77,7 @@ Json ToJson(const client::Report& report) {
   Json json = {{"request_id", response.request_id()},
                {"request_bytes", report.request_bytes},
                {"cache", NameOf(static_cast<CacheSource>(response.cache()))},
+               {"miss_reason", ReasonOf(response)},
                {"pipeline", result.pipeline()},
                {"rounds", result.rounds()},
                {"still_changing_passes", result.still_changing_passes()},

@@ -6,7 +6,8 @@
 #include <spdlog/logger.h>
 
 #include "client/cli/commands.h"
-#include "client/cli/target.h"
+#include "server/crash_report.h"
+#include "server/edge/library_logs.h"
 
 namespace graphkiln::cli {
 
@@ -36,8 +37,13 @@ Status Run(const ServeCommand& command) {
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // The reader of the log may go away.
 
-  const std::shared_ptr<spdlog::logger> log = MakeLog(command.log_level);
+  const std::shared_ptr<spdlog::logger> log = MakeLog(command.log_level, command.log_format);
+  TakeOverLibraryLogs(log);
   Service service(command.service, log);
+  const DumpName crash_file{.file =
+                                DumpStem("graphkiln", "crash", NewRequestId()) + std::string(kOrderSuffix)};
+  const CrashReport crash_report(service.work_in_progress(), command.log_format,
+                                 service.dumps() != nullptr ? service.dumps()->PathOf(crash_file) : "");
   GK_ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server, GrpcServer::Start(command.server, service));
   fmt::print("listening on {}\n", server->address());
   if (!server->metrics_address().empty())
@@ -49,8 +55,11 @@ Status Run(const ServeCommand& command) {
   int received = 0;
   sigwait(&stop_signals, &received);
   pthread_sigmask(SIG_UNBLOCK, &stop_signals, nullptr);
+  server->Withdraw();
   log->info("stopping: accepted requests will be answered, unless a second signal comes");
+  std::this_thread::sleep_for(command.drain_delay);
   server.reset();
+  service.FlushRecords();
   log->info("stopped");
   return OkStatus();
 }

@@ -1,1 +1,1 @@
-graphkiln_library(base USES absl::status absl::statusor absl::strings fmt::fmt)
+graphkiln_library(base USES absl::status absl::statusor absl::strings fmt::fmt OpenSSL::Crypto)

@@ -32,6 +32,22 @@ FileDescriptor::~FileDescriptor() {
   if (*this) close(descriptor_);
 }
 
+StatusOr<std::string> FileDescriptor::Read(size_t max_bytes) const {
+  struct stat info = {};
+  if (fstat(descriptor_, &info) != 0) return ErrnoError("cannot read the file");
+  if (!S_ISREG(info.st_mode)) return Invalid("not a regular file");
+  if (std::cmp_greater(info.st_size, max_bytes))
+    return Invalid("it is over the limit of {} bytes", max_bytes);
+  std::string content(info.st_size, '\0');
+  for (size_t done = 0; done < content.size();) {
+    const ssize_t count = read(descriptor_, &content[done], content.size() - done);
+    if (count < 0 && errno != EINTR) return ErrnoError("cannot read the file");
+    if (count == 0) content.resize(done);
+    if (count > 0) done += count;
+  }
+  return content;
+}
+
 Status FileDescriptor::Write(std::string_view data) const {
   while (!data.empty()) {
     const ssize_t written = write(descriptor_, data.data(), std::min(data.size(), kLargestWrite));
@@ -114,6 +130,12 @@ Status AtomicFile::Commit() {
   }
   partial_.clear();
   return OkStatus();
+}
+
+StatusOr<std::string> ReadFile(const fs::path& path, size_t max_bytes) {
+  // Without O_NONBLOCK, opening a pipe would wait for its writer.
+  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  return file ? file.Read(max_bytes) : ErrnoError("cannot read the file");
 }
 
 Status WriteFile(const fs::path& target, std::string_view content) {

@@ -1,4 +1,4 @@
-// Writing files so that a failure leaves the earlier one whole.
+// Reading files, and writing them so that a failure leaves the earlier one whole.
 #pragma once
 
 #include <filesystem>
@@ -34,6 +34,8 @@ class FileDescriptor {
   int get() const { return descriptor_; }
   explicit operator bool() const { return descriptor_ >= 0; }
 
+  // All of a regular file.
+  StatusOr<std::string> Read(size_t max_bytes) const;
   Status Write(std::string_view data) const;
   // Network file systems report a failed write only here.
   Status Close();
@@ -72,6 +74,8 @@ class AtomicFile {
   size_t size_ = 0;
 };
 
+// For a file that may change meanwhile, which a mapping would not survive.
+StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t max_bytes);
 Status WriteFile(const std::filesystem::path& target, std::string_view content);
 
 }  // namespace graphkiln

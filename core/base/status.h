@@ -1,6 +1,7 @@
 // Formatted errors, and the two macros that pass them up.
 #pragma once
 
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,6 +26,11 @@ Status Invalid(fmt::format_string<Args...> format, Args&&... args) {
 template <typename... Args>
 Status Internal(fmt::format_string<Args...> format, Args&&... args) {
   return absl::InternalError(fmt::format(format, std::forward<Args>(args)...));
+}
+
+// An error once nobody wants the work any more. It is cheap enough to ask for each node.
+inline Status CheckStop(const std::stop_token& stop) {
+  return stop.stop_requested() ? absl::CancelledError("the work was called off") : OkStatus();
 }
 
 inline std::string_view Message(const Status& status) {

@@ -66,6 +66,7 @@ StatusOr<std::string> LoadRequest(std::string_view bytes) {
 std::string StoreReport(const StoredReport& stored) {
   v1::StoredRankReport proto;
   proto.set_job(stored.job);
+  proto.set_caller(stored.caller);
   proto.set_serial(stored.serial);
   ToProto(stored.report, *proto.mutable_report());
   return Store(v1::StoredFile::kRankReportFieldNumber, proto.SerializeAsString());
@@ -76,7 +77,7 @@ StatusOr<StoredReport> LoadReport(std::string_view bytes) {
   v1::StoredRankReport proto;
   if (!Parse(content.back(), proto)) return Damaged();
   GK_ASSIGN_OR_RETURN(ranks::Report report, FromProto(proto.report()));
-  return StoredReport{proto.job(), proto.serial(), std::move(report)};
+  return StoredReport{proto.job(), proto.serial(), std::move(report), proto.caller()};
 }
 
 }  // namespace graphkiln

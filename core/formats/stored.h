@@ -26,6 +26,7 @@ struct StoredReport {
   std::string job;
   uint64_t serial = 0;  // Orders a job's reports.
   ranks::Report report;
+  std::string caller;
 };
 
 std::string StoreReport(const StoredReport& stored);

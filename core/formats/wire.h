@@ -17,7 +17,13 @@ class Plan;
 std::string EncodeGraph(const Graph& graph);
 
 // Gives a verified graph.
-StatusOr<Graph> DecodeGraph(const Pieces& bytes, const OpRegistry& registry);
+StatusOr<Graph> DecodeGraph(const Pieces& bytes, const OpRegistry& registry,
+                            const std::stop_token& stop = {});
+
+// RESOURCE_EXHAUSTED past `max_nodes` nodes, or kPartsPerNode times as many inputs, outputs, constants and
+// attributes. It takes no memory, and stops at the limit.
+inline constexpr size_t kPartsPerNode = 16;
+Status CheckGraphSize(const Pieces& bytes, size_t max_nodes);
 
 void ToProto(const Graph& graph, const Plan& plan, v1::Plan& proto);
 

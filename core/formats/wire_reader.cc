@@ -29,7 +29,8 @@ StatusOr<Tensor> ReadTensor(const v1::Tensor& proto) {
 
 class Reader {
  public:
-  Reader(Graph& graph, Binder& binder) : graph_(graph), binder_(binder) {}
+  Reader(Graph& graph, Binder& binder, const std::stop_token& stop)
+      : graph_(graph), binder_(binder), stop_(stop) {}
 
   // The nodes are in `proto`, or apart and still serialised.
   Status ReadRegion(const v1::Region& proto, const Pieces& nodes, RegionId region) {
@@ -46,6 +47,7 @@ class Reader {
       graph_.AddConstant(region, value, *std::move(tensor));
     }
     const auto read = [&](const v1::Node& node) {
+      GK_RETURN_IF_ERROR(CheckStop(stop_));
       const Status status = ReadNode(node, region);
       return status.ok() ? status : AtNode(node.op(), node.name(), status);
     };
@@ -128,12 +130,13 @@ class Reader {
 
   Graph& graph_;
   Binder& binder_;
+  const std::stop_token& stop_;
   absl::flat_hash_map<std::string, TypeId> types_;
 };
 
 }  // namespace
 
-StatusOr<Graph> DecodeGraph(const Pieces& bytes, const OpRegistry& registry) {
+StatusOr<Graph> DecodeGraph(const Pieces& bytes, const OpRegistry& registry, const std::stop_token& stop) {
   v1::Graph proto;
   v1::Region main;
   const std::optional<Pieces> main_bytes = ParseExcept(bytes, v1::Graph::kMainFieldNumber, proto);
@@ -147,7 +150,7 @@ StatusOr<Graph> DecodeGraph(const Pieces& bytes, const OpRegistry& registry) {
   Graph graph(registry, std::move(opsets));
   graph.names().Reserve(nodes->size());
   Binder binder(graph);
-  GK_RETURN_IF_ERROR(Reader(graph, binder).ReadRegion(main, *nodes, kMainRegion));
+  GK_RETURN_IF_ERROR(Reader(graph, binder, stop).ReadRegion(main, *nodes, kMainRegion));
   GK_RETURN_IF_ERROR(binder.Finish());
   return graph;
 }

@@ -9,7 +9,7 @@ namespace {
 
 class Simplifier {
  public:
-  explicit Simplifier(Graph& graph) : graph_(graph), rewriter_(graph) {}
+  Simplifier(Graph& graph, const PassContext& context) : graph_(graph), rewriter_(graph, context) {}
 
   bool Run() {
     rewriter_.Sweep([&](NodeId id) {
@@ -83,6 +83,8 @@ class Simplifier {
 
 }  // namespace
 
-StatusOr<bool> SimplifyAlgebra(Graph& graph, PassContext& /*context*/) { return Simplifier(graph).Run(); }
+StatusOr<bool> SimplifyAlgebra(Graph& graph, PassContext& context) {
+  return Simplifier(graph, context).Run();
+}
 
 }  // namespace graphkiln

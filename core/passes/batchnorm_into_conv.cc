@@ -65,7 +65,7 @@ StatusOr<ValueList> FoldedInputs(Graph& graph, const Node& conv, const Node& nor
 
 StatusOr<bool> FoldBatchNormIntoConv(Graph& graph, PassContext& context) {
   Status status;
-  Rewriter rewriter(graph);
+  Rewriter rewriter(graph, context);
   rewriter.Sweep([&](NodeId norm) {
     if (!status.ok() || !graph.op(norm).IsOnnx("BatchNormalization")) return;
     const NodeId conv = rewriter.Producer(graph.node(norm).inputs[kConvolved], "Conv");

@@ -145,8 +145,8 @@ class TwinFinder {
 
 }  // namespace
 
-StatusOr<bool> MergeCommonSubexpressions(Graph& graph, PassContext& /*context*/) {
-  Rewriter rewriter(graph);
+StatusOr<bool> MergeCommonSubexpressions(Graph& graph, PassContext& context) {
+  Rewriter rewriter(graph, context);
   for (const RegionId region : AllRegions(graph)) MergeConstants(graph, region, rewriter);
   TwinFinder twins(graph);
   rewriter.Sweep([&](NodeId id) {

@@ -18,7 +18,8 @@ bool IsAtHand(const Graph& graph, ValueId value) {
 
 class Folder {
  public:
-  Folder(Graph& graph, FoldBudget& budget) : graph_(graph), budget_(budget), rewriter_(graph) {}
+  Folder(Graph& graph, PassContext& context)
+      : graph_(graph), budget_(context.budget), rewriter_(graph, context) {}
 
   StatusOr<bool> Run() {
     Status status;
@@ -164,8 +165,6 @@ class Folder {
 
 }  // namespace
 
-StatusOr<bool> FoldConstants(Graph& graph, PassContext& context) {
-  return Folder(graph, context.budget).Run();
-}
+StatusOr<bool> FoldConstants(Graph& graph, PassContext& context) { return Folder(graph, context).Run(); }
 
 }  // namespace graphkiln

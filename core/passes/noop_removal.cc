@@ -42,8 +42,8 @@ bool GivesFirstInput(const Graph& graph, NodeId id) {
 
 }  // namespace
 
-StatusOr<bool> RemoveNoOps(Graph& graph, PassContext& /*context*/) {
-  Rewriter rewriter(graph);
+StatusOr<bool> RemoveNoOps(Graph& graph, PassContext& context) {
+  Rewriter rewriter(graph, context);
   rewriter.Sweep([&](NodeId id) {
     const Node& node = graph.node(id);
     if (node.input(0) && !node.outputs.empty() && node.outputs[0] && OutputsUnused(graph, id, 1) &&

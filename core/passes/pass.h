@@ -12,6 +12,8 @@ namespace graphkiln {
 // What outlives one run of one pass.
 struct PassContext {
   FoldBudget budget;
+  // Once this is set, a pass may return at any point. Its graph is thrown away.
+  std::stop_token stop;
 };
 
 struct Pass {

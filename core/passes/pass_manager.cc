@@ -12,6 +12,7 @@ Status RunPass(PassRun& run, Graph& graph, PassContext& context, std::span<PassO
   for (PassObserver* observer : observers) observer->BeforePass(run);
   const StatusOr<bool> changed = run.pass->run(graph, context);
   run.changed = changed.value_or(false);
+  GK_RETURN_IF_ERROR(At(run.full_name(), CheckStop(context.stop)));
   for (PassObserver* observer : observers) observer->AfterPass(run);
   GK_RETURN_IF_ERROR(At(run.full_name(), changed.status()));
 

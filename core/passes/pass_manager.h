@@ -25,7 +25,7 @@ struct PassRun {
 class PassObserver {
  public:
   virtual ~PassObserver() = default;
-  // These two enclose the pass alone, whether or not it fails.
+  // These two enclose the pass alone, whether or not it fails. A run that is called off has no second.
   virtual void BeforePass(const PassRun& /*run*/) {}
   virtual void AfterPass(const PassRun& /*run*/) {}
   virtual void AfterVerified(const PassRun& /*run*/, const Graph& /*graph*/) {}

@@ -37,7 +37,7 @@ bool CopiesNoDimension(const OpCall& reshape) {
 
 class ReshapeShortener {
  public:
-  explicit ReshapeShortener(Graph& graph) : graph_(graph), rewriter_(graph) {}
+  ReshapeShortener(Graph& graph, const PassContext& context) : graph_(graph), rewriter_(graph, context) {}
 
   bool Run() {
     rewriter_.Sweep([&](NodeId node) {
@@ -109,8 +109,8 @@ class ReshapeShortener {
 
 }  // namespace
 
-StatusOr<bool> ShortenReshapeChains(Graph& graph, PassContext& /*context*/) {
-  return ReshapeShortener(graph).Run();
+StatusOr<bool> ShortenReshapeChains(Graph& graph, PassContext& context) {
+  return ReshapeShortener(graph, context).Run();
 }
 
 }  // namespace graphkiln

@@ -7,8 +7,9 @@
 
 namespace graphkiln {
 
-Rewriter::Rewriter(Graph& graph)
+Rewriter::Rewriter(Graph& graph, const PassContext& context)
     : graph_(graph),
+      stop_(context.stop),
       nodes_(AllNodes(graph, Nesting::kBodyFirst)),
       memory_(graph, graph.has_stated_traits() ? nodes_ : std::span<const NodeId>()) {
   if (graph.has_stated_traits()) FreezeWrittenMemory();

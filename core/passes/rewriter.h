@@ -8,18 +8,20 @@
 #include "core/base/status.h"
 #include "core/ir/graph.h"
 #include "core/ir/search.h"
+#include "core/passes/pass.h"
 #include "core/passes/shared_memory.h"
 
 namespace graphkiln {
 
 class Rewriter {
  public:
-  explicit Rewriter(Graph& graph);
+  Rewriter(Graph& graph, const PassContext& context);
 
   // Calls visit(node) for each node that may be rewritten, producers before their readers.
   template <typename Visitor>
   void Sweep(Visitor visit) {
     for (const NodeId node : nodes_) {
+      if (stop_.stop_requested()) return;
       if (!graph_.node(node).erased && !std::as_const(frozen_)[node]) visit(node);
     }
   }
@@ -58,6 +60,7 @@ class Rewriter {
   void DropUnused(std::span<const ValueId> candidates);
 
   Graph& graph_;
+  const std::stop_token& stop_;
   std::vector<NodeId> nodes_;
   SharedMemory memory_;
   SideTable<NodeId, bool> frozen_;  // Left as they are, and never looked through.

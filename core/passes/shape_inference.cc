@@ -45,9 +45,10 @@ StatusOr<bool> RefineTypes(Graph& graph, NodeId node) {
   return LearnElements(graph, node) || *changed;
 }
 
-StatusOr<bool> InferShapes(Graph& graph, PassContext& /*context*/) {
+StatusOr<bool> InferShapes(Graph& graph, PassContext& context) {
   bool changed = false;
   for (const NodeId node : AllNodes(graph, Nesting::kBodyFirst)) {
+    GK_RETURN_IF_ERROR(CheckStop(context.stop));
     GK_ASSIGN_OR_RETURN(const bool refined, RefineTypes(graph, node));
     changed |= refined;
   }

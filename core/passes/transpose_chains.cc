@@ -7,8 +7,8 @@
 
 namespace graphkiln {
 
-StatusOr<bool> ShortenTransposeChains(Graph& graph, PassContext& /*context*/) {
-  Rewriter rewriter(graph);
+StatusOr<bool> ShortenTransposeChains(Graph& graph, PassContext& context) {
+  Rewriter rewriter(graph, context);
   rewriter.Sweep([&](NodeId outer) {
     if (!graph.op(outer).IsOnnx("Transpose")) return;
     const NodeId inner = rewriter.Producer(graph.node(outer).inputs[0], "Transpose");

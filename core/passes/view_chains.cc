@@ -6,9 +6,9 @@
 
 namespace graphkiln {
 
-StatusOr<bool> MergeViewChains(Graph& graph, PassContext& /*context*/) {
+StatusOr<bool> MergeViewChains(Graph& graph, PassContext& context) {
   if (!graph.has_stated_traits()) return false;
-  Rewriter rewriter(graph);
+  Rewriter rewriter(graph, context);
   SideTable<ValueId, ValueId> bases;  // What a chain of views starts from.
   absl::flat_hash_map<std::tuple<ValueId, TypeId, RegionId>, ValueId> views;
   rewriter.Sweep([&](NodeId id) {

@@ -5,7 +5,7 @@
 #include "client/cpp/weight_vault.h"
 #include "core/ir/builder.h"
 #include "core/ir/load_stage.h"
-#include "server/grpc_server.h"
+#include "server/edge/grpc_server.h"
 #include "tests/support/testing.h"
 
 namespace graphkiln::client {

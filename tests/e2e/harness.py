@@ -43,6 +43,11 @@ def chain(ops, **fields):
     return request
 
 
+def long_chain(length, **fields):
+    """Keeps a thread busy until it is called off: each of 64 passes has every node to look at."""
+    return chain(["Tanh"] * length, options={"passes": ["shape_inference"] * 64}, eager=True, **fields)
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 30
     while not condition():
@@ -60,9 +65,9 @@ def vacant_address():
 
 
 class Server:
-    def __init__(self, *flags, listen="127.0.0.1:0", **options):
+    def __init__(self, *flags, listen="127.0.0.1:0", program=(BINARY,), **options):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        command = [BINARY, "serve", "--listen", listen, "--metrics-listen", "127.0.0.1:0", *flags]
+        command = [*program, "serve", "--listen", listen, "--metrics-listen", "127.0.0.1:0", *flags]
         self.process = subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=self._log, text=True, **options
         )
@@ -79,6 +84,12 @@ class Server:
             assert self.process.wait(timeout=20) == 0, self.log()
         finally:
             self.process.kill()
+
+    def send(self, request, **options):
+        return pb.CompileResponse.FromString(self.method("Compile")(request.SerializeToString(), **options))
+
+    def start(self, request, **options):
+        return self.method("Compile").future(request.SerializeToString(), **options)
 
     def compile(self, source, target, *flags):
         return run_json("compile", source, "-o", target, "--server", self.address, *flags)

@@ -99,11 +99,11 @@ def test_a_server_that_comes_late_is_waited_for_and_one_that_never_comes_is_not(
 def test_a_full_queue_is_waited_out_and_a_request_that_is_too_large_is_not():
     graphs = [chain(["Tanh"] * (20_000 + n)).graph for n in range(6)]
     with Server("--threads=1", "--max-queue=1", "--max-request-bytes=1MiB") as server:
-        client = graphkiln.Client(server.address, connect_timeout=100)
+        client = graphkiln.Client(server.address, connect_timeout=0)
         with ThreadPoolExecutor(6) as threads:
             sizes = [len(response.result.plan.order) for response in threads.map(client.compile, graphs)]
         assert sizes == [20_000 + n for n in range(6)]
-        with pytest.raises(graphkiln.CompileError, match="larger than max"):
+        with pytest.raises(graphkiln.CompileError, match="over the server's limit"):
             client.compile(chain(["Tanh"] * 100_000).graph)
 
 

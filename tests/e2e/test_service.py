@@ -1,7 +1,6 @@
 """The gRPC service, as a client with only its messages sees it."""
 
 import re
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -11,11 +10,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from graphkiln.v1 import compiler_pb2 as pb
-from harness import COMPILER, EXAMPLE, Server, chain, run, wait_until
-
-
-def send(server, request):
-    return pb.CompileResponse.FromString(server.method("Compile")(request.SerializeToString()))
+from harness import COMPILER, EXAMPLE, Server, chain, run
 
 
 def refusal(server, content):
@@ -25,7 +20,7 @@ def refusal(server, content):
 
 
 def test_a_hand_made_graph(server):
-    result = send(server, chain(["Relu", "Identity", "Transpose"])).result
+    result = server.send(chain(["Relu", "Identity", "Transpose"])).result
     nodes = [(n.op, n.origin, n.outputs[0].type) for n in result.graph.main.nodes]
     assert nodes == [("Relu", 100, "f32[batch,3]"), ("Transpose", 102, "f32[3,batch]")]
     assert (result.plan.order, result.plan.streams) == ([0, 1], [0, 0])
@@ -90,7 +85,7 @@ def test_the_same_request_gives_the_same_bytes(server, schemas, tmp_path):
     stored = stored_file.FromString((tmp_path / "request.dat").read_bytes())
     request = pb.CompileRequest.FromString(stored.request)
     with Server("--threads", "4", "--memory-cache-max-bytes", "0") as other, ThreadPoolExecutor(8) as threads:
-        responses = list(threads.map(lambda target: send(target, request), [server, other] * 12))
+        responses = list(threads.map(lambda target: target.send(request), [server, other] * 12))
     assert len({response.result.SerializeToString() for response in responses}) == 1
     assert len({response.request_id for response in responses}) == len(responses)
 
@@ -124,7 +119,7 @@ def test_bad_requests_get_a_reason(server):
 def test_a_callers_text_stays_text():
     with Server() as server:
         series = set(server.metrics())
-        send(server, chain(['Op"\n{}'], module="a\nforged line", name="{}%s"))
+        server.send(chain(['Op"\n{}'], module="a\nforged line", name="{}%s"))
         assert set(server.metrics()) == series
         assert all(re.match(r"\d{4}-\d\d-\d\dT", line) for line in server.log().splitlines())
 
@@ -135,22 +130,6 @@ def test_messages_past_four_megabytes_and_past_the_limit(server, tmp_path):
     assert server.compile(tmp_path / "long.ir", tmp_path / "out.ir")["request_bytes"] > 5e6
     with Server("--max-request-bytes", "1KiB") as strict:
         assert refusal(strict, bytes(2000)).code() == grpc.StatusCode.RESOURCE_EXHAUSTED
-
-
-def test_a_full_queue_refuses_and_a_stop_answers_all_that_was_accepted():
-    slow = chain(["Tanh"] * 300_000, eager=True).SerializeToString()
-    quick = chain(["Neg"]).SerializeToString()
-    with Server("--threads", "1", "--max-queue", "2") as server:
-        accepted = [server.method("Compile").future(slow)]
-        wait_until(lambda: "compiling" in server.log())
-        accepted += [server.method("Compile").future(quick) for _ in range(2)]
-        wait_until(lambda: server.metrics()["graphkiln_queue_depth"] == 2)
-        assert refusal(server, quick).code() == grpc.StatusCode.RESOURCE_EXHAUSTED
-        assert server.metrics()['graphkiln_requests_total{status="resource_exhausted"}'] == 1
-        server.process.send_signal(signal.SIGTERM)
-        steps = [len(pb.CompileResponse.FromString(c.result()).result.plan.order) for c in accepted]
-        assert steps == [300_000, 1, 1]
-        assert server.process.wait(timeout=20) == 0
 
 
 def test_a_port_is_never_shared(server):

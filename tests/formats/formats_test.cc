@@ -2,6 +2,7 @@
 
 #include "core/formats/dot.h"
 #include "core/formats/stored.h"
+#include "core/formats/wire.h"
 #include "core/plan/planner.h"
 #include "tests/support/testing.h"
 
@@ -45,6 +46,16 @@ TEST(Stored, LoadsBackTheSameGraph) {
   std::string newer = bytes;
   newer[newer.find("graphkiln") + 10] = kStoredVersion + 1;
   EXPECT_THAT(ErrorOf(LoadGraph(newer, StandardOps())), HasSubstr("format version 2"));
+}
+
+TEST(Wire, TheSizeOfAGraphCountsItsRegionsAndItsParts) {
+  const std::string nested =
+      EncodeGraph(GraphOf("g(x) -> y { y = A(x) <body=region b() -> z { z = B(x) C() }> }"));
+  EXPECT_EQ(ErrorOf(CheckGraphSize({nested}, 3)), "");
+  EXPECT_EQ(ErrorOf(CheckGraphSize({nested}, 2)), "the graph is over the limit of 2 nodes");
+  const std::string wide =
+      EncodeGraph(GraphOf("g(x) -> () { A(x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x) }"));
+  EXPECT_THAT(ErrorOf(CheckGraphSize({wide}, 1)), HasSubstr("limit of 16 inputs"));
 }
 
 TEST(Dot, DrawsInOrderWithTypesAndHighlights) {

@@ -2,6 +2,7 @@
 
 #include "core/ir/search.h"
 #include "core/passes/pass_timer.h"
+#include "core/passes/rewriter.h"
 #include "tests/support/testing.h"
 
 namespace graphkiln {
@@ -51,6 +52,20 @@ TEST_F(PassManager, ReportsWhoKeptChangingAtTheLimit) {
   EXPECT_EQ(outcome.rounds, 12);
   EXPECT_EQ(runs.back(), "hwopt_p_23_restless");
   EXPECT_THAT(outcome.still_changing, ElementsAre("restless"));
+}
+
+TEST(Passes, StopInTheMiddleWhenTheyAreCalledOff) {
+  Graph graph = GraphOf("g(x: f32[2]) -> y { a = Identity(x)  b = Identity(a)  y = Relu(b) }");
+  const std::stop_source source;
+  PassContext context{FoldBudget(graph), source.get_token()};
+  size_t visited = 0;
+  Rewriter(graph, context).Sweep([&](NodeId) {
+    if (++visited == 2) source.request_stop();
+  });
+  EXPECT_EQ(visited, 2);
+  EXPECT_TRUE(absl::IsCancelled(InferShapes(graph, context).status()));
+  // A pass that stops early says nothing of it, and its result must not pass for a whole one.
+  EXPECT_TRUE(absl::IsCancelled(RunPipeline({.name = "p", .passes = {&kIdle}}, graph, context).status()));
 }
 
 TEST_F(PassManager, NamesTheGuiltyPass) {

@@ -1,4 +1,4 @@
-#include "server/dump_directory.h"
+#include "server/parts/dump_directory.h"
 
 #include <sys/resource.h>
 #include <sys/stat.h>

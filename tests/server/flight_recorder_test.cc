@@ -1,4 +1,4 @@
-#include "server/flight_recorder.h"
+#include "server/parts/flight_recorder.h"
 
 #include <thread>
 
@@ -41,8 +41,8 @@ TEST_F(Recorder, OnFailureExportsEachRecordOnce) {
   Unwrap(recorder.Add(RecordOf("a", "1")));
   Unwrap(recorder.Add(RecordOf("a", "2")));
   EXPECT_THAT(TextsOnDisk(), IsEmpty());
-  EXPECT_TRUE(recorder.ExportAfterFailure().ok());
-  EXPECT_TRUE(recorder.ExportAfterFailure().ok());
+  EXPECT_TRUE(recorder.ExportUnwritten().ok());
+  EXPECT_TRUE(recorder.ExportUnwritten().ok());
   EXPECT_THAT(TextsOnDisk(), ElementsAre("1", "2"));
 }
 

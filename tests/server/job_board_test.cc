@@ -1,4 +1,4 @@
-#include "server/job_board.h"
+#include "server/parts/job_board.h"
 
 #include "tests/support/testing.h"
 
@@ -18,8 +18,8 @@ ranks::Report ReportOf(ranks::Rank rank, const std::string& op, ranks::Rank worl
 class JobBoardTest : public testing::Test {
  protected:
   Finding Post(const std::string& job, ranks::Rank rank, const std::string& op) {
-    EXPECT_EQ(ErrorOf(board_.Add(job, ReportOf(rank, op))), "");
-    return board_.Ask(job, rank, false).verdict->finding;
+    EXPECT_EQ(ErrorOf(board_.Add({job}, ReportOf(rank, op))), "");
+    return board_.Ask({job}, rank, false).verdict->finding;
   }
 
   static constexpr size_t kMaxBytes = 50'000;
@@ -31,16 +31,22 @@ TEST_F(JobBoardTest, JobsAreApartAndAFaultStays) {
   EXPECT_EQ(Post("one", 0, "all_reduce"), Finding::kUndecided);
   EXPECT_EQ(Post("two", 1, "broadcast"), Finding::kUndecided);
   EXPECT_EQ(Post("two", 0, "broadcast"), Finding::kAgreed);
-  EXPECT_EQ(board_.Ask("two", 1, true).cleared, 1);
+  EXPECT_EQ(board_.Ask({"two"}, 1, true).cleared, 1);
   EXPECT_EQ(Post("one", 1, "broadcast"), Finding::kDifferentOp);
   EXPECT_EQ(Post("one", 1, "all_reduce"), Finding::kDifferentOp);
+}
+
+TEST_F(JobBoardTest, EachCallerHasJobsOfItsOwn) {
+  Post("job", 0, "all_reduce");
+  EXPECT_EQ(ErrorOf(board_.Add({"job", "other"}, ReportOf(1, "broadcast", 3))), "");
+  EXPECT_EQ(Post("job", 1, "all_reduce"), Finding::kAgreed);
 }
 
 TEST_F(JobBoardTest, AQuietJobExpires) {
   Post("quiet", 0, "all_reduce");
   Post("busy", 0, "all_reduce");
   now_ += 40s;
-  board_.Ask("busy", 0, true);
+  board_.Ask({"busy"}, 0, true);
   now_ += 40s;
   EXPECT_EQ(Post("busy", 1, "broadcast"), Finding::kDifferentOp);
   EXPECT_EQ(board_.job_count(), 1);
@@ -53,15 +59,15 @@ TEST_F(JobBoardTest, MemoryIsBounded) {
     ASSERT_LE(board_.bytes(), kMaxBytes);
   }
   now_ += 61s;
-  board_.Ask("0", 0, false);
+  board_.Ask({"0"}, 0, false);
   EXPECT_EQ(board_.bytes(), 0);
-  EXPECT_THAT(ErrorOf(board_.Add("big", ReportOf(0, std::string(kMaxBytes, 'x')))),
+  EXPECT_THAT(ErrorOf(board_.Add({"big"}, ReportOf(0, std::string(kMaxBytes, 'x')))),
               HasSubstr("over the limit"));
 }
 
 TEST_F(JobBoardTest, AJobHasOneWorldSize) {
   Post("job", 0, "all_reduce");
-  EXPECT_THAT(ErrorOf(board_.Add("job", ReportOf(1, "all_reduce", 3))), HasSubstr("others said 2"));
+  EXPECT_THAT(ErrorOf(board_.Add({"job"}, ReportOf(1, "all_reduce", 3))), HasSubstr("others said 2"));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "server/thread_pool.h"
+#include "server/parts/thread_pool.h"
 
 #include <atomic>
 #include <latch>
@@ -8,18 +8,15 @@
 namespace graphkiln {
 namespace {
 
-TEST(ThreadPool, RunsJobsSideBySide) {
+TEST(ThreadPool, RunsTasksSideBySide) {
   std::latch all_running(3);
   std::atomic<int> done = 0;
   ThreadPool pool({.threads = 3});
-  for (int i = 0; i < 3; ++i) {
-    ASSERT_TRUE(pool.Submit(1,
-                            [&] {
-                              all_running.arrive_and_wait();
-                              ++done;
-                            })
-                    .ok());
-  }
+  const auto meet = [&] {
+    all_running.arrive_and_wait();
+    ++done;
+  };
+  for (int i = 0; i < 3; ++i) ASSERT_TRUE(pool.Submit({.run = meet}).ok());
   pool.Drain();
   EXPECT_EQ(done, 3);
 }
@@ -27,30 +24,68 @@ TEST(ThreadPool, RunsJobsSideBySide) {
 TEST(ThreadPool, RefusesPastItsBoundsAndFinishesWhatItTook) {
   std::latch started(1);
   std::latch released(1);
-  std::vector<size_t> depths;
   std::vector<int> ran;
-  ThreadPool pool({.threads = 1, .queued_jobs = 2, .queued_bytes = 100},
-                  [&](size_t depth) { depths.push_back(depth); });
-  const auto submit = [&](size_t bytes, int id) {
-    return pool.Submit(bytes, [&ran, id] { ran.push_back(id); }).code();
+  ThreadPool pool({.threads = 1, .queue = {.requests = 2}});
+  const auto submit = [&](int id) {
+    return pool.Submit({.bytes = 10, .run = [&ran, id] { ran.push_back(id); }}).code();
   };
-  ASSERT_TRUE(pool.Submit(1000,
-                          [&] {
-                            started.count_down();
-                            released.wait();
-                          })
-                  .ok());
+  const auto block = [&] {
+    started.count_down();
+    released.wait();
+  };
+  ASSERT_TRUE(pool.Submit({.bytes = 100, .run = block}).ok());
   started.wait();
 
-  EXPECT_EQ(submit(60, 1), absl::StatusCode::kOk);
-  EXPECT_EQ(submit(41, 2), absl::StatusCode::kResourceExhausted);
-  EXPECT_EQ(submit(40, 3), absl::StatusCode::kOk);
-  EXPECT_EQ(submit(0, 4), absl::StatusCode::kResourceExhausted);
+  EXPECT_THAT(
+      (std::vector{submit(1), submit(2), submit(3)}),
+      ElementsAre(absl::StatusCode::kOk, absl::StatusCode::kOk, absl::StatusCode::kResourceExhausted));
+  EXPECT_THAT(pool.load(), testing::FieldsAre(1, 2, 20, testing::Gt(std::chrono::milliseconds(0))));
   released.count_down();
   pool.Drain();
-  EXPECT_EQ(submit(0, 5), absl::StatusCode::kUnavailable);
-  EXPECT_THAT(ran, ElementsAre(1, 3));
-  EXPECT_THAT(depths, ElementsAre(1, 0, 1, 2, 1, 0));
+  EXPECT_EQ(submit(4), absl::StatusCode::kUnavailable);
+  EXPECT_THAT(ran, ElementsAre(1, 2));
+}
+
+TEST(ThreadPool, ASmallTaskDoesNotWaitForHugeOnes) {
+  constexpr size_t kHuge = 4 * kSmallRequestBytes;
+  std::latch started(2);
+  std::latch small_has_run(1);
+  ThreadPool pool({.threads = 2});
+  const auto wait_for_small = [&] {
+    started.count_down();
+    small_has_run.wait();
+  };
+  for (int i = 0; i < 2; ++i) ASSERT_TRUE(pool.Submit({.bytes = kHuge, .run = wait_for_small}).ok());
+  started.wait();
+  ASSERT_TRUE(pool.Submit({.bytes = kHuge, .run = [] {}}).ok());
+  PoolLoad beside_small;
+  const auto small = [&] {
+    beside_small = pool.load();
+    small_has_run.count_down();
+  };
+  ASSERT_TRUE(pool.Submit({.bytes = 100, .run = small}).ok());
+  pool.Drain();
+  EXPECT_THAT(beside_small, testing::FieldsAre(2, 1, kHuge, testing::_));
+}
+
+TEST(ThreadPool, RunsEachAcceptedTaskOnceThoughManySubmit) {
+  std::atomic<int> accepted = 0;
+  std::atomic<int> ran = 0;
+  ThreadPool pool({.threads = 2, .queue = {.requests = 8}});
+  std::vector<std::jthread> callers(4);
+  for (std::jthread& caller : callers) {
+    caller = std::jthread([&] {
+      for (size_t i = 0; i < 1000; ++i) {
+        if (pool.Submit({.job = std::to_string(i % 3), .bytes = size_t{1} << (i % 24), .run = [&] { ++ran; }})
+                .ok())
+          ++accepted;
+      }
+    });
+  }
+  while (ran < 8) std::this_thread::yield();
+  pool.Drain();
+  callers.clear();
+  EXPECT_EQ(ran, accepted);
 }
 
 }  // namespace

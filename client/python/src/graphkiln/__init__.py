@@ -2,13 +2,20 @@
 
 from graphkiln.builder import GraphBuilder
 from graphkiln.client import Client, CompileOptions
-from graphkiln.errors import CollectiveMismatchError, CompileError, Error, ServerUnavailableError
+from graphkiln.errors import (
+    CollectiveMismatchError,
+    CompileError,
+    CredentialsError,
+    Error,
+    ServerUnavailableError,
+)
 
 __all__ = [
     "Client",
     "CollectiveMismatchError",
     "CompileError",
     "CompileOptions",
+    "CredentialsError",
     "Error",
     "GraphBuilder",
     "ServerUnavailableError",

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 import grpc
 
+from graphkiln.credentials import Credentials
+
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     ("grpc.enable_http_proxy", 0),  # A cluster's https_proxy is for the internet.
@@ -14,7 +16,20 @@ _OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),  # Or a child's new channel would get its parent's socket.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.keepalive_time_ms", 60_000),  # During a call, pings find a server whose machine has gone.
+    ("grpc.http2.max_pings_without_data", 0),
 )
+
+
+def _connect(address: str, credentials: Credentials) -> grpc.Channel:
+    if not credentials.tls:
+        return grpc.insecure_channel(address, _OPTIONS)
+    name = (
+        [("grpc.ssl_target_name_override", credentials.tls_server_name)]
+        if credentials.tls_server_name
+        else []
+    )
+    return grpc.secure_channel(address, credentials.for_grpc(), [*_OPTIONS, *name])
 
 
 class _Channels:
@@ -29,20 +44,21 @@ class _Channels:
         )
 
     @contextmanager
-    def borrow(self, address: str) -> Iterator[grpc.Channel]:
+    def borrow(self, address: str, credentials: Credentials) -> Iterator[grpc.Channel]:
+        key = (address, credentials, credentials.read_tls_files())
         with self._turnstile, self._idle:
-            if address not in self._open:
-                self._open[address] = grpc.insecure_channel(address, _OPTIONS)
+            if key not in self._open:
+                self._open[key] = _connect(address, credentials)
             self._calls += 1
         try:
-            yield self._open[address]
+            yield self._open[key]
         finally:
             with self._idle:
                 self._calls -= 1
                 self._idle.notify_all()
 
     def _start_afresh(self) -> None:
-        self._open: dict[str, grpc.Channel] = {}
+        self._open: dict[object, grpc.Channel] = {}
         self._turnstile = threading.Lock()  # Held through a fork.
         self._idle = threading.Condition()
         self._calls = 0

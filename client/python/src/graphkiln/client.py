@@ -1,27 +1,27 @@
 """Calls to the service."""
 
+import hashlib
 import json
 import math
 import os
-import random
 import subprocess
-import time
 from collections.abc import Sequence
-from typing import TypedDict, TypeVar, Unpack
+from typing import Literal, TypedDict, TypeVar, Unpack
 
 import grpc
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from graphkiln.channels import borrow_channel
-from graphkiln.errors import CompileError, ServerUnavailableError
+from graphkiln.credentials import CredentialOptions, Credentials
+from graphkiln.errors import CompileError
 from graphkiln.private_server import find_binary, private_address
+from graphkiln.retries import Retries
 from graphkiln.v1 import compiler_pb2 as pb
 from graphkiln.v1.graph_pb2 import Graph
 
 _Path = str | os.PathLike[str]
 _Response = TypeVar("_Response", bound=Message)
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 
 
 class CompileOptions(TypedDict, total=False):
@@ -36,14 +36,15 @@ class CompileOptions(TypedDict, total=False):
     name: str
     eager: bool
     save_graphs: bool
+    cache: Literal["use", "bypass", "refresh"]
 
 
 class Client:
     """Threads and forked processes may share one, and it needs no closing.
 
     `server` is HOST:PORT, by default from GRAPHKILN_SERVER. With neither, the first call starts a private
-    server from `binary`, which writes to `dump_dir`. A call may take `timeout` seconds, and is tried again
-    for `connect_timeout` seconds while the server is away or busy.
+    server from `binary`, which writes to `dump_dir`. A call may take `timeout` seconds. It is tried again
+    until then while the server is busy, and for `connect_timeout` seconds while it is away.
     """
 
     def __init__(
@@ -54,10 +55,14 @@ class Client:
         dump_dir: _Path | None = None,
         timeout: float = 600,
         connect_timeout: float = 15,
+        **credentials: Unpack[CredentialOptions],
     ) -> None:
+        if unknown := credentials.keys() - CredentialOptions.__annotations__.keys():
+            raise TypeError(f"there is no option named {min(unknown)!r}")
         self.server = server or os.environ.get("GRAPHKILN_SERVER") or None
         if self.server and dump_dir:
             raise ValueError(f"dump_dir is for a private server; give the one at {self.server} --dump-dir")
+        self._credentials = Credentials.resolve(credentials) if self.server else Credentials()
         self._binary = binary
         self._dump_dir = os.path.abspath(dump_dir) if dump_dir else None
         self._timeout = timeout
@@ -70,7 +75,9 @@ class Client:
     def compile(self, graph: Graph, **options: Unpack[CompileOptions]) -> pb.CompileResponse:
         request = _request_with(options)
         request.graph.CopyFrom(graph)
-        return self._call("Compile", request, pb.CompileResponse, self._timeout, self._connect_timeout)
+        return self._call(
+            "Compile", request, pb.CompileResponse, route=request.module.encode() or graph.SerializeToString()
+        )
 
     def compile_onnx(
         self, source: _Path, target: _Path, **options: Unpack[CompileOptions]
@@ -81,52 +88,52 @@ class Client:
         self.list_passes()  # Waits for a server that is away.
         command = [find_binary(self._binary), "compile", "--json", f"--server={self.address}", *flags]
         command += [f"--timeout={math.ceil(self._timeout)}", f"--output={os.fspath(target)}"]
-        done = subprocess.run([*command, os.path.abspath(source)], capture_output=True)
+        command += [f"--connect-timeout={math.ceil(self._connect_timeout)}", os.path.abspath(source)]
+        done = subprocess.run(
+            command, capture_output=True, env=os.environ | self._credentials.as_environment()
+        )
         if done.returncode != 0:
             complaint = done.stderr.decode(errors="replace").strip().removeprefix("graphkiln: ")
             raise CompileError(complaint or f"the graphkiln program ended with status {done.returncode}")
         report = json.loads(done.stdout)
         report |= {"cache": f"CACHE_RESULT_{report['cache'].upper()}", "result": report.copy()}
+        report["miss_reason"] = f"MISS_REASON_{report['miss_reason'].upper() or 'UNSPECIFIED'}"
         return json_format.ParseDict(report, pb.CompileResponse(), ignore_unknown_fields=True)
 
     def list_passes(self) -> pb.ListPassesResponse:
-        request = pb.ListPassesRequest()
-        return self._call("ListPasses", request, pb.ListPassesResponse, self._timeout, self._connect_timeout)
+        return self._call("ListPasses", pb.ListPassesRequest(), pb.ListPassesResponse)
+
+    def purge_cache(self) -> pb.PurgeCacheResponse:
+        """Needs an operator's credential."""
+        return self._call("PurgeCache", pb.PurgeCacheRequest(), pb.PurgeCacheResponse)
 
     def check_ranks(self, request: pb.CheckRanksRequest, timeout: float = 10) -> pb.CheckRanksResponse:
         """Tries once, since a training step may be waiting."""
-        return self._call("CheckRanks", request, pb.CheckRanksResponse, timeout, patience=0)
+        retries = Retries(timeout, patience=0)
+        return self._call("CheckRanks", request, pb.CheckRanksResponse, request.job.encode(), retries)
 
     def _call(
-        self, method: str, request: Message, response: type[_Response], timeout: float, patience: float
+        self,
+        method: str,
+        request: Message,
+        response: type[_Response],
+        route: bytes = b"",
+        retries: Retries | None = None,
     ) -> _Response:
+        retries = retries or Retries(self._timeout, self._connect_timeout)
         content = request.SerializeToString()
-        give_up_at = time.monotonic() + patience
-        pause = _FIRST_PAUSE
+        headers = [*self._credentials.headers(), ("graphkiln-request-bytes", str(len(content)))]
+        if route:
+            headers.append(("graphkiln-route", hashlib.sha256(route).hexdigest()))
         while True:
             address = self.address
             try:
-                with borrow_channel(address) as channel:
+                with borrow_channel(address, self._credentials) as channel:
                     call: grpc.UnaryUnaryMultiCallable[bytes, bytes]
                     call = channel.unary_unary(f"/graphkiln.v1.Compiler/{method}")
-                    return response.FromString(call(content, timeout=timeout))
+                    return response.FromString(call(content, retries.time_left, tuple(headers)))
             except grpc.RpcError as error:
-                if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-                    late = f"the server at {address} did not answer within {timeout:g} s"
-                    raise ServerUnavailableError(late) from None
-                if not _may_pass(error):
-                    raise CompileError(error.details() or error.code().name) from None
-                if time.monotonic() + pause > give_up_at:
-                    away = f"cannot use the server at {address} (tried for {patience:g} s): {error.details()}"
-                    raise ServerUnavailableError(away) from None
-            # The job's own random state is not ours to draw from.
-            time.sleep(random.SystemRandom().uniform(pause / 2, pause))
-            pause = min(2 * pause, _LONGEST_PAUSE)
-
-
-def _may_pass(error: grpc.RpcError) -> bool:
-    is_busy = any(item.key == "grpc-retry-pushback-ms" for item in error.trailing_metadata() or ())
-    return is_busy or error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+                retries.wait_or_raise(error, f"the server at {address}", self._credentials.tls)
 
 
 def _request_with(options: CompileOptions) -> pb.CompileRequest:
@@ -134,6 +141,10 @@ def _request_with(options: CompileOptions) -> pb.CompileRequest:
     for name, value in options.items():
         if name not in CompileOptions.__annotations__:
             raise TypeError(f"there is no option named {name!r}")
+        if name == "cache":
+            if value not in ("use", "bypass", "refresh"):
+                raise ValueError(f"the option 'cache' needs 'use', 'bypass' or 'refresh', not {value!r}")
+            value = f"CACHE_MODE_{value}".upper()
         owner = request.options if name in pb.CompileOptions.DESCRIPTOR.fields_by_name else request
         try:
             json_format.ParseDict({name: list(value) if isinstance(value, tuple) else value}, owner)
@@ -147,7 +158,9 @@ def _flags_for(request: pb.CompileRequest) -> list[str]:
     flags = []
     for field, value in [*request.ListFields(), *request.options.ListFields()]:
         flag = "--" + renamed.get(field.name, field.name.replace("_", "-"))
-        if isinstance(value, bool):
+        if field.name == "cache":
+            flags.append(f"{flag}={pb.CacheMode.Name(value).removeprefix('CACHE_MODE_')}")
+        elif isinstance(value, bool):
             flags.append(flag)
         elif not isinstance(value, Message):
             flags += [f"{flag}={item}" for item in ([value] if isinstance(value, str | int) else value)]

@@ -11,6 +11,10 @@ class CompileError(Error):
     """The server refused a request, or failed on it. The text is the server's own."""
 
 
+class CredentialsError(Error):
+    """A token or certificate cannot be read, or the server does not accept it for this call."""
+
+
 class ServerUnavailableError(Error):
     """No server answered in time, or none could be started."""
 

@@ -30,6 +30,7 @@ class _Server:
             self.process = subprocess.Popen(
                 command,
                 bufsize=0,
+                env={k: v for k, v in os.environ.items() if not k.startswith("GRAPHKILN_SERVE_")},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -6,9 +6,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphkiln.client import CompileOptions
+from graphkiln.credentials import CredentialOptions
 
-_OF_CLIENT = ("server", "binary", "dump_dir", "timeout", "connect_timeout")
-_OF_REQUEST = ("pipeline", "passes", "fixed_point", "disabled_passes", "fold_budget_bytes", "save_graphs")
+_OF_CLIENT = (
+    "server",
+    "binary",
+    "dump_dir",
+    "timeout",
+    "connect_timeout",
+    *CredentialOptions.__annotations__,
+)
+_OF_REQUEST = (
+    "pipeline",
+    "passes",
+    "fixed_point",
+    "disabled_passes",
+    "fold_budget_bytes",
+    "save_graphs",
+    "cache",
+)
 _OF_BACKEND = ("on_unreachable", "check_ranks", "rank_timeout")
 _NAMES = _OF_CLIENT + _OF_REQUEST + _OF_BACKEND
 
@@ -31,7 +47,7 @@ def read_options(given: Mapping[str, Any]) -> Options:
             raise ValueError(f"the option {name!r} needs seconds from 0 to 1,000,000, not {value!r}")
         if name == "on_unreachable" and value not in ("error", "uncompiled"):
             raise ValueError(f"the option {name!r} needs 'error' or 'uncompiled', not {value!r}")
-        if name == "check_ranks" and not isinstance(value, bool):
+        if name in ("check_ranks", "tls") and not isinstance(value, bool):
             raise ValueError(f"the option {name!r} needs True or False, not {value!r}")
 
     def pick(names: tuple[str, ...]) -> Any:

@@ -15,51 +15,59 @@ from graphkiln.v1 import graph_pb2 as graphkiln_dot_v1_dot_graph__pb2
 from graphkiln.v1 import ranks_pb2 as graphkiln_dot_v1_dot_ranks__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bgraphkiln/v1/compiler.proto\x12\x0cgraphkiln.v1\x1a\x18graphkiln/v1/graph.proto\x1a\x18graphkiln/v1/ranks.proto\"\xa5\x01\n\x0e\x43ompileRequest\x12\"\n\x05graph\x18\x01 \x01(\x0b\x32\x13.graphkiln.v1.Graph\x12-\n\x07options\x18\x02 \x01(\x0b\x32\x1c.graphkiln.v1.CompileOptions\x12\x0e\n\x06module\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\r\n\x05\x65\x61ger\x18\x05 \x01(\x08\x12\x13\n\x0bsave_graphs\x18\x06 \x01(\x08\"\x96\x01\n\x0e\x43ompileOptions\x12\x10\n\x08pipeline\x18\x01 \x01(\t\x12\x0e\n\x06passes\x18\x02 \x03(\t\x12\x13\n\x0b\x66ixed_point\x18\x03 \x01(\x08\x12\x17\n\x0f\x64isabled_passes\x18\x04 \x03(\t\x12\x1e\n\x11\x66old_budget_bytes\x18\x05 \x01(\x04H\x00\x88\x01\x01\x42\x14\n\x12_fold_budget_bytes\"\xed\x01\n\x0f\x43ompileResponse\x12+\n\x06result\x18\x01 \x01(\x0b\x32\x1b.graphkiln.v1.CompileResult\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12(\n\tpass_runs\x18\x03 \x03(\x0b\x32\x15.graphkiln.v1.PassRun\x12\x13\n\x0brecord_path\x18\x04 \x01(\t\x12\x1e\n\x16saved_graphs_directory\x18\x05 \x01(\t\x12\x10\n\x08warnings\x18\x06 \x03(\t\x12(\n\x05\x63\x61\x63he\x18\x07 \x01(\x0e\x32\x19.graphkiln.v1.CacheResult\"\xc0\x01\n\rCompileResult\x12\"\n\x05graph\x18\x01 \x01(\x0b\x32\x13.graphkiln.v1.Graph\x12 \n\x04plan\x18\x02 \x01(\x0b\x32\x12.graphkiln.v1.Plan\x12(\n\top_counts\x18\x03 \x03(\x0b\x32\x15.graphkiln.v1.OpCount\x12\x10\n\x08pipeline\x18\x04 \x01(\t\x12\x0e\n\x06rounds\x18\x05 \x01(\r\x12\x1d\n\x15still_changing_passes\x18\x06 \x03(\t\"4\n\x07OpCount\x12\n\n\x02op\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\r\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\r\"e\n\x07PassRun\x12\x11\n\tfull_name\x18\x01 \x01(\t\x12\x11\n\tpass_name\x18\x02 \x01(\t\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0f\n\x07\x63hanged\x18\x04 \x01(\x08\x12\x14\n\x0cmicroseconds\x18\x05 \x01(\x04\"n\n\x11\x43heckRanksRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12*\n\x06report\x18\x02 \x01(\x0b\x32\x18.graphkiln.v1.RankReportH\x00\x12\x16\n\x0cwaiting_rank\x18\x03 \x01(\rH\x00\x42\x08\n\x06\x63\x61ller\"\x81\x01\n\x12\x43heckRanksResponse\x12&\n\x07verdict\x18\x01 \x01(\x0b\x32\x15.graphkiln.v1.Verdict\x12\x0f\n\x07\x63leared\x18\x02 \x01(\r\x12\x17\n\x0frank_is_waiting\x18\x03 \x01(\x08\x12\x19\n\x11records_directory\x18\x04 \x01(\t\"\x13\n\x11ListPassesRequest\"\x80\x02\n\x12ListPassesResponse\x12\x35\n\x06passes\x18\x01 \x03(\x0b\x32%.graphkiln.v1.ListPassesResponse.Pass\x12<\n\tpipelines\x18\x02 \x03(\x0b\x32).graphkiln.v1.ListPassesResponse.Pipeline\x1a%\n\x04Pass\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x1aN\n\x08Pipeline\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x0e\n\x06passes\x18\x03 \x03(\t\x12\x13\n\x0b\x66ixed_point\x18\x04 \x01(\x08\",\n\x0cRecordFilter\x12\x0e\n\x06module\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"e\n\x06Record\x12\x0e\n\x06module\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\r\n\x05steps\x18\x04 \x01(\r\x12\x0c\n\x04path\x18\x05 \x01(\t\x12\x0c\n\x04text\x18\x06 \x01(\t\"V\n\x12ListRecordsRequest\x12*\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1a.graphkiln.v1.RecordFilter\x12\x14\n\x0cinclude_text\x18\x02 \x01(\x08\"<\n\x13ListRecordsResponse\x12%\n\x07records\x18\x01 \x03(\x0b\x32\x14.graphkiln.v1.Record\"B\n\x14\x45xportRecordsRequest\x12*\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1a.graphkiln.v1.RecordFilter\">\n\x15\x45xportRecordsResponse\x12%\n\x07records\x18\x01 \x03(\x0b\x32\x14.graphkiln.v1.Record*S\n\x0b\x43\x61\x63heResult\x12\x15\n\x11\x43\x41\x43HE_RESULT_MISS\x10\x00\x12\x14\n\x10\x43\x41\x43HE_RESULT_HIT\x10\x01\x12\x17\n\x13\x43\x41\x43HE_RESULT_MERGED\x10\x02\x32\xa2\x03\n\x08\x43ompiler\x12\x46\n\x07\x43ompile\x12\x1c.graphkiln.v1.CompileRequest\x1a\x1d.graphkiln.v1.CompileResponse\x12O\n\nCheckRanks\x12\x1f.graphkiln.v1.CheckRanksRequest\x1a .graphkiln.v1.CheckRanksResponse\x12O\n\nListPasses\x12\x1f.graphkiln.v1.ListPassesRequest\x1a .graphkiln.v1.ListPassesResponse\x12R\n\x0bListRecords\x12 .graphkiln.v1.ListRecordsRequest\x1a!.graphkiln.v1.ListRecordsResponse\x12X\n\rExportRecords\x12\".graphkiln.v1.ExportRecordsRequest\x1a#.graphkiln.v1.ExportRecordsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bgraphkiln/v1/compiler.proto\x12\x0cgraphkiln.v1\x1a\x18graphkiln/v1/graph.proto\x1a\x18graphkiln/v1/ranks.proto\"\xcd\x01\n\x0e\x43ompileRequest\x12\"\n\x05graph\x18\x01 \x01(\x0b\x32\x13.graphkiln.v1.Graph\x12-\n\x07options\x18\x02 \x01(\x0b\x32\x1c.graphkiln.v1.CompileOptions\x12\x0e\n\x06module\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\r\n\x05\x65\x61ger\x18\x05 \x01(\x08\x12\x13\n\x0bsave_graphs\x18\x06 \x01(\x08\x12&\n\x05\x63\x61\x63he\x18\x07 \x01(\x0e\x32\x17.graphkiln.v1.CacheMode\"\x96\x01\n\x0e\x43ompileOptions\x12\x10\n\x08pipeline\x18\x01 \x01(\t\x12\x0e\n\x06passes\x18\x02 \x03(\t\x12\x13\n\x0b\x66ixed_point\x18\x03 \x01(\x08\x12\x17\n\x0f\x64isabled_passes\x18\x04 \x03(\t\x12\x1e\n\x11\x66old_budget_bytes\x18\x05 \x01(\x04H\x00\x88\x01\x01\x42\x14\n\x12_fold_budget_bytes\"\x9c\x02\n\x0f\x43ompileResponse\x12+\n\x06result\x18\x01 \x01(\x0b\x32\x1b.graphkiln.v1.CompileResult\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12(\n\tpass_runs\x18\x03 \x03(\x0b\x32\x15.graphkiln.v1.PassRun\x12\x13\n\x0brecord_path\x18\x04 \x01(\t\x12\x1e\n\x16saved_graphs_directory\x18\x05 \x01(\t\x12\x10\n\x08warnings\x18\x06 \x03(\t\x12(\n\x05\x63\x61\x63he\x18\x07 \x01(\x0e\x32\x19.graphkiln.v1.CacheResult\x12-\n\x0bmiss_reason\x18\x08 \x01(\x0e\x32\x18.graphkiln.v1.MissReason\"\xc0\x01\n\rCompileResult\x12\"\n\x05graph\x18\x01 \x01(\x0b\x32\x13.graphkiln.v1.Graph\x12 \n\x04plan\x18\x02 \x01(\x0b\x32\x12.graphkiln.v1.Plan\x12(\n\top_counts\x18\x03 \x03(\x0b\x32\x15.graphkiln.v1.OpCount\x12\x10\n\x08pipeline\x18\x04 \x01(\t\x12\x0e\n\x06rounds\x18\x05 \x01(\r\x12\x1d\n\x15still_changing_passes\x18\x06 \x03(\t\"4\n\x07OpCount\x12\n\n\x02op\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\r\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\r\"e\n\x07PassRun\x12\x11\n\tfull_name\x18\x01 \x01(\t\x12\x11\n\tpass_name\x18\x02 \x01(\t\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0f\n\x07\x63hanged\x18\x04 \x01(\x08\x12\x14\n\x0cmicroseconds\x18\x05 \x01(\x04\"n\n\x11\x43heckRanksRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12*\n\x06report\x18\x02 \x01(\x0b\x32\x18.graphkiln.v1.RankReportH\x00\x12\x16\n\x0cwaiting_rank\x18\x03 \x01(\rH\x00\x42\x08\n\x06\x63\x61ller\"\x81\x01\n\x12\x43heckRanksResponse\x12&\n\x07verdict\x18\x01 \x01(\x0b\x32\x15.graphkiln.v1.Verdict\x12\x0f\n\x07\x63leared\x18\x02 \x01(\r\x12\x17\n\x0frank_is_waiting\x18\x03 \x01(\x08\x12\x19\n\x11records_directory\x18\x04 \x01(\t\"\x13\n\x11ListPassesRequest\"\x80\x02\n\x12ListPassesResponse\x12\x35\n\x06passes\x18\x01 \x03(\x0b\x32%.graphkiln.v1.ListPassesResponse.Pass\x12<\n\tpipelines\x18\x02 \x03(\x0b\x32).graphkiln.v1.ListPassesResponse.Pipeline\x1a%\n\x04Pass\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x1aN\n\x08Pipeline\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x0e\n\x06passes\x18\x03 \x03(\t\x12\x13\n\x0b\x66ixed_point\x18\x04 \x01(\x08\",\n\x0cRecordFilter\x12\x0e\n\x06module\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"u\n\x06Record\x12\x0e\n\x06module\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\r\n\x05steps\x18\x04 \x01(\r\x12\x0c\n\x04path\x18\x05 \x01(\t\x12\x0c\n\x04text\x18\x06 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x07 \x01(\t\"V\n\x12ListRecordsRequest\x12*\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1a.graphkiln.v1.RecordFilter\x12\x14\n\x0cinclude_text\x18\x02 \x01(\x08\"<\n\x13ListRecordsResponse\x12%\n\x07records\x18\x01 \x03(\x0b\x32\x14.graphkiln.v1.Record\"B\n\x14\x45xportRecordsRequest\x12*\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1a.graphkiln.v1.RecordFilter\">\n\x15\x45xportRecordsResponse\x12%\n\x07records\x18\x01 \x03(\x0b\x32\x14.graphkiln.v1.Record\"\x13\n\x11PurgeCacheRequest\"V\n\x12PurgeCacheResponse\x12\x16\n\x0ememory_entries\x18\x01 \x01(\x04\x12\x14\n\x0c\x64isk_entries\x18\x02 \x01(\x04\x12\x12\n\ndisk_bytes\x18\x03 \x01(\x04*N\n\tCacheMode\x12\x12\n\x0e\x43\x41\x43HE_MODE_USE\x10\x00\x12\x15\n\x11\x43\x41\x43HE_MODE_BYPASS\x10\x01\x12\x16\n\x12\x43\x41\x43HE_MODE_REFRESH\x10\x02*S\n\x0b\x43\x61\x63heResult\x12\x15\n\x11\x43\x41\x43HE_RESULT_MISS\x10\x00\x12\x14\n\x10\x43\x41\x43HE_RESULT_HIT\x10\x01\x12\x17\n\x13\x43\x41\x43HE_RESULT_MERGED\x10\x02*\xd0\x01\n\nMissReason\x12\x1b\n\x17MISS_REASON_UNSPECIFIED\x10\x00\x12\x19\n\x15MISS_REASON_NEW_GRAPH\x10\x01\x12\x1d\n\x19MISS_REASON_OTHER_OPTIONS\x10\x02\x12\x1d\n\x19MISS_REASON_OTHER_VERSION\x10\x03\x12\x17\n\x13MISS_REASON_DAMAGED\x10\x04\x12\x18\n\x14MISS_REASON_BYPASSED\x10\x05\x12\x19\n\x15MISS_REASON_REFRESHED\x10\x06\x32\xf3\x03\n\x08\x43ompiler\x12\x46\n\x07\x43ompile\x12\x1c.graphkiln.v1.CompileRequest\x1a\x1d.graphkiln.v1.CompileResponse\x12O\n\nCheckRanks\x12\x1f.graphkiln.v1.CheckRanksRequest\x1a .graphkiln.v1.CheckRanksResponse\x12O\n\nListPasses\x12\x1f.graphkiln.v1.ListPassesRequest\x1a .graphkiln.v1.ListPassesResponse\x12R\n\x0bListRecords\x12 .graphkiln.v1.ListRecordsRequest\x1a!.graphkiln.v1.ListRecordsResponse\x12X\n\rExportRecords\x12\".graphkiln.v1.ExportRecordsRequest\x1a#.graphkiln.v1.ExportRecordsResponse\x12O\n\nPurgeCache\x12\x1f.graphkiln.v1.PurgeCacheRequest\x1a .graphkiln.v1.PurgeCacheResponseb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'graphkiln.v1.compiler_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _CACHERESULT._serialized_start=1965
-  _CACHERESULT._serialized_end=2048
+  _CACHEMODE._serialized_start=2177
+  _CACHEMODE._serialized_end=2255
+  _CACHERESULT._serialized_start=2257
+  _CACHERESULT._serialized_end=2340
+  _MISSREASON._serialized_start=2343
+  _MISSREASON._serialized_end=2551
   _COMPILEREQUEST._serialized_start=98
-  _COMPILEREQUEST._serialized_end=263
-  _COMPILEOPTIONS._serialized_start=266
-  _COMPILEOPTIONS._serialized_end=416
-  _COMPILERESPONSE._serialized_start=419
-  _COMPILERESPONSE._serialized_end=656
-  _COMPILERESULT._serialized_start=659
-  _COMPILERESULT._serialized_end=851
-  _OPCOUNT._serialized_start=853
-  _OPCOUNT._serialized_end=905
-  _PASSRUN._serialized_start=907
-  _PASSRUN._serialized_end=1008
-  _CHECKRANKSREQUEST._serialized_start=1010
-  _CHECKRANKSREQUEST._serialized_end=1120
-  _CHECKRANKSRESPONSE._serialized_start=1123
-  _CHECKRANKSRESPONSE._serialized_end=1252
-  _LISTPASSESREQUEST._serialized_start=1254
-  _LISTPASSESREQUEST._serialized_end=1273
-  _LISTPASSESRESPONSE._serialized_start=1276
-  _LISTPASSESRESPONSE._serialized_end=1532
-  _LISTPASSESRESPONSE_PASS._serialized_start=1415
-  _LISTPASSESRESPONSE_PASS._serialized_end=1452
-  _LISTPASSESRESPONSE_PIPELINE._serialized_start=1454
-  _LISTPASSESRESPONSE_PIPELINE._serialized_end=1532
-  _RECORDFILTER._serialized_start=1534
-  _RECORDFILTER._serialized_end=1578
-  _RECORD._serialized_start=1580
-  _RECORD._serialized_end=1681
-  _LISTRECORDSREQUEST._serialized_start=1683
-  _LISTRECORDSREQUEST._serialized_end=1769
-  _LISTRECORDSRESPONSE._serialized_start=1771
-  _LISTRECORDSRESPONSE._serialized_end=1831
-  _EXPORTRECORDSREQUEST._serialized_start=1833
-  _EXPORTRECORDSREQUEST._serialized_end=1899
-  _EXPORTRECORDSRESPONSE._serialized_start=1901
-  _EXPORTRECORDSRESPONSE._serialized_end=1963
-  _COMPILER._serialized_start=2051
-  _COMPILER._serialized_end=2469
+  _COMPILEREQUEST._serialized_end=303
+  _COMPILEOPTIONS._serialized_start=306
+  _COMPILEOPTIONS._serialized_end=456
+  _COMPILERESPONSE._serialized_start=459
+  _COMPILERESPONSE._serialized_end=743
+  _COMPILERESULT._serialized_start=746
+  _COMPILERESULT._serialized_end=938
+  _OPCOUNT._serialized_start=940
+  _OPCOUNT._serialized_end=992
+  _PASSRUN._serialized_start=994
+  _PASSRUN._serialized_end=1095
+  _CHECKRANKSREQUEST._serialized_start=1097
+  _CHECKRANKSREQUEST._serialized_end=1207
+  _CHECKRANKSRESPONSE._serialized_start=1210
+  _CHECKRANKSRESPONSE._serialized_end=1339
+  _LISTPASSESREQUEST._serialized_start=1341
+  _LISTPASSESREQUEST._serialized_end=1360
+  _LISTPASSESRESPONSE._serialized_start=1363
+  _LISTPASSESRESPONSE._serialized_end=1619
+  _LISTPASSESRESPONSE_PASS._serialized_start=1502
+  _LISTPASSESRESPONSE_PASS._serialized_end=1539
+  _LISTPASSESRESPONSE_PIPELINE._serialized_start=1541
+  _LISTPASSESRESPONSE_PIPELINE._serialized_end=1619
+  _RECORDFILTER._serialized_start=1621
+  _RECORDFILTER._serialized_end=1665
+  _RECORD._serialized_start=1667
+  _RECORD._serialized_end=1784
+  _LISTRECORDSREQUEST._serialized_start=1786
+  _LISTRECORDSREQUEST._serialized_end=1872
+  _LISTRECORDSRESPONSE._serialized_start=1874
+  _LISTRECORDSRESPONSE._serialized_end=1934
+  _EXPORTRECORDSREQUEST._serialized_start=1936
+  _EXPORTRECORDSREQUEST._serialized_end=2002
+  _EXPORTRECORDSRESPONSE._serialized_start=2004
+  _EXPORTRECORDSRESPONSE._serialized_end=2066
+  _PURGECACHEREQUEST._serialized_start=2068
+  _PURGECACHEREQUEST._serialized_end=2087
+  _PURGECACHERESPONSE._serialized_start=2089
+  _PURGECACHERESPONSE._serialized_end=2175
+  _COMPILER._serialized_start=2554
+  _COMPILER._serialized_end=3053
 # @@protoc_insertion_point(module_scope)

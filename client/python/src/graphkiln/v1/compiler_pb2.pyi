@@ -6,10 +6,20 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
+CACHE_MODE_BYPASS: CacheMode
+CACHE_MODE_REFRESH: CacheMode
+CACHE_MODE_USE: CacheMode
 CACHE_RESULT_HIT: CacheResult
 CACHE_RESULT_MERGED: CacheResult
 CACHE_RESULT_MISS: CacheResult
 DESCRIPTOR: _descriptor.FileDescriptor
+MISS_REASON_BYPASSED: MissReason
+MISS_REASON_DAMAGED: MissReason
+MISS_REASON_NEW_GRAPH: MissReason
+MISS_REASON_OTHER_OPTIONS: MissReason
+MISS_REASON_OTHER_VERSION: MissReason
+MISS_REASON_REFRESHED: MissReason
+MISS_REASON_UNSPECIFIED: MissReason
 
 class CheckRanksRequest(_message.Message):
     __slots__ = ["job", "report", "waiting_rank"]
@@ -48,24 +58,27 @@ class CompileOptions(_message.Message):
     def __init__(self, pipeline: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ..., disabled_passes: _Optional[_Iterable[str]] = ..., fold_budget_bytes: _Optional[int] = ...) -> None: ...
 
 class CompileRequest(_message.Message):
-    __slots__ = ["eager", "graph", "module", "name", "options", "save_graphs"]
+    __slots__ = ["cache", "eager", "graph", "module", "name", "options", "save_graphs"]
+    CACHE_FIELD_NUMBER: _ClassVar[int]
     EAGER_FIELD_NUMBER: _ClassVar[int]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     MODULE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     SAVE_GRAPHS_FIELD_NUMBER: _ClassVar[int]
+    cache: CacheMode
     eager: bool
     graph: _graph_pb2.Graph
     module: str
     name: str
     options: CompileOptions
     save_graphs: bool
-    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., options: _Optional[_Union[CompileOptions, _Mapping]] = ..., module: _Optional[str] = ..., name: _Optional[str] = ..., eager: bool = ..., save_graphs: bool = ...) -> None: ...
+    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., options: _Optional[_Union[CompileOptions, _Mapping]] = ..., module: _Optional[str] = ..., name: _Optional[str] = ..., eager: bool = ..., save_graphs: bool = ..., cache: _Optional[_Union[CacheMode, str]] = ...) -> None: ...
 
 class CompileResponse(_message.Message):
-    __slots__ = ["cache", "pass_runs", "record_path", "request_id", "result", "saved_graphs_directory", "warnings"]
+    __slots__ = ["cache", "miss_reason", "pass_runs", "record_path", "request_id", "result", "saved_graphs_directory", "warnings"]
     CACHE_FIELD_NUMBER: _ClassVar[int]
+    MISS_REASON_FIELD_NUMBER: _ClassVar[int]
     PASS_RUNS_FIELD_NUMBER: _ClassVar[int]
     RECORD_PATH_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
@@ -73,13 +86,14 @@ class CompileResponse(_message.Message):
     SAVED_GRAPHS_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     cache: CacheResult
+    miss_reason: MissReason
     pass_runs: _containers.RepeatedCompositeFieldContainer[PassRun]
     record_path: str
     request_id: str
     result: CompileResult
     saved_graphs_directory: str
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, result: _Optional[_Union[CompileResult, _Mapping]] = ..., request_id: _Optional[str] = ..., pass_runs: _Optional[_Iterable[_Union[PassRun, _Mapping]]] = ..., record_path: _Optional[str] = ..., saved_graphs_directory: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., cache: _Optional[_Union[CacheResult, str]] = ...) -> None: ...
+    def __init__(self, result: _Optional[_Union[CompileResult, _Mapping]] = ..., request_id: _Optional[str] = ..., pass_runs: _Optional[_Iterable[_Union[PassRun, _Mapping]]] = ..., record_path: _Optional[str] = ..., saved_graphs_directory: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., cache: _Optional[_Union[CacheResult, str]] = ..., miss_reason: _Optional[_Union[MissReason, str]] = ...) -> None: ...
 
 class CompileResult(_message.Message):
     __slots__ = ["graph", "op_counts", "pipeline", "plan", "rounds", "still_changing_passes"]
@@ -177,21 +191,37 @@ class PassRun(_message.Message):
     round: int
     def __init__(self, full_name: _Optional[str] = ..., pass_name: _Optional[str] = ..., round: _Optional[int] = ..., changed: bool = ..., microseconds: _Optional[int] = ...) -> None: ...
 
+class PurgeCacheRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class PurgeCacheResponse(_message.Message):
+    __slots__ = ["disk_bytes", "disk_entries", "memory_entries"]
+    DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DISK_ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    disk_bytes: int
+    disk_entries: int
+    memory_entries: int
+    def __init__(self, memory_entries: _Optional[int] = ..., disk_entries: _Optional[int] = ..., disk_bytes: _Optional[int] = ...) -> None: ...
+
 class Record(_message.Message):
-    __slots__ = ["module", "name", "path", "request_id", "steps", "text"]
+    __slots__ = ["caller", "module", "name", "path", "request_id", "steps", "text"]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
     MODULE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
+    caller: str
     module: str
     name: str
     path: str
     request_id: str
     steps: int
     text: str
-    def __init__(self, module: _Optional[str] = ..., name: _Optional[str] = ..., request_id: _Optional[str] = ..., steps: _Optional[int] = ..., path: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...
+    def __init__(self, module: _Optional[str] = ..., name: _Optional[str] = ..., request_id: _Optional[str] = ..., steps: _Optional[int] = ..., path: _Optional[str] = ..., text: _Optional[str] = ..., caller: _Optional[str] = ...) -> None: ...
 
 class RecordFilter(_message.Message):
     __slots__ = ["module", "name"]
@@ -201,5 +231,11 @@ class RecordFilter(_message.Message):
     name: str
     def __init__(self, module: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
 
+class CacheMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
 class CacheResult(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class MissReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

@@ -1,0 +1,65 @@
+// Kinds of flag that several commands have.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include <CLI/CLI.hpp>
+
+#include "client/cli/commands.h"
+
+namespace graphkiln::cli {
+
+// Sizes may have a unit, as in 64MiB.
+CLI::Option* AddSize(CLI::App& app, const std::string& flag, auto& size, const std::string& help) {
+  return app.add_option(flag, size, help)
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->check(CLI::NonNegativeNumber.description(""))
+      ->type_name("SIZE");
+}
+
+CLI::Option* AddCount(CLI::App& app, const std::string& flag, auto& count, int most,
+                      const std::string& help) {
+  return app.add_option(flag, count, help)
+      ->check(CLI::Range(1, most).description(""))
+      ->type_name("N")
+      ->capture_default_str();
+}
+
+inline CLI::Option* AddSeconds(CLI::App& app, const std::string& flag, std::chrono::seconds& time, int least,
+                               const std::string& help) {
+  return app
+      .add_option_function<int>(
+          flag, [&time](int seconds) { time = std::chrono::seconds(seconds); }, help)
+      ->check(CLI::Range(least, 1'000'000).description(""))
+      ->type_name("SECONDS")
+      ->default_str(std::to_string(time.count()));
+}
+
+// `take` gets the value whose name was given, in any letter case.
+template <typename Value>
+CLI::Option* AddChoice(CLI::App& app, const std::string& flag, const std::map<std::string, Value>& choices,
+                       auto take, const std::string& help) {
+  return app
+      .add_option_function<std::string>(
+          flag, [=](const std::string& name) { take(choices.at(name)); }, help)
+      ->transform(CLI::IsMember(choices, CLI::ignore_case))
+      ->type_name("");
+}
+
+inline CLI::Option* AddFile(CLI::App& app, const std::string& flag, std::string& path,
+                            const std::string& help) {
+  return app.add_option(flag, path, help)->type_name("FILE");
+}
+
+// "--cache-dir" and "GRAPHKILN_" give "GRAPHKILN_CACHE_DIR".
+inline void ReadFromEnvironment(CLI::Option& option, const std::string& prefix) {
+  std::string name = option.get_single_name();
+  for (char& c : name) c = c == '-' ? '_' : static_cast<char>(std::toupper(c));
+  option.envname(prefix + name);
+}
+
+// Each also comes from the environment, or else from a config file.
+void AddFlags(CLI::App& app, ServeCommand& command);
+
+}  // namespace graphkiln::cli

@@ -1,0 +1,146 @@
+#include <absl/strings/ascii.h>
+#include <re2/re2.h>
+
+#include "client/cli/flags.h"
+#include "core/base/files.h"
+#include "core/base/settings_file.h"
+#include "server/parts/cpu_limit.h"
+
+namespace graphkiln::cli {
+namespace {
+
+void AddNetworkFlags(CLI::App& app, ServerOptions& server) {
+  app.option_defaults()->group("Network");
+  app.add_option("--listen", server.listen, "The gRPC address. Port 0 takes a free one")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  app.add_option("--metrics-listen", server.metrics_listen,
+                 "The address of /metrics, /healthz and /readyz. Empty for none")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  SecurityOptions& security = server.security;
+  AddFile(app, "--tls-cert", security.tls_cert, "The server's certificate chain, in PEM format");
+  AddFile(app, "--tls-key", security.tls_key, "Its private key");
+  AddFile(app, "--tls-client-ca", security.tls_client_ca,
+          "Clients need a certificate from these authorities");
+  AddFile(app, "--token-file", security.token_file,
+          "Callers need one of these tokens: NAME TOKEN on each line");
+  AddFile(app, "--operator-token-file", security.operator_token_file,
+          "Tokens that may also purge, and read all records");
+  app.add_option("--operator-cert-names", security.operator_cert_names,
+                 "Client certificates that may do the same")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("NAME,...");
+  app.add_flag("--allow-unauthenticated", security.allow_unauthenticated,
+               "Listen beyond loopback with neither tokens nor client certificates");
+}
+
+void AddLoadFlags(CLI::App& app, ServerOptions& server, ServiceOptions& service) {
+  app.option_defaults()->group("Load");
+  server.pool.threads = std::min(UsableCores(), kMaxThreads);
+  AddCount(app, "--threads", server.pool.threads, kMaxThreads, "How many compiles run at once");
+  AddCount(app, "--max-queue", server.pool.queue.requests, 65536, "How many may wait");
+  AddSize(app, "--max-queue-bytes", server.pool.queue.bytes, "Their size in all")->default_str("1GiB");
+  AddSize(app, "--max-request-bytes", server.max_request_bytes, "The largest request")->default_str("512MiB");
+  AddCount(app, "--max-nodes", service.max_nodes, 1'000'000'000, "The largest graph");
+  AddSize(app, "--jobs-max-bytes", service.jobs.max_bytes, "Memory for the rank reports of all jobs")
+      ->default_str("256MiB");
+  AddSeconds(app, "--job-expiry", service.jobs.expiry, 1,
+             "How long a job's reports are held after its last call");
+}
+
+void AddStorageFlags(CLI::App& app, ServiceOptions& service) {
+  app.option_defaults()->group("Storage");
+  AddSize(app, "--memory-cache-max-bytes", service.memory_cache_max_bytes, "Memory for results")
+      ->default_str("256MiB");
+  app.add_option("--cache-dir", service.cache_dir, "Where results are kept across restarts")
+      ->type_name("DIR");
+  AddSize(app, "--cache-max-bytes", service.cache_max_bytes, "Past this, the least recently used are deleted")
+      ->default_str("4GiB");
+  app.add_option("--dump-dir", service.dump_dir, "Where execution orders, saved graphs and reproducers go")
+      ->type_name("DIR");
+  AddSize(app, "--dump-max-bytes", service.dump_max_bytes, "Past this, the oldest dumps are deleted")
+      ->default_str("1GiB");
+  AddChoice<RecordMode>(
+      app, "--record",
+      {{"off", RecordMode::kOff}, {"on-failure", RecordMode::kOnFailure}, {"always", RecordMode::kAlways}},
+      [&service](RecordMode mode) { service.record_mode = mode; },
+      "When the flight recorder exports. With --dump-dir, always by default");
+  AddSize(app, "--record-max-bytes", service.record_max_bytes, "The flight recorder's memory")
+      ->default_str("64MiB");
+}
+
+void AddProcessFlags(CLI::App& app, ServeCommand& command) {
+  app.option_defaults()->group("Process");
+  app.add_option("--log-level", command.log_level, "The least that is logged, to standard error")
+      ->transform(CLI::IsMember({"info", "warning", "off"}, CLI::ignore_case))
+      ->type_name("")
+      ->capture_default_str();
+  AddChoice<LogFormat>(
+      app, "--log-format", {{"text", LogFormat::kText}, {"json", LogFormat::kJson}},
+      [&command](LogFormat format) { command.log_format = format; }, "The form of each line")
+      ->default_str("text");
+  AddSeconds(app, "--drain-delay", command.drain_delay, 0,
+             "How long calls are still accepted after SIGTERM, while a proxy notices");
+  app.add_flag("--stop-with-stdin", command.stop_with_stdin,
+               "Also stop when standard input ends, as it does when a parent process dies");
+}
+
+Status ApplySetting(CLI::App& app, const std::string& line, std::set<const CLI::Option*>& seen) {
+  static const RE2 kSetting(
+      R"re((?:--)?([\w-]+)\s*[=:]\s*(?:"([^"]*)"|'([^']*)'|([^"'#].*?)?)(?:\s+#.*)?)re");
+  std::string key;
+  std::array<std::string, 3> spellings;
+  if (!RE2::FullMatch(line, kSetting, &key, spellings.data(), &spellings[1], &spellings[2]))
+    return Invalid("expected NAME = VALUE, or a comment after #");
+  absl::AsciiStrToLower(&key);
+  std::ranges::replace(key, '_', '-');
+  std::vector<std::string_view> names;
+  for (CLI::Option* option : app.get_options([](CLI::Option* each) { return each->get_configurable(); })) {
+    if (names.emplace_back(option->get_single_name()) != key) continue;
+    if (!seen.insert(option).second) return Invalid("{} is set twice", key);
+    if (option->count() > 0) return OkStatus();
+    try {
+      option->add_result(spellings[0] + spellings[1] + spellings[2])->run_callback();
+    } catch (const CLI::ParseError& error) {
+      return Invalid("{}", Escape(error.what()));
+    }
+    return OkStatus();
+  }
+  return Invalid("there is no setting named {}; did you mean {}?", Cite(key), Quote(Nearest(key, names)));
+}
+
+// CLI11's own reader lets the file beat the environment, and splits a path at a space or a '#'.
+Status ApplyConfigFile(CLI::App& app, const std::string& path) {
+  GK_ASSIGN_OR_RETURN(const std::vector<SettingsLine> lines, ReadSettingsFile(path));
+  std::set<const CLI::Option*> seen;
+  for (const auto& [number, text] : lines) {
+    if (absl::AsciiStrToLower(text) == "[serve]") continue;
+    GK_RETURN_IF_ERROR(At(fmt::format("line {}", number), ApplySetting(app, text, seen)));
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+void AddFlags(CLI::App& app, ServeCommand& command) {
+  AddNetworkFlags(app, command.server);
+  AddLoadFlags(app, command.server, command.service);
+  AddStorageFlags(app, command.service);
+  AddProcessFlags(app, command);
+  // Added last, so that it runs once the other options have theirs.
+  app.add_option_function<std::string>(
+         "--config",
+         [&app](const std::string& path) {
+           if (const Status applied = AtFile(path, ApplyConfigFile(app, path)); !applied.ok())
+             throw CLI::ConfigError(std::string(Message(applied)));
+         },
+         "NAME = VALUE on each line, for what neither a flag nor the environment sets")
+      ->type_name("FILE")
+      ->configurable(false);
+  for (CLI::Option* option : app.get_options([&](CLI::Option* each) { return each != app.get_help_ptr(); }))
+    ReadFromEnvironment(*option, "GRAPHKILN_SERVE_");
+}
+
+}  // namespace graphkiln::cli

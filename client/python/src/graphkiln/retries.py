@@ -1,0 +1,58 @@
+"""When a failed call is tried again, and what is raised when it is not."""
+
+import math
+import random
+import time
+
+import grpc
+from grpc import StatusCode
+
+from graphkiln.errors import CompileError, CredentialsError, ServerUnavailableError
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+
+
+class Retries:
+    """For one call. A busy server is tried for `timeout` seconds, and one that is away for `patience` seconds
+    after the first failure."""
+
+    def __init__(self, timeout: float, patience: float) -> None:
+        self._timeout = timeout
+        self._patience = patience
+        self._deadline = time.monotonic() + timeout
+        self._give_up_at = math.inf
+        self._pause = _FIRST_PAUSE
+
+    @property
+    def time_left(self) -> float:
+        return max(0, self._deadline - time.monotonic())
+
+    def wait_or_raise(self, error: grpc.RpcError, server: str, uses_tls: bool) -> None:
+        code, cause, now = error.code(), error.details() or error.code().name, time.monotonic()
+        trailers = {item.key: item.value for item in error.trailing_metadata() or ()}
+        hint = str(trailers.get("grpc-retry-pushback-ms", ""))
+        is_reset = (
+            code in (StatusCode.INTERNAL, StatusCode.UNKNOWN) and "graphkiln-request-id" not in trailers
+        )
+        # The job's own random state is not ours to draw from.
+        pause = max(self._pause, int(hint) / 1000 if hint.isdecimal() else 0) * random.SystemRandom().uniform(
+            0.5, 1.5
+        )
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+
+        if code == StatusCode.DEADLINE_EXCEEDED:
+            raise ServerUnavailableError(f"{server} did not answer within {self._timeout:g} s") from None
+        if code in (StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED):
+            raise CredentialsError(f"{server}: {cause}") from None
+        if hint.isdecimal():
+            self._give_up_at = math.inf
+            if now + pause >= self._deadline:
+                raise ServerUnavailableError(f"{server} was busy for {self._timeout:g} s: {cause}") from None
+        elif is_reset or code in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED):
+            self._give_up_at = min(self._give_up_at, now + self._patience, self._deadline)
+            if now >= self._give_up_at:
+                how = f"tried for {self._patience:g} s, {'over' if uses_tls else 'without'} TLS"
+                raise ServerUnavailableError(f"cannot use {server} ({how}): {cause}") from None
+        else:
+            raise CompileError(cause) from None
+        time.sleep(min(pause, self._give_up_at - now))

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+namespace graphkiln {
+
+// Who makes a call, as far as the server has made sure of it.
+struct Caller {
+  std::string name;  // Empty without authentication.
+  bool is_operator = false;
+};
+
+}  // namespace graphkiln

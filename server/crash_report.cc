@@ -1,0 +1,64 @@
+#include "server/crash_report.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <utility>
+
+#include <fmt/core.h>
+
+namespace graphkiln {
+namespace {
+
+constexpr std::array kFatalSignals = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS, SIGQUIT};
+
+std::atomic<const CrashReport*> current_report;
+
+// Formats on the stack, since the heap may be what is broken.
+template <typename... Args>
+void WriteLine(int descriptor, fmt::format_string<Args...> format, Args&&... args) {
+  std::array<char, 512> line{};
+  const char* end = fmt::format_to_n(line.data(), line.size(), format, std::forward<Args>(args)...).out;
+  std::ignore = write(descriptor, line.data(), end - line.data());
+}
+
+}  // namespace
+
+CrashReport::CrashReport(const WorkInProgress& work, LogFormat format, std::string file)
+    : work_(work), format_(format), file_(std::move(file)) {
+  current_report = this;
+  for (const int signal_number : kFatalSignals) std::signal(signal_number, Handle);
+}
+
+CrashReport::~CrashReport() {
+  for (const int signal_number : kFatalSignals) std::signal(signal_number, SIG_DFL);
+}
+
+void CrashReport::Handle(int signal_number) {
+  const CrashReport* report = current_report.exchange(nullptr);
+  if (report != nullptr) {
+    const int file = open(report->file_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR);
+    const auto say = [&](std::string_view id, std::string_view what, std::string_view stem) {
+      WriteLine(file, "fatal signal {}{}{}\n", signal_number, what, stem);
+      if (report->format_ == LogFormat::kText) {
+        WriteLine(STDERR_FILENO, "critical fatal signal {}{}{}\n", signal_number, what, stem);
+      } else {
+        WriteLine(STDERR_FILENO,
+                  "{{\"level\":\"critical\",\"message\":\"fatal signal {}{}{}\",\"request_id\":\"{}\"}}\n",
+                  signal_number, what, stem, id);
+      }
+    };
+    say("", "", "");
+    report->work_.ForEach(
+        [&](std::string_view stem) { say(stem.substr(stem.rfind('-') + 1), " while compiling ", stem); });
+  } else {
+    sleep(1);  // Another thread is writing the report.
+  }
+  std::signal(signal_number, SIG_DFL);
+  std::raise(signal_number);
+}
+
+}  // namespace graphkiln

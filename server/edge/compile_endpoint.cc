@@ -1,0 +1,206 @@
+#include "server/edge/compile_endpoint.h"
+
+#include <malloc.h>
+
+#include <absl/strings/numbers.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
+#include <grpcpp/support/proto_buffer_reader.h>
+
+#include "core/formats/headers.h"
+#include "server/compile_request.h"
+#include "server/edge/statuses.h"
+
+namespace graphkiln {
+namespace {
+
+constexpr std::string_view kCompileMethod = "/graphkiln.v1.Compiler/Compile";
+// What a request counts for while it travels, if its size is not announced.
+constexpr size_t kAssumedBytes = size_t{256} << 10U;
+
+// The request's module, found without joining its pieces or reading its graph.
+std::string PeekAtJob(grpc::ByteBuffer& request) {
+  using google::protobuf::internal::WireFormatLite;
+  constexpr int kMostFields = 16;
+  constexpr uint32_t kModuleTag = WireFormatLite::MakeTag(v1::CompileRequest::kModuleFieldNumber,
+                                                          WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
+  grpc::ProtoBufferReader reader(&request);
+  google::protobuf::io::CodedInputStream input(&reader);
+  std::string job;
+  for (int i = 0; i < kMostFields; ++i) {
+    const uint32_t tag = input.ReadTag();
+    if (uint32_t size = 0; tag == kModuleTag && input.ReadVarint32(&size) && size <= kMaxKeyBytes)
+      input.ReadString(&job, static_cast<int>(size));
+    if (tag == kModuleTag || WireFormatLite::GetTagWireType(tag) == WireFormatLite::WIRETYPE_START_GROUP ||
+        !WireFormatLite::SkipField(&input, tag))
+      break;
+  }
+  return job;
+}
+
+grpc::ByteBuffer ToBuffer(const CompileAnswer& answer) {
+  using Owner = std::shared_ptr<const CachedResult>;
+  const std::string& rest = answer.rest->result;
+  const std::array slices = {
+      grpc::Slice(answer.head),
+      grpc::Slice(
+          const_cast<char*>(rest.data()), rest.size(), [](void* owner) { delete static_cast<Owner*>(owner); },
+          new Owner(answer.rest))};
+  return {slices.data(), slices.size()};
+}
+
+}  // namespace
+
+// The poller deletes it once gRPC has said both that it is over and that its last operation is done.
+struct CompileEndpoint::Call {
+  enum class Step : uint8_t { kArrived, kRead, kAnswered, kOver };
+  struct Event {
+    Call* call;
+    Step step;
+  };
+
+  void Finish(const Status& status) {
+    grpc.AddTrailingMetadata(kRequestIdTrailer, context.request_id);
+    stream.Finish(ToGrpc(status), &answered);
+  }
+
+  grpc::GenericServerContext grpc;
+  grpc::GenericServerAsyncReaderWriter stream{&grpc};
+  grpc::ByteBuffer request;
+  size_t announced_bytes = kAssumedBytes;
+  std::stop_source stop;
+  CallContext context{.stop = stop.get_token()};
+  Event arrived{this, Step::kArrived};
+  Event read{this, Step::kRead};
+  Event answered{this, Step::kAnswered};
+  Event over{this, Step::kOver};
+  int endings_left = 2;
+};
+
+CompileEndpoint::CompileEndpoint(PoolLimits limits, size_t max_request_bytes, Service& service,
+                                 Authenticator& authenticator, RefusalLog& refusals)
+    : max_queue_bytes_(limits.queue.bytes),
+      max_request_bytes_(max_request_bytes),
+      service_(service),
+      authenticator_(authenticator),
+      refusals_(refusals),
+      pool_(limits) {}
+
+CompileEndpoint::~CompileEndpoint() {
+  const std::scoped_lock lock(events_mutex_);
+  events_closed_ = true;
+  if (events_) events_->Shutdown();
+}
+
+void CompileEndpoint::Register(grpc::ServerBuilder& builder) {
+  builder.RegisterAsyncGenericService(&generic_);
+  events_ = builder.AddCompletionQueue();
+}
+
+void CompileEndpoint::Start() {
+  AwaitCall();
+  poller_ = std::jthread([this] { Poll(); });
+}
+
+void CompileEndpoint::AwaitCall() {
+  auto* call = new Call;
+  call->grpc.AsyncNotifyWhenDone(&call->over);
+  generic_.RequestCall(&call->grpc, &call->stream, events_.get(), events_.get(), &call->arrived);
+}
+
+void CompileEndpoint::Poll() {
+  using enum Call::Step;
+  void* tag = nullptr;
+  bool ok = false;
+  while (events_->Next(&tag, &ok)) {
+    const auto [call, step] = *static_cast<Call::Event*>(tag);
+    const std::scoped_lock lock(events_mutex_);
+    if (step == kArrived && !ok) {
+      delete call;  // It never began, so nothing more comes.
+    } else if (step == kAnswered || step == kOver || events_closed_) {
+      if (step == kOver && call->grpc.IsCancelled()) call->stop.request_stop();
+      if (--call->endings_left == 0) delete call;
+    } else if (step == kArrived) {
+      AwaitCall();
+      if (call->grpc.method() != kCompileMethod) {
+        call->Finish(absl::UnimplementedError("this server has no method " + Cite(call->grpc.method())));
+      } else if (const Status admitted = Admit(*call); !admitted.ok()) {
+        Refuse(*call, admitted);
+      }
+    } else {
+      arriving_bytes_ -= call->announced_bytes;
+      const Status queued =
+          ok ? Enqueue(*call) : absl::CancelledError("no whole request came within the limit of size");
+      if (!queued.ok()) Refuse(*call, queued);
+    }
+  }
+}
+
+Status CompileEndpoint::Admit(Call& call) {
+  GK_ASSIGN_OR_RETURN(call.context.caller, authenticator_.Identify(call.grpc));
+  call.context.deadline = call.grpc.deadline();
+  const auto& headers = call.grpc.client_metadata();
+  if (const auto header = headers.find(kRequestBytesHeader); header != headers.end()) {
+    if (!absl::SimpleAtoi({header->second.data(), header->second.size()}, &call.announced_bytes))
+      return Invalid("the header {} is not a number", kRequestBytesHeader);
+    if (call.announced_bytes > max_request_bytes_) {
+      return absl::ResourceExhaustedError(
+          fmt::format("a request of {} bytes is over the server's limit of {}", call.announced_bytes,
+                      max_request_bytes_));
+    }
+  }
+  // Large requests share the queue's room as they travel. Small ones have as much again, so that they still
+  // get in.
+  const bool is_small = call.announced_bytes <= kSmallRequestBytes;
+  const size_t held = arriving_bytes_ + (is_small ? 0 : pool_.load().queued_bytes);
+  const size_t room =
+      is_small ? std::max(2 * max_queue_bytes_, max_queue_bytes_ + max_request_bytes_) : max_queue_bytes_;
+  if (held > 0 && held + call.announced_bytes > room) {
+    return Busy(call, absl::ResourceExhaustedError(fmt::format(
+                          "requests of {} bytes are arriving or waiting; try again later", held)));
+  }
+  arriving_bytes_ += call.announced_bytes;
+  call.stream.Read(&call.request, &call.read);
+  return OkStatus();
+}
+
+Status CompileEndpoint::Enqueue(Call& call) {
+  const Status queued =
+      pool_.Submit({.caller = call.context.caller.name,
+                    .job = PeekAtJob(call.request),
+                    .bytes = call.request.Length(),
+                    .run = [this, &call, now = std::chrono::steady_clock::now()] { Answer(call, now); }});
+  return absl::IsResourceExhausted(queued) ? Busy(call, queued) : queued;
+}
+
+Status CompileEndpoint::Busy(Call& call, const Status& status) const {
+  call.grpc.AddTrailingMetadata(kRetryTrailer, std::to_string(pool_.load().retry_after.count()));
+  return status;
+}
+
+void CompileEndpoint::Answer(Call& call, std::chrono::steady_clock::time_point queued_at) {
+  service_.metrics().RequestWaited(std::chrono::steady_clock::now() - queued_at);
+  if (const Status wanted = call.context.CheckWanted(); !wanted.ok())
+    return Refuse(call, At("in the queue", wanted));
+  grpc::Slice request;
+  if (!call.request.DumpToSingleSlice(&request).ok())
+    return Refuse(call, Invalid("the call carries no request"));
+  call.request.Clear();
+  service_.Compile({reinterpret_cast<const char*>(request.begin()), request.size()}, call.context,
+                   [&call](const StatusOr<CompileAnswer>& answer) {
+                     if (!answer.ok()) return call.Finish(answer.status());
+                     call.stream.WriteAndFinish(ToBuffer(*answer), {}, grpc::Status::OK, &call.answered);
+                   });
+  // Or each thread would keep the memory of the largest graph that it has ever had.
+  if (request.size() > kSmallRequestBytes) malloc_trim(0);
+}
+
+void CompileEndpoint::Refuse(Call& call, const Status& status) {
+  service_.metrics().RequestEnded(status.code());
+  if (absl::IsUnauthenticated(status)) service_.metrics().CallDenied(status.code());
+  refusals_.Note(call.context.request_id, call.grpc.peer(), status);
+  call.request.Clear();
+  call.Finish(status);
+}
+
+}  // namespace graphkiln

@@ -1,0 +1,136 @@
+#include "server/edge/grpc_server.h"
+
+#include <atomic>
+#include <chrono>
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/grpcpp.h>
+
+#include "server/edge/compile_endpoint.h"
+#include "server/edge/short_calls.h"
+#include "server/edge/status_pages.h"
+#include "server/edge/tls.h"
+#include "server/process_readings.h"
+
+namespace graphkiln {
+namespace {
+
+// For answers still on their way, and for streams such as a health watch, which never end by themselves.
+constexpr std::chrono::seconds kShutdownGrace(5);
+
+Status CheckExposure(const Address& address, const SecurityOptions& security, spdlog::logger& log) {
+  if (!security.operator_cert_names.empty() && security.tls_client_ca.empty())
+    return Invalid("--operator-cert-names needs --tls-client-ca");
+  if (address.is_loopback()) return OkStatus();
+  if (!security.authenticates() && !security.allow_unauthenticated) {
+    return Invalid(
+        "anyone who reaches {} could use this server; give --token-file or --tls-client-ca, or else "
+        "--allow-unauthenticated",
+        address.text());
+  }
+  if (security.tls_cert.empty()) log.warn("without TLS, graphs and tokens cross the network unencrypted");
+  return OkStatus();
+}
+
+class RunningServer final : public GrpcServer {
+ public:
+  RunningServer(const ServerOptions& options, Service& service)
+      : options_(options),
+        service_(service),
+        authenticator_(options.security, service.log()),
+        refusals_(service.log()),
+        short_calls_(service, authenticator_, refusals_),
+        compiles_(options.pool, options.max_request_bytes, service, authenticator_, refusals_),
+        pages_(
+            {.metrics = [this] { return MetricsPage(); }, .is_ready = [this] { return is_ready_.load(); }}) {}
+
+  ~RunningServer() override {
+    if (!server_) return;
+    Withdraw();
+    compiles_.Drain();
+    server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+  }
+
+  void Withdraw() override {
+    is_ready_ = false;
+    server_->GetHealthCheckService()->Shutdown();
+  }
+
+  const std::string& address() const override { return address_; }
+  const std::string& metrics_address() const override { return metrics_address_; }
+
+  Status Listen() {
+    GK_ASSIGN_OR_RETURN(const Address address, Address::Parse("--listen", options_.listen));
+    GK_RETURN_IF_ERROR(CheckExposure(address, options_.security, service_.log()));
+    GK_RETURN_IF_ERROR(authenticator_.ReadTokens());
+    GK_ASSIGN_OR_RETURN(const auto credentials, MakeCredentials(options_.security));
+    if (!options_.metrics_listen.empty()) {
+      GK_ASSIGN_OR_RETURN(const Address wanted, Address::Parse("--metrics-listen", options_.metrics_listen));
+      GK_ASSIGN_OR_RETURN(const Address taken, pages_.Listen(wanted));
+      metrics_address_ = taken.text();
+    }
+    return ServeGrpc(address, credentials);
+  }
+
+ private:
+  Status ServeGrpc(Address address, const std::shared_ptr<grpc::ServerCredentials>& credentials) {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    int port = 0;
+    builder.AddListeningPort(address.text(), credentials, &port);
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two servers would share a port in silence.
+    // Pings find a peer whose machine has gone. By default a client may send one every five minutes.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 300'000);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 10'000);
+    builder.SetMaxReceiveMessageSize(options_.max_request_bytes);
+    builder.RegisterService(&short_calls_);
+    compiles_.Register(builder);
+    server_ = builder.BuildAndStart();
+    if (!server_) return address.CannotListen("--listen");
+
+    address.port = port;
+    address_ = address.text();
+    server_->GetHealthCheckService()->SetServingStatus(v1::Compiler::service_full_name(), true);
+    compiles_.Start();
+    is_ready_ = true;
+    return OkStatus();
+  }
+
+  std::string MetricsPage() const {
+    const PoolLoad load = compiles_.load();
+    std::vector<Reading> readings = {
+        {"graphkiln_ready", "1 while the server wants new calls.", is_ready_.load()},
+        {"graphkiln_threads", "Threads for compiles.", options_.pool.threads},
+        {"graphkiln_busy_threads", "Those of them that are at work.", load.running},
+        {"graphkiln_queue_depth", "Compile requests that wait for a thread.", load.queued},
+        {"graphkiln_queue_max_depth", "How many may wait.", options_.pool.queue.requests},
+        {"graphkiln_queue_size_bytes", "The size of those that wait.", load.queued_bytes},
+    };
+    std::ranges::move(service_.ReadLevels(), std::back_inserter(readings));
+    std::ranges::move(ReadProcess(), std::back_inserter(readings));
+    return service_.metrics().Page(readings);
+  }
+
+  const ServerOptions options_;
+  Service& service_;
+  std::atomic<bool> is_ready_ = false;
+  std::string address_;
+  std::string metrics_address_;
+  Authenticator authenticator_;
+  RefusalLog refusals_;
+  ShortCalls short_calls_;
+  CompileEndpoint compiles_;
+  StatusPages pages_;
+  std::unique_ptr<grpc::Server> server_;  // Last, since it must go before its services and their queue.
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ServerOptions& options, Service& service) {
+  auto server = std::make_unique<RunningServer>(options, service);
+  GK_RETURN_IF_ERROR(server->Listen());
+  return server;
+}
+
+}  // namespace graphkiln

@@ -1,0 +1,67 @@
+// Every call but Compile. They are short, and run on gRPC's own threads.
+#pragma once
+
+#include "graphkiln/v1/compiler.grpc.pb.h"
+#include "server/edge/authenticator.h"
+#include "server/edge/refusal_log.h"
+#include "server/edge/statuses.h"
+#include "server/service.h"
+
+namespace graphkiln {
+
+class ShortCalls final : public v1::Compiler::WithGenericMethod_Compile<v1::Compiler::Service> {
+ public:
+  // All of these outlive it.
+  ShortCalls(graphkiln::Service& service, Authenticator& authenticator, RefusalLog& refusals)
+      : service_(service), authenticator_(authenticator), refusals_(refusals) {}
+
+  grpc::Status CheckRanks(grpc::ServerContext* context, const v1::CheckRanksRequest* request,
+                          v1::CheckRanksResponse* response) override {
+    return Serve(*context, *response,
+                 [&](const Caller& caller) { return service_.CheckRanks(*request, caller); });
+  }
+
+  grpc::Status ListPasses(grpc::ServerContext* context, const v1::ListPassesRequest* /*request*/,
+                          v1::ListPassesResponse* response) override {
+    return Serve(*context, *response, [](const Caller&) { return graphkiln::Service::ListPasses(); });
+  }
+
+  grpc::Status ListRecords(grpc::ServerContext* context, const v1::ListRecordsRequest* request,
+                           v1::ListRecordsResponse* response) override {
+    return Serve(*context, *response,
+                 [&](const Caller& caller) { return service_.ListRecords(*request, caller); });
+  }
+
+  grpc::Status ExportRecords(grpc::ServerContext* context, const v1::ExportRecordsRequest* request,
+                             v1::ExportRecordsResponse* response) override {
+    return Serve(*context, *response,
+                 [&](const Caller& caller) { return service_.ExportRecords(*request, caller); });
+  }
+
+  grpc::Status PurgeCache(grpc::ServerContext* context, const v1::PurgeCacheRequest* /*request*/,
+                          v1::PurgeCacheResponse* response) override {
+    return Serve(*context, *response, [&](const Caller& caller) { return service_.PurgeCache(caller); });
+  }
+
+ private:
+  template <typename Response>
+  grpc::Status Serve(const grpc::ServerContext& context, Response& response, const auto& call) {
+    const StatusOr<Caller> caller = authenticator_.Identify(context);
+    StatusOr<Response> answer = caller.ok() ? StatusOr<Response>(call(*caller)) : caller.status();
+    if (answer.ok()) {
+      response = *std::move(answer);
+      return grpc::Status::OK;
+    }
+    if (absl::IsUnauthenticated(answer.status()) || absl::IsPermissionDenied(answer.status())) {
+      service_.metrics().CallDenied(answer.status().code());
+      refusals_.Note("", context.peer(), answer.status());
+    }
+    return ToGrpc(answer.status());
+  }
+
+  graphkiln::Service& service_;
+  Authenticator& authenticator_;
+  RefusalLog& refusals_;
+};
+
+}  // namespace graphkiln

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <grpcpp/support/status.h>
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+
+namespace graphkiln {
+
+inline grpc::Status ToGrpc(const Status& status) {
+  // Status text travels percent-encoded in at most 8 KB of headers, and is lost if it does not fit.
+  constexpr size_t kMaxStatusBytes = 2400;
+  return {static_cast<grpc::StatusCode>(status.code()), Shorten(Message(status), kMaxStatusBytes)};
+}
+
+}  // namespace graphkiln

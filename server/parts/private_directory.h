@@ -1,0 +1,48 @@
+// How the server writes: in directories of mode 0700, files of mode 0400 that appear whole or not at all, and
+// are never open to other users before that.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/files.h"
+
+namespace graphkiln {
+
+class PrivateDirectory {
+ public:
+  // Makes it and its parents if they are missing. Open it for each use, since an operator may clear it away.
+  static StatusOr<PrivateDirectory> Open(const std::filesystem::path& path);
+
+  // A folder directly in it, which is made if it is missing. A link is not followed.
+  StatusOr<PrivateDirectory> OpenFolder(const std::string& name) const;
+
+  // Fails if the name is taken.
+  Status WriteNew(const std::string& name, std::string_view content) const;
+  // Only a file that this user owns, and not through a link.
+  StatusOr<std::string> Read(const std::string& name, size_t max_bytes) const;
+  // True if it is gone.
+  bool Remove(const std::string& name) const;
+  void RemoveFolderIfEmpty(const std::string& name) const;
+  void SetTimeToNow(const std::string& name) const;
+
+  // What it holds, once the files that a killed writer left unfinished are removed.
+  std::vector<std::filesystem::directory_entry> TakeStock() const;
+
+  // False if other users keep their access. They do if it `is_shared`, or is a place such as /tmp, since
+  // closing it would break what else uses it.
+  bool CloseToOthers(bool is_shared) const;
+
+ private:
+  PrivateDirectory(std::filesystem::path path, FileDescriptor descriptor)
+      : path_(std::move(path)), descriptor_(std::move(descriptor)) {}
+
+  FileDescriptor OpenFile(const std::string& name) const;
+
+  std::filesystem::path path_;
+  FileDescriptor descriptor_;
+};
+
+}  // namespace graphkiln

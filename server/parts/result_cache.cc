@@ -1,0 +1,121 @@
+#include "server/parts/result_cache.h"
+
+#include <exception>
+#include <list>
+#include <utility>
+#include <vector>
+
+namespace graphkiln {
+namespace {
+
+size_t MemoryOf(const CachedResult& result) {
+  constexpr size_t kBookkeepingBytes = 512;
+  return kBookkeepingBytes + result.result.capacity() + (result.order ? result.order->capacity() : 0);
+}
+
+}  // namespace
+
+struct ResultCache::Flight {
+  std::stop_source stop;
+  size_t wanted_by = 0;
+  std::vector<Deliver> merged;
+  // They take the cache's lock, so they are made and destroyed outside it.
+  std::list<std::stop_callback<std::function<void()>>> watchers;
+};
+
+size_t ResultCache::bytes() const {
+  const std::scoped_lock lock(mutex_);
+  return results_.bytes();
+}
+
+void ResultCache::Get(const CacheKey& key, CacheMode mode, const std::stop_token& stop,
+                      const Compile& compile, Deliver deliver) {
+  if (mode == CacheMode::kBypass || !is_on_)
+    return deliver({.reason = MissReason::kBypassed, .outcome = compile(stop)});
+  if (mode == CacheMode::kRefresh) return deliver(Produce(key, mode, stop, compile));
+
+  const std::string name = key.text();
+  std::unique_lock lock(mutex_);
+  if (const auto* kept = results_.Find(name)) {
+    const Delivery hit{.source = CacheSource::kHit, .outcome = *kept};
+    lock.unlock();
+    deliver(hit);
+    if (disk_ != nullptr) disk_->NoteUse(key);
+    return;
+  }
+  const auto [entry, is_first] = flights_.try_emplace(name, std::make_shared<Flight>());
+  const std::shared_ptr<Flight> flight = entry->second;
+  ++flight->wanted_by;
+  if (!is_first) flight->merged.push_back(std::exchange(deliver, {}));
+  lock.unlock();
+  Watch(name, flight, stop);
+  if (!is_first) return;
+
+  const Delivery delivery = Produce(key, mode, flight->stop.get_token(), compile);
+  lock.lock();
+  Land(name, *flight);
+  lock.unlock();
+  deliver(delivery);
+  for (const Deliver& deliver_merged : flight->merged)
+    deliver_merged({.source = CacheSource::kMerged, .outcome = delivery.outcome});
+}
+
+void ResultCache::Watch(const std::string& key, const std::shared_ptr<Flight>& flight,
+                        const std::stop_token& stop) {
+  decltype(Flight::watchers) watcher;
+  watcher.emplace_back(stop, [this, key, &watched = *flight] {
+    const std::scoped_lock lock(mutex_);
+    if (--watched.wanted_by > 0) return;
+    Land(key, watched);
+    watched.stop.request_stop();
+  });
+  const std::scoped_lock lock(mutex_);
+  flight->watchers.splice(flight->watchers.end(), watcher);
+}
+
+// No request joins it from here on.
+void ResultCache::Land(const std::string& key, const Flight& flight) {
+  if (const auto found = flights_.find(key); found != flights_.end() && found->second.get() == &flight)
+    flights_.erase(found);
+}
+
+ResultCache::Delivery ResultCache::Produce(const CacheKey& key, CacheMode mode, const std::stop_token& stop,
+                                           const Compile& compile) {
+  Delivery delivery{.reason = mode == CacheMode::kRefresh ? MissReason::kRefreshed : MissReason::kNewGraph};
+  try {
+    if (mode == CacheMode::kUse && disk_ != nullptr) {
+      auto loaded = disk_->Load(key);
+      if (auto* result = std::get_if<CachedResult>(&loaded)) {
+        delivery = {.source = CacheSource::kHit,
+                    .outcome = std::make_shared<const CachedResult>(std::move(*result)),
+                    .from_disk = true};
+      } else {
+        delivery.reason = std::get<MissReason>(loaded);
+      }
+    }
+    if (!delivery.from_disk) {
+      delivery.outcome = compile(stop);
+      if (delivery.outcome.ok() && disk_ != nullptr) delivery.stored = disk_->Store(key, **delivery.outcome);
+    }
+  } catch (const std::exception& error) {  // Out of memory for a copy of the entry.
+    delivery.stored = Internal("the disk cache was abandoned: {}", error.what());
+    if (!delivery.outcome.ok()) delivery.outcome = delivery.stored;
+  }
+  const std::scoped_lock lock(mutex_);
+  if (delivery.reason == MissReason::kNewGraph && results_.HasKeyStarting(key.graph))
+    delivery.reason = MissReason::kOtherOptions;
+  if (delivery.outcome.ok()) results_.Put(key.text(), *delivery.outcome, MemoryOf(**delivery.outcome));
+  return delivery;
+}
+
+StatusOr<Purged> ResultCache::Purge() {
+  Purged purged;
+  const Status removed = disk_ != nullptr ? disk_->Purge(purged) : OkStatus();
+  const std::scoped_lock lock(mutex_);
+  purged.memory_entries = results_.size();
+  results_.Clear();
+  if (!removed.ok()) return absl::UnavailableError(removed.message());
+  return purged;
+}
+
+}  // namespace graphkiln

@@ -1,0 +1,64 @@
+// Compiles each distinct request once: equal ones in flight are merged, and finished ones are kept in memory,
+// and behind that on disk.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <stop_token>
+#include <string>
+
+#include "core/base/status.h"
+#include "server/parts/cache_types.h"
+#include "server/parts/disk_cache.h"
+#include "server/parts/lru.h"
+
+namespace graphkiln {
+
+// Thread-safe. The least recently used results go when memory is full. Failures are not kept.
+class ResultCache {
+ public:
+  using Outcome = StatusOr<std::shared_ptr<const CachedResult>>;
+
+  struct Delivery {
+    CacheSource source = CacheSource::kMiss;
+    MissReason reason = MissReason::kNone;
+    Outcome outcome = Outcome();
+    bool from_disk = false;
+    Status stored;  // Why a new result is not on disk.
+  };
+
+  // Neither may throw. A compile is told to stop once every request that waits for it has been.
+  using Compile = std::function<Outcome(const std::stop_token&)>;
+  using Deliver = std::function<void(const Delivery&)>;
+
+  // `disk` may be null, and otherwise outlives the cache.
+  explicit ResultCache(size_t max_bytes, DiskCache* disk = nullptr)
+      : is_on_(max_bytes > 0 || disk != nullptr), disk_(disk), results_(max_bytes) {}
+
+  bool is_on() const { return is_on_; }
+  size_t bytes() const;
+
+  // Calls `deliver` once. If the key is being compiled, this returns at once, and the thread that compiles it
+  // delivers: so no thread waits, and a caller that goes away takes nothing from the others.
+  void Get(const CacheKey& key, CacheMode mode, const std::stop_token& stop, const Compile& compile,
+           Deliver deliver);
+
+  StatusOr<Purged> Purge();
+
+ private:
+  struct Flight;
+
+  void Watch(const std::string& key, const std::shared_ptr<Flight>& flight, const std::stop_token& stop);
+  Delivery Produce(const CacheKey& key, CacheMode mode, const std::stop_token& stop, const Compile& compile);
+  void Land(const std::string& key, const Flight& flight);
+
+  const bool is_on_;
+  DiskCache* const disk_;
+  mutable std::mutex mutex_;  // Guards all below, and each flight.
+  Lru<std::shared_ptr<const CachedResult>> results_;
+  std::map<std::string, std::shared_ptr<Flight>> flights_;
+};
+
+}  // namespace graphkiln

@@ -1,0 +1,121 @@
+"""The server as a process: its settings, its log, its probes, and how it ends."""
+
+import json
+import os
+import resource
+import signal
+import urllib.error
+import urllib.request
+
+import pytest
+
+from harness import Server, chain, long_chain, run, wait_until
+
+
+def probe(server, page):
+    try:
+        return urllib.request.urlopen(server.metrics_url.replace("metrics", page)).status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path):
+    dumps = tmp_path / "é #1, dumps"
+    lines = ["\ufeff# Ours", "[serve]", "", "threads = 5", "MAX_QUEUE=6", f'dump-dir = "{dumps}"  # here']
+    lines += [
+        f"cache-dir: {tmp_path}/my cache ",
+        "log-format = JSON",
+        "stop-with-stdin = false",
+        "dump-max-bytes = 1 MiB",
+    ]
+    (tmp_path / "serve.conf").write_bytes("\r\n".join(lines).encode())
+    settings = {"CONFIG": str(tmp_path / "serve.conf"), "THREADS": "4", "MAX_QUEUE": "7"}
+    with Server(
+        "--threads=3", env=os.environ | {f"GRAPHKILN_SERVE_{k}": v for k, v in settings.items()}
+    ) as server:
+        server.send(chain(["Relu"]))
+        assert [server.metrics()[f"graphkiln_{name}"] for name in ("threads", "queue_max_depth")] == [3, 7]
+        assert server.log().startswith("{")
+    assert [len(os.listdir(folder)) for folder in (dumps, tmp_path / "my cache")] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("\nthreds = 2", 'line 2: there is no setting named "threds"; did you mean "threads"'),
+        ("threads = many", "line 1: --threads"),
+        ("threads = 1\nthreads = 2", "line 2: threads is set twice"),
+        ("Our settings\nthreads = 2", "line 1: expected NAME = VALUE"),
+        ("allow-unauthenticated = perhaps", "line 1: Could not convert"),
+        ("config = other", "line 1: there is no setting"),
+    ],
+)
+def test_a_bad_setting_is_named(tmp_path, content, cause):
+    (tmp_path / "serve.conf").write_text(content)
+    assert f"serve.conf: {cause}" in run("serve", "--config", tmp_path / "serve.conf", status=2).stderr
+
+
+@pytest.mark.parametrize("no", ["false", "0", "off", "No"])
+def test_a_switch_that_is_set_to_no_is_off(no):
+    environment = os.environ | {"GRAPHKILN_SERVE_ALLOW_UNAUTHENTICATED": no}
+    assert "anyone who reaches" in run("serve", "--listen=0.0.0.0:0", env=environment, status=1).stderr
+
+
+def test_threads_follow_the_cores_that_the_process_may_use():
+    with Server(preexec_fn=lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})) as server:
+        metrics = server.metrics()
+    assert metrics["graphkiln_threads"] == 1
+    assert metrics["process_max_fds"] == resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    assert 1e6 < metrics["process_resident_memory_bytes"] < metrics["process_virtual_memory_bytes"]
+
+
+def test_every_line_of_a_json_log_is_json():
+    with Server("--log-format=json") as server:
+        response = server.send(chain(["Relu"], module='a"\n\\{'))
+        server.method("Compile").future(b"\x1a\x01\xff").exception()  # Protobuf itself complains of this.
+    events = [json.loads(line) for line in server.log().splitlines()]
+    assert all(event.keys() >= {"time", "level", "message"} for event in events)
+    assert any("Protobuf" in event["message"] for event in events)
+    about_it = [event["message"] for event in events if event.get("request_id") == response.request_id]
+    assert (about_it[0].split()[0], about_it[-1].split()[0]) == ("compiling", "ok")
+
+
+def test_readiness_goes_first_and_calls_are_served_through_the_delay():
+    with Server("--drain-delay=2") as server:
+        pages = server.metrics_url.split("/")[2]
+        assert [probe(server, page) for page in ("healthz", "readyz", "other")] == [200, 200, 404]
+        run("health", pages)
+        server.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: probe(server, "readyz") == 503)
+        assert (probe(server, "healthz"), server.metrics()["graphkiln_ready"]) == (200, 0)
+        assert server.send(chain(["Relu"])).result.plan.order == [0]
+        assert "not ready" in run("health", pages, status=1).stderr
+        assert server.process.wait(timeout=20) == 0
+
+
+def test_a_stop_writes_the_records_that_the_disk_had_refused(tmp_path):
+    dumps = tmp_path / "dumps"
+    dumps.write_text("a file is in the way")
+    with Server("--dump-dir", dumps) as server:
+        response = server.send(chain(["Relu"]))
+        dumps.unlink()
+    assert (response.record_path, len(list(dumps.glob(f"*{response.request_id}.txt")))) == ("", 1)
+
+
+@pytest.mark.parametrize("fatal", [signal.SIGSEGV, signal.SIGABRT])
+def test_a_fatal_signal_leaves_the_requests_in_progress(tmp_path, fatal):
+    def without_core_file():
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    server = Server("--log-format=json", "--dump-dir", tmp_path, preexec_fn=without_core_file)
+    with server.process, server.channel:
+        finished = server.send(chain(["Relu"], options={"passes": ["dead_code"]}))
+        call = server.start(long_chain(50_000, module="job", name='rank"3'))
+        wait_until(lambda: "shape_inference took" in server.log())
+        server.process.send_signal(fatal)
+        assert (server.process.wait(timeout=20), bool(call.exception())) == (-fatal, True)
+    events = [json.loads(line) for line in server.log().splitlines()]
+    running = next(event["request_id"] for event in events if "shape_inference took" in event["message"])
+    assert [event["request_id"] for event in events if event["level"] == "critical"] == ["", running]
+    (report,) = (file.read_text() for file in tmp_path.glob("graphkiln.crash.*"))
+    assert ("job.rank_3" in report, running in report, finished.request_id in report) == (True, True, False)
