@@ -50,7 +50,7 @@ spec:
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
-            failureThreshold: 150 # A large cache takes a while to list.
+            failureThreshold: 150
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
