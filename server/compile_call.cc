@@ -178,6 +178,8 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     if (!delivery.stored.ok())
       log_->warn("the result is not in the disk cache: {}", Message(delivery.stored));
     const Status& status = delivery.outcome.status();
+    if (status.ok() && !context_.CheckWanted().ok())
+      return Finish(absl::CancelledError("the result came after the caller had left"));
     if (status.ok()) return Finish(Guarded([&] { return Answer(*delivery.outcome); }));
     if (reproducer_.empty()) return Finish(status);
     Finish(Status(status.code(), fmt::format("{} (to replay: {})", Message(status), Escape(reproducer_))));

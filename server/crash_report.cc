@@ -58,7 +58,12 @@ void CrashReport::Handle(int signal_number) {
     sleep(1);  // Another thread is writing the report.
   }
   std::signal(signal_number, SIG_DFL);
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, signal_number);
+  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
   std::raise(signal_number);
+  _exit(128 + signal_number);  // A container's first process outlives a signal that it sends itself.
 }
 
 }  // namespace graphkiln

@@ -10,7 +10,7 @@
 namespace graphkiln {
 namespace {
 
-const std::time_t kStartTime = std::time(nullptr);
+const std::time_t start_time = std::time(nullptr);
 
 std::ptrdiff_t CountEntries(const char* directory) {
   std::error_code ignored;
@@ -33,7 +33,7 @@ std::vector<Reading> ReadProcess() {
       {"process_open_fds", "Open file descriptors.", CountEntries("/proc/self/fd")},
       {"process_max_fds", "The limit on open file descriptors.", descriptors.rlim_cur},
       {"process_threads", "Threads of any kind.", CountEntries("/proc/self/task")},
-      {"process_start_time_seconds", "When the process started, since the Unix epoch.", kStartTime},
+      {"process_start_time_seconds", "When the process started, since the Unix epoch.", start_time},
   };
 }
 

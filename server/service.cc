@@ -48,6 +48,7 @@ Status CallContext::CheckWanted() const {
 
 Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> log)
     : max_nodes_(options.max_nodes),
+      record_max_bytes_(options.record_max_bytes),
       log_(std::move(log)),
       dumps_(options.dump_dir.empty()
                  ? nullptr
@@ -56,6 +57,10 @@ Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> 
       disk_cache_(OpenDiskCache(options, *log_)),
       cache_(options.memory_cache_max_bytes, disk_cache_.get()),
       ranks_(options.jobs, recorder_, dumps_.get(), metrics_, *log_) {
+  for (const std::filesystem::path& path : {options.dump_dir, options.cache_dir}) {
+    const Status usable = path.empty() ? OkStatus() : AtFile(path, PrivateDirectory::CheckWritable(path));
+    if (!usable.ok()) log_->warn("nothing is saved until this is mended: {}", Message(usable));
+  }
   constexpr std::string_view kOpen =
       "keeps its mode, since it holds other files or is not ours; other users can see the names in it";
   if (dumps_ && dumps_->is_open_to_others()) log_->warn("the dump directory {}", kOpen);
@@ -86,13 +91,20 @@ v1::ListPassesResponse Service::ListPasses() {
   return response;
 }
 
-v1::ListRecordsResponse Service::ListRecords(const v1::ListRecordsRequest& request,
-                                             const Caller& caller) const {
+StatusOr<v1::ListRecordsResponse> Service::ListRecords(const v1::ListRecordsRequest& request,
+                                                       const Caller& caller) const {
   v1::ListRecordsResponse response;
+  size_t text_bytes = 0;  // Records share their text in memory, and an answer does not.
   for (const FlightRecord& record : recorder_.Find(VisibleTo(caller, request.filter()))) {
     v1::Record& entry = *response.add_records();
     ToProto(record, entry);
-    if (request.include_text()) entry.set_text(*record.text);
+    if (!request.include_text()) continue;
+    text_bytes += record.text->size();
+    if (text_bytes > record_max_bytes_) {
+      return absl::ResourceExhaustedError(fmt::format(
+          "the orders are over the limit of {} bytes; ask for one module or name", record_max_bytes_));
+    }
+    entry.set_text(*record.text);
   }
   return response;
 }

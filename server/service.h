@@ -30,9 +30,9 @@ struct ServiceOptions {
   // By default kAlways with a dump directory. Without one, records stay in memory.
   std::optional<RecordMode> record_mode;
   size_t record_max_bytes = size_t{64} << 20U;
-  size_t memory_cache_max_bytes = size_t{256}
-                                  << 20U;  // With 0 and no cache_dir, requests are not merged either.
-  std::filesystem::path cache_dir;         // Empty for none.
+  // With 0 and no cache_dir, requests are not merged either.
+  size_t memory_cache_max_bytes = size_t{256} << 20U;
+  std::filesystem::path cache_dir;  // Empty for none.
   size_t cache_max_bytes = size_t{4} << 30U;
   size_t max_nodes = 2'000'000;
   JobLimits jobs;
@@ -71,7 +71,8 @@ class Service {
   }
 
   static v1::ListPassesResponse ListPasses();
-  v1::ListRecordsResponse ListRecords(const v1::ListRecordsRequest& request, const Caller& caller) const;
+  StatusOr<v1::ListRecordsResponse> ListRecords(const v1::ListRecordsRequest& request,
+                                                const Caller& caller) const;
   StatusOr<v1::ExportRecordsResponse> ExportRecords(const v1::ExportRecordsRequest& request,
                                                     const Caller& caller);
   StatusOr<v1::PurgeCacheResponse> PurgeCache(const Caller& caller);
@@ -90,6 +91,7 @@ class Service {
   class Call;
 
   const size_t max_nodes_;
+  const size_t record_max_bytes_;
   std::shared_ptr<spdlog::logger> log_;
   Metrics metrics_;
   WorkInProgress work_{kMaxThreads + 1};

@@ -14,7 +14,10 @@ namespace graphkiln::cli {
 CLI::Option* AddSize(CLI::App& app, const std::string& flag, auto& size, const std::string& help) {
   return app.add_option(flag, size, help)
       ->transform(CLI::AsSizeValue(true).description(""))
-      ->check(CLI::NonNegativeNumber.description(""))
+      ->transform([](const std::string& text) {  // Runs before the one above.
+        if (text.starts_with('-')) throw CLI::ValidationError("a size cannot be negative");
+        return text;
+      })
       ->type_name("SIZE");
 }
 

@@ -13,12 +13,35 @@ namespace graphkiln::cli {
 
 namespace {
 
+constexpr int kEndOfStdin = SIGUSR1;
+
+// Called before any thread starts, so that only sigwait receives them.
+sigset_t BlockStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal_number : {SIGTERM, SIGINT, kEndOfStdin}) sigaddset(&signals, signal_number);
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaddset(&signals, SIGHUP);  // As nohup leaves it.
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
 // A pipe ends with its writer, however that dies.
 void StopAtEndOfStdin() {
   std::thread([] {
     for (char ignored = 0; read(STDIN_FILENO, &ignored, 1) > 0;) {
     }
-    kill(getpid(), SIGTERM);
+    kill(getpid(), kEndOfStdin);
+  }).detach();
+}
+
+// The default action would not do, since a container's first process has none.
+void ExitAtNextSignal(sigset_t signals) {
+  sigdelset(&signals, kEndOfStdin);
+  sigdelset(&signals, SIGHUP);
+  std::thread([signals] {
+    int received = 0;
+    sigwait(&signals, &received);
+    _exit(128 + received);
   }).detach();
 }
 
@@ -29,12 +52,7 @@ Status Run(const ServeCommand& command) {
       command.service.record_mode.value_or(RecordMode::kOff) != RecordMode::kOff) {
     return Invalid("--record needs --dump-dir to export to");
   }
-  // Blocked before any thread starts, so that only the wait below receives them.
-  sigset_t stop_signals;
-  sigemptyset(&stop_signals);
-  sigaddset(&stop_signals, SIGTERM);
-  sigaddset(&stop_signals, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  const sigset_t stop_signals = BlockStopSignals();
   std::signal(SIGPIPE, SIG_IGN);  // The reader of the log may go away.
 
   const std::shared_ptr<spdlog::logger> log = MakeLog(command.log_level, command.log_format);
@@ -54,7 +72,7 @@ Status Run(const ServeCommand& command) {
   if (command.stop_with_stdin) StopAtEndOfStdin();
   int received = 0;
   sigwait(&stop_signals, &received);
-  pthread_sigmask(SIG_UNBLOCK, &stop_signals, nullptr);
+  ExitAtNextSignal(stop_signals);
   server->Withdraw();
   log->info("stopping: accepted requests will be answered, unless a second signal comes");
   std::this_thread::sleep_for(command.drain_delay);

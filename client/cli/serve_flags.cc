@@ -1,4 +1,5 @@
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
 #include <re2/re2.h>
 
 #include "client/cli/flags.h"
@@ -15,7 +16,7 @@ void AddNetworkFlags(CLI::App& app, ServerOptions& server) {
       ->type_name("HOST:PORT")
       ->capture_default_str();
   app.add_option("--metrics-listen", server.metrics_listen,
-                 "The address of /metrics, /healthz and /readyz. Empty for none")
+                 "The address of /metrics, /healthz and /readyz. Or off")
       ->type_name("HOST:PORT")
       ->capture_default_str();
   SecurityOptions& security = server.security;
@@ -27,6 +28,9 @@ void AddNetworkFlags(CLI::App& app, ServerOptions& server) {
           "Callers need one of these tokens: NAME TOKEN on each line");
   AddFile(app, "--operator-token-file", security.operator_token_file,
           "Tokens that may also purge, and read all records");
+  // A shell variable that is not set must not turn a guard off.
+  for (CLI::Option* file : app.get_options([](CLI::Option* each) { return each->get_type_name() == "FILE"; }))
+    file->check([](const std::string& path) { return path.empty() ? "the file's name is empty" : ""; });
   app.add_option("--operator-cert-names", security.operator_cert_names,
                  "Client certificates that may do the same")
       ->delimiter(',')
@@ -42,7 +46,9 @@ void AddLoadFlags(CLI::App& app, ServerOptions& server, ServiceOptions& service)
   AddCount(app, "--threads", server.pool.threads, kMaxThreads, "How many compiles run at once");
   AddCount(app, "--max-queue", server.pool.queue.requests, 65536, "How many may wait");
   AddSize(app, "--max-queue-bytes", server.pool.queue.bytes, "Their size in all")->default_str("1GiB");
-  AddSize(app, "--max-request-bytes", server.max_request_bytes, "The largest request")->default_str("512MiB");
+  AddSize(app, "--max-request-bytes", server.max_request_bytes, "The largest request")
+      ->check(CLI::Range(size_t{1}, size_t{INT_MAX}).description(""))
+      ->default_str("512MiB");
   AddCount(app, "--max-nodes", service.max_nodes, 1'000'000'000, "The largest graph");
   AddSize(app, "--jobs-max-bytes", service.jobs.max_bytes, "Memory for the rank reports of all jobs")
       ->default_str("256MiB");
@@ -89,11 +95,14 @@ void AddProcessFlags(CLI::App& app, ServeCommand& command) {
 
 Status ApplySetting(CLI::App& app, const std::string& line, std::set<const CLI::Option*>& seen) {
   static const RE2 kSetting(
-      R"re((?:--)?([\w-]+)\s*[=:]\s*(?:"([^"]*)"|'([^']*)'|([^"'#].*?)?)(?:\s+#.*)?)re");
+      R"re((?:--)?([\w-]+)\s*[=:]\s*(?:"([^"]*)"|'([^']*)'|([^"'#].*?)?)(?:\s+[#;].*)?)re");
   std::string key;
   std::array<std::string, 3> spellings;
-  if (!RE2::FullMatch(line, kSetting, &key, spellings.data(), &spellings[1], &spellings[2]))
+  const std::string plain = absl::StrReplaceAll(line, {{"“", "\""}, {"”", "\""}});
+  if (!RE2::FullMatch(plain, kSetting, &key, spellings.data(), &spellings[1], &spellings[2]))
     return Invalid("expected NAME = VALUE, or a comment after #");
+  const std::string value = spellings[0] + spellings[1] + spellings[2];
+  if (value.starts_with('~')) return Invalid("only a shell knows what ~ means; write the path in full");
   absl::AsciiStrToLower(&key);
   std::ranges::replace(key, '_', '-');
   std::vector<std::string_view> names;
@@ -102,7 +111,7 @@ Status ApplySetting(CLI::App& app, const std::string& line, std::set<const CLI::
     if (!seen.insert(option).second) return Invalid("{} is set twice", key);
     if (option->count() > 0) return OkStatus();
     try {
-      option->add_result(spellings[0] + spellings[1] + spellings[2])->run_callback();
+      option->add_result(value)->run_callback();
     } catch (const CLI::ParseError& error) {
       return Invalid("{}", Escape(error.what()));
     }

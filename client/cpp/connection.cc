@@ -36,10 +36,10 @@ StatusOr<std::string> ReadToken(const std::string& file) {
   return tokens[0].token;
 }
 
-// From half to one and a half times as long, so that those who failed together do not come back together.
+// Up to twice as long, so that those who failed together do not come back together.
 milliseconds WithJitter(milliseconds pause) {
   std::random_device random;
-  return pause / 2 + milliseconds(std::uniform_int_distribution<int64_t>(0, pause.count())(random));
+  return pause + milliseconds(std::uniform_int_distribution<int64_t>(0, pause.count())(random));
 }
 
 }  // namespace
@@ -74,11 +74,11 @@ StatusOr<std::string> Connection::Call(const std::string& path, const std::strin
     const bool may_pass =
         attempt.retry_after ? next_try < deadline : attempt.is_broken_off && system_clock::now() < give_up_at;
     if (!options_.retries || !may_pass) {
-      return At(fmt::format("the server at {}{}", Escape(address_),
-                            !absl::IsUnavailable(status)    ? ""
-                            : UsesTls(options_.credentials) ? " is unavailable over TLS"
-                                                            : " is unavailable without TLS"),
-                status);
+      const std::string server = "the server at " + Escape(address_);
+      if (!absl::IsUnavailable(status)) return At(server, status);
+      return At(
+          fmt::format("{} is unavailable {} TLS", server, UsesTls(options_.credentials) ? "over" : "without"),
+          status);
     }
     options_.on_retry();
     std::this_thread::sleep_until(std::min(next_try, give_up_at));

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include <absl/strings/str_replace.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 
@@ -25,10 +26,15 @@ auto FirstIn(const std::string& pem) {
 constexpr auto kFirstCertificate = FirstIn<PEM_read_bio_X509, X509_free>;
 constexpr auto kFirstKey = FirstIn<PEM_read_bio_PrivateKey, EVP_PKEY_free>;
 
+StatusOr<std::string> ReadPem(const std::filesystem::path& path) {
+  GK_ASSIGN_OR_RETURN(const std::string pem, AtFile(path, ReadFile(path, kMaxPemBytes)));
+  return absl::StrReplaceAll(pem, {{"\xEF\xBB\xBF", ""}});
+}
+
 }  // namespace
 
 StatusOr<std::string> ReadCertificates(const std::filesystem::path& path) {
-  GK_ASSIGN_OR_RETURN(std::string pem, AtFile(path, ReadFile(path, kMaxPemBytes)));
+  GK_ASSIGN_OR_RETURN(std::string pem, ReadPem(path));
   if (!kFirstCertificate(pem)) return AtFile(path, Invalid("it holds no certificate in PEM format"));
   return pem;
 }
@@ -37,7 +43,7 @@ StatusOr<PemIdentity> ReadIdentity(const std::filesystem::path& certificates,
                                    const std::filesystem::path& key) {
   PemIdentity identity;
   GK_ASSIGN_OR_RETURN(identity.certificates, ReadCertificates(certificates));
-  GK_ASSIGN_OR_RETURN(identity.key, AtFile(key, ReadFile(key, kMaxPemBytes)));
+  GK_ASSIGN_OR_RETURN(identity.key, ReadPem(key));
   const auto parsed_key = kFirstKey(identity.key);
   if (!parsed_key)
     return AtFile(key, Invalid("it holds no private key in PEM format, or one with a password"));

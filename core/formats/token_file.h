@@ -10,7 +10,8 @@
 namespace graphkiln {
 
 struct NamedToken {
-  std::string name;  // Made from the token's digest if the line has none.
+  std::string name;  // Empty if the line has none.
+  size_t line = 0;
   std::string token;
 };
 

@@ -30,7 +30,12 @@ std::string CertificateName(const grpc::AuthContext& auth) {
 Status AddOwners(const std::string& file, bool are_operators, std::map<std::string, Caller>& owners) {
   if (file.empty()) return OkStatus();
   GK_ASSIGN_OR_RETURN(const std::vector<NamedToken> tokens, ReadTokenFile(file));
-  for (const auto& [name, token] : tokens) {
+  // As it is for a moment while a shell writes it anew.
+  if (std::error_code ignored; std::filesystem::is_empty(file, ignored))
+    return AtFile(file, Invalid("it is empty; to allow nobody, leave a comment in it"));
+  for (const auto& [name, line, token] : tokens) {
+    // A name whose token was forgotten must not become one.
+    if (name.empty()) return AtFile(file, Invalid("line {}: a server needs NAME TOKEN", line));
     Caller& owner = owners.try_emplace(Digest(token), Caller{name}).first->second;
     if (owner.name != name)
       return AtFile(file, Invalid("{} has the same token as {}", Cite(name), Cite(owner.name)));

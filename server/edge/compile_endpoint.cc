@@ -17,6 +17,8 @@ namespace {
 constexpr std::string_view kCompileMethod = "/graphkiln.v1.Compiler/Compile";
 // What a request counts for while it travels, if its size is not announced.
 constexpr size_t kAssumedBytes = size_t{256} << 10U;
+// Such a request may turn out as large as any, so only a few of each caller's are read at once.
+constexpr int kMostUnannounced = 4;
 
 // The request's module, found without joining its pieces or reading its graph.
 std::string PeekAtJob(grpc::ByteBuffer& request) {
@@ -53,7 +55,7 @@ grpc::ByteBuffer ToBuffer(const CompileAnswer& answer) {
 
 // The poller deletes it once gRPC has said both that it is over and that its last operation is done.
 struct CompileEndpoint::Call {
-  enum class Step : uint8_t { kArrived, kRead, kAnswered, kOver };
+  enum class Step : uint8_t { kArrived, kRead, kReadToEnd, kAnswered, kOver };
   struct Event {
     Call* call;
     Step step;
@@ -67,11 +69,14 @@ struct CompileEndpoint::Call {
   grpc::GenericServerContext grpc;
   grpc::GenericServerAsyncReaderWriter stream{&grpc};
   grpc::ByteBuffer request;
+  grpc::ByteBuffer surplus;
+  bool is_announced = false;
   size_t announced_bytes = kAssumedBytes;
   std::stop_source stop;
   CallContext context{.stop = stop.get_token()};
   Event arrived{this, Step::kArrived};
   Event read{this, Step::kRead};
+  Event read_to_end{this, Step::kReadToEnd};
   Event answered{this, Step::kAnswered};
   Event over{this, Step::kOver};
   int endings_left = 2;
@@ -127,10 +132,15 @@ void CompileEndpoint::Poll() {
       } else if (const Status admitted = Admit(*call); !admitted.ok()) {
         Refuse(*call, admitted);
       }
+    } else if (step == kRead && ok) {
+      // An answer that overtakes the request's end resets the stream, and a proxy may then drop it.
+      call->stream.Read(&call->surplus, &call->read_to_end);
     } else {
-      arriving_bytes_ -= call->announced_bytes;
-      const Status queued =
-          ok ? Enqueue(*call) : absl::CancelledError("no whole request came within the limit of size");
+      NoteRead(*call);
+      call->surplus.Clear();
+      const Status queued = step == kRead
+                                ? absl::CancelledError("no whole request came within the limit of size")
+                                : Enqueue(*call);
       if (!queued.ok()) Refuse(*call, queued);
     }
   }
@@ -141,6 +151,7 @@ Status CompileEndpoint::Admit(Call& call) {
   call.context.deadline = call.grpc.deadline();
   const auto& headers = call.grpc.client_metadata();
   if (const auto header = headers.find(kRequestBytesHeader); header != headers.end()) {
+    call.is_announced = true;
     if (!absl::SimpleAtoi({header->second.data(), header->second.size()}, &call.announced_bytes))
       return Invalid("the header {} is not a number", kRequestBytesHeader);
     if (call.announced_bytes > max_request_bytes_) {
@@ -155,13 +166,39 @@ Status CompileEndpoint::Admit(Call& call) {
   const size_t held = arriving_bytes_ + (is_small ? 0 : pool_.load().queued_bytes);
   const size_t room =
       is_small ? std::max(2 * max_queue_bytes_, max_queue_bytes_ + max_request_bytes_) : max_queue_bytes_;
-  if (held > 0 && held + call.announced_bytes > room) {
+  // What a caller has under way counts twice against it, so that one who stalls leaves room for the others.
+  const auto own = arrivals_.find(call.context.caller.name);
+  if (held > 0 && held + (own == arrivals_.end() ? 0 : own->second.bytes) + call.announced_bytes > room) {
     return Busy(call, absl::ResourceExhaustedError(fmt::format(
                           "requests of {} bytes are arriving or waiting; try again later", held)));
   }
   arriving_bytes_ += call.announced_bytes;
-  call.stream.Read(&call.request, &call.read);
+  arrivals_[call.context.caller.name].bytes += call.announced_bytes;
+  Read(call);
   return OkStatus();
+}
+
+void CompileEndpoint::Read(Call& call) {
+  Arrivals& own = arrivals_[call.context.caller.name];
+  if (!call.is_announced) {
+    if (own.unannounced == kMostUnannounced) return own.waiting.push_back(&call);
+    ++own.unannounced;
+  }
+  call.stream.Read(&call.request, &call.read);
+}
+
+void CompileEndpoint::NoteRead(const Call& call) {
+  Arrivals& own = arrivals_[call.context.caller.name];
+  arriving_bytes_ -= call.announced_bytes;
+  own.bytes -= call.announced_bytes;
+  if (!call.is_announced) {
+    --own.unannounced;
+    if (!own.waiting.empty()) {
+      Read(*own.waiting.front());
+      own.waiting.pop_front();
+    }
+  }
+  if (own.bytes == 0) arrivals_.erase(call.context.caller.name);
 }
 
 Status CompileEndpoint::Enqueue(Call& call) {

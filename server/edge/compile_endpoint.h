@@ -5,6 +5,8 @@
 // a real message.
 #pragma once
 
+#include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -37,10 +39,18 @@ class CompileEndpoint {
 
  private:
   struct Call;
+  // One caller's requests that are still travelling.
+  struct Arrivals {
+    size_t bytes = 0;
+    int unannounced = 0;        // Being read.
+    std::deque<Call*> waiting;  // Unannounced ones that are not.
+  };
 
   void AwaitCall();
   void Poll();
   Status Admit(Call& call);
+  void Read(Call& call);
+  void NoteRead(const Call& call);
   Status Enqueue(Call& call);
   void Answer(Call& call, std::chrono::steady_clock::time_point queued_at);
   void Refuse(Call& call, const Status& status);
@@ -54,7 +64,8 @@ class CompileEndpoint {
   ThreadPool pool_;
   grpc::AsyncGenericService generic_;
   std::unique_ptr<grpc::ServerCompletionQueue> events_;
-  size_t arriving_bytes_ = 0;  // Of requests that are still travelling. For the poller alone.
+  std::map<std::string, Arrivals> arrivals_;  // By caller. For the poller alone.
+  size_t arriving_bytes_ = 0;                 // Their sum.
   std::mutex events_mutex_;
   bool events_closed_ = false;  // Guarded by events_mutex_: starting anything on a closed queue aborts.
   std::jthread poller_;         // Last, so that it has emptied the queue before the rest goes.

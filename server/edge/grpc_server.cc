@@ -37,6 +37,7 @@ class RunningServer final : public GrpcServer {
   RunningServer(const ServerOptions& options, Service& service)
       : options_(options),
         service_(service),
+        transport_(options_.security, service.log()),
         authenticator_(options.security, service.log()),
         refusals_(service.log()),
         short_calls_(service, authenticator_, refusals_),
@@ -63,8 +64,8 @@ class RunningServer final : public GrpcServer {
     GK_ASSIGN_OR_RETURN(const Address address, Address::Parse("--listen", options_.listen));
     GK_RETURN_IF_ERROR(CheckExposure(address, options_.security, service_.log()));
     GK_RETURN_IF_ERROR(authenticator_.ReadTokens());
-    GK_ASSIGN_OR_RETURN(const auto credentials, MakeCredentials(options_.security));
-    if (!options_.metrics_listen.empty()) {
+    GK_ASSIGN_OR_RETURN(const auto credentials, transport_.MakeCredentials());
+    if (!options_.metrics_listen.empty() && options_.metrics_listen != "off") {
       GK_ASSIGN_OR_RETURN(const Address wanted, Address::Parse("--metrics-listen", options_.metrics_listen));
       GK_ASSIGN_OR_RETURN(const Address taken, pages_.Listen(wanted));
       metrics_address_ = taken.text();
@@ -117,6 +118,7 @@ class RunningServer final : public GrpcServer {
   std::atomic<bool> is_ready_ = false;
   std::string address_;
   std::string metrics_address_;
+  Transport transport_;
   Authenticator authenticator_;
   RefusalLog refusals_;
   ShortCalls short_calls_;

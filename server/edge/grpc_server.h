@@ -13,7 +13,7 @@ namespace graphkiln {
 struct ServerOptions {
   // HOST:PORT. Port 0 takes any free one.
   std::string listen = "127.0.0.1:7447";
-  std::string metrics_listen = "127.0.0.1:9447";  // Empty for none.
+  std::string metrics_listen = "127.0.0.1:9447";  // "off" or empty for none.
   PoolLimits pool;
   int max_request_bytes = 512 << 20;
   SecurityOptions security;

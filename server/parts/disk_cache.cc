@@ -1,7 +1,5 @@
 #include "server/parts/disk_cache.h"
 
-#include <algorithm>
-
 #include <re2/re2.h>
 
 #include "server/parts/cache_entry.h"
@@ -15,11 +13,6 @@ namespace fs = std::filesystem;
 constexpr size_t kBuildDigits = 16;
 // A file's time keeps the order of use across a restart. It is not worth a system call for every hit.
 constexpr std::chrono::minutes kTimeLasts(1);
-
-size_t SpaceFor(size_t bytes) {
-  constexpr size_t kBlockBytes = 4096;
-  return std::max<size_t>(1, (bytes + kBlockBytes - 1) / kBlockBytes) * kBlockBytes;
-}
 
 bool IsCacheEntry(const fs::directory_entry& file) {
   static const RE2 kEntryName(R"([0-9a-f]{64}-[0-9a-f]{64}-[0-9a-f]{16}\.entry)");
@@ -70,6 +63,7 @@ std::variant<CachedResult, MissReason> DiskCache::Load(const CacheKey& key) {
     return *std::move(result);
   }
   const std::scoped_lock lock(mutex_);
+  if (absl::IsResourceExhausted(bytes.status())) return MissReason::kNewGraph;  // The entry is not at fault.
   index_.Erase(name);
   if (directory.ok()) directory->Remove(name);
   return absl::IsNotFound(bytes.status()) ? WhyMissing(key) : MissReason::kDamaged;
@@ -88,11 +82,16 @@ Status DiskCache::Store(const CacheKey& key, const CachedResult& result) {
   GK_ASSIGN_OR_RETURN(const PrivateDirectory directory, AtFile(path_, PrivateDirectory::Open(path_)));
   directory.Remove(name);
   // Written before room is made, so that a disk that takes nothing costs no entry.
-  const Status written = directory.WriteNew(name, entry);
+  Status written = directory.WriteNew(name, entry);
+  const auto remove = [&](const std::string& evicted) { directory.Remove(evicted); };
   const std::scoped_lock lock(mutex_);
   index_.Erase(name);
+  if (const size_t lacking = directory.Shortfall(written, space); lacking > 0 && lacking <= index_.bytes()) {
+    index_.MakeRoom(index_.max_bytes() - index_.bytes() + lacking, remove);
+    written = directory.WriteNew(name, entry);
+  }
   if (!written.ok() && !absl::IsAlreadyExists(written)) return AtFile(path_, written);
-  index_.MakeRoom(space, [&](const std::string& evicted) { directory.Remove(evicted); });
+  index_.MakeRoom(space, remove);
   index_.Put(name, Clock::now() + kTimeLasts, space);
   return OkStatus();
 }
@@ -113,7 +112,7 @@ Status DiskCache::Purge(Purged& purged) {
   index_.Clear();
   GK_ASSIGN_OR_RETURN(const PrivateDirectory directory, AtFile(path_, PrivateDirectory::Open(path_)));
   Status status;
-  for (const fs::directory_entry& file : directory.TakeStock()) {
+  for (const fs::directory_entry& file : directory.List()) {
     if (!IsCacheEntry(file)) continue;
     if (const size_t space = SpaceOf(file); directory.Remove(file.path().filename())) {
       ++purged.disk_entries;

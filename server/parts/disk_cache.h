@@ -44,8 +44,8 @@ class DiskCache {
   const std::string suffix_;
   bool is_open_to_others_ = false;
   mutable std::mutex mutex_;
-  Lru<Clock::time_point>
-      index_;  // By file name: when the file's time is next brought up to date. Guarded by mutex_.
+  // By file name: when the file's time is next brought up to date. Guarded by mutex_.
+  Lru<Clock::time_point> index_;
 };
 
 }  // namespace graphkiln

@@ -61,7 +61,7 @@ void DumpDirectory::Adopt() {
   const auto adopt = [&](const std::string& stamp, const std::string& folder,
                          const fs::directory_entry& file) {
     if (fs::is_regular_file(file.symlink_status(ignored)))
-      by_age.emplace(stamp, Entry{{folder, file.path().filename()}, file.file_size(ignored)});
+      by_age.emplace(stamp, Entry{{folder, file.path().filename()}, SpaceFor(file.file_size(ignored))});
   };
   bool is_shared = false;
   for (const fs::directory_entry& entry : root->TakeStock()) {
@@ -76,7 +76,7 @@ void DumpDirectory::Adopt() {
     }
   }
   for (auto& [stamp, entry] : by_age) total_bytes_ += entries_.emplace_back(std::move(entry)).bytes;
-  MakeRoom(*root, 0);
+  ShrinkTo(*root, max_bytes_);
   is_open_to_others_ = !root->CloseToOthers(is_shared);
 }
 
@@ -96,23 +96,31 @@ Status DumpDirectory::WriteLocked(const DumpName& name, std::string_view content
   if ((name.folder + name.file).find('/') != std::string::npos || name.folder == "..") {
     return Internal("the name leads outside the dump directory");
   }
-  if (content.size() > max_bytes_) {
+  const size_t space = SpaceFor(content.size());
+  if (space > max_bytes_) {
     return absl::ResourceExhaustedError(
-        fmt::format("{} bytes are over the dump directory's limit of {}", content.size(), max_bytes_));
+        fmt::format("{} bytes are over the dump directory's limit of {}", space, max_bytes_));
   }
-  GK_ASSIGN_OR_RETURN(PrivateDirectory place, PrivateDirectory::Open(path_));
-  MakeRoom(place, content.size());
-  if (!name.folder.empty()) {
-    GK_ASSIGN_OR_RETURN(place, place.OpenFolder(name.folder));
+  GK_ASSIGN_OR_RETURN(const PrivateDirectory root, PrivateDirectory::Open(path_));
+  const auto write = [&]() -> Status {
+    if (name.folder.empty()) return root.WriteNew(name.file, content);
+    GK_ASSIGN_OR_RETURN(const PrivateDirectory folder, root.OpenFolder(name.folder));
+    return folder.WriteNew(name.file, content);
+  };
+  ShrinkTo(root, max_bytes_ - space);
+  Status written = write();
+  if (const size_t lacking = root.Shortfall(written, space); lacking > 0 && lacking <= total_bytes_) {
+    ShrinkTo(root, total_bytes_ - lacking);
+    written = write();
   }
-  GK_RETURN_IF_ERROR(place.WriteNew(name.file, content));
-  total_bytes_ += entries_.emplace_back(Entry{name, content.size()}).bytes;
+  GK_RETURN_IF_ERROR(written);
+  total_bytes_ += entries_.emplace_back(Entry{name, space}).bytes;
   ++files_written_;
   return OkStatus();
 }
 
-void DumpDirectory::MakeRoom(const PrivateDirectory& root, size_t bytes) {
-  for (; total_bytes_ + bytes > max_bytes_; entries_.pop_front()) {
+void DumpDirectory::ShrinkTo(const PrivateDirectory& root, size_t bytes) {
+  for (; total_bytes_ > bytes; entries_.pop_front()) {
     const auto& [name, size] = entries_.front();
     if (name.folder.empty()) {
       root.Remove(name.file);

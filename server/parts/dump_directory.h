@@ -56,7 +56,7 @@ class DumpDirectory {
 
   void Adopt();
   Status WriteLocked(const DumpName& name, std::string_view content);
-  void MakeRoom(const PrivateDirectory& root, size_t bytes);
+  void ShrinkTo(const PrivateDirectory& root, size_t bytes);
 
   const std::filesystem::path path_;
   const size_t max_bytes_;

@@ -44,10 +44,11 @@ StatusOr<std::string> FlightRecorder::Add(FlightRecord record) {
 Status FlightRecorder::ExportUnwritten() {
   if (directory_ == nullptr) return OkStatus();
   const std::scoped_lock lock(mutex_);
+  Status first_failure;
   for (FlightRecord& record : records_) {
-    if (record.path.empty()) GK_RETURN_IF_ERROR(Write(record));
+    if (record.path.empty()) first_failure.Update(Write(record));
   }
-  return OkStatus();
+  return first_failure;
 }
 
 std::vector<FlightRecord> FlightRecorder::Find(const RecordKey& key) const {

@@ -3,8 +3,10 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 namespace graphkiln {
@@ -24,6 +26,11 @@ bool MakeDirectory(int parent, const char* name) {
 
 }  // namespace
 
+size_t SpaceFor(size_t bytes) {
+  constexpr size_t kBlockBytes = 4096;
+  return std::max<size_t>(1, (bytes + kBlockBytes - 1) / kBlockBytes) * kBlockBytes;
+}
+
 StatusOr<PrivateDirectory> PrivateDirectory::Open(const fs::path& path) {
   FileDescriptor descriptor(open(path.c_str(), kOpenDirectory));
   if (!descriptor && errno == ENOENT) {
@@ -36,6 +43,11 @@ StatusOr<PrivateDirectory> PrivateDirectory::Open(const fs::path& path) {
   }
   if (!descriptor) return ErrnoError("cannot open the directory");
   return PrivateDirectory(path, std::move(descriptor));
+}
+
+Status PrivateDirectory::CheckWritable(const fs::path& path) {
+  GK_RETURN_IF_ERROR(Open(path).status());
+  return access(path.c_str(), W_OK) == 0 ? OkStatus() : ErrnoError("cannot write in the directory");
 }
 
 StatusOr<PrivateDirectory> PrivateDirectory::OpenFolder(const std::string& name) const {
@@ -63,6 +75,12 @@ Status PrivateDirectory::WriteNew(const std::string& name, std::string_view cont
   return status;
 }
 
+size_t PrivateDirectory::Shortfall(const Status& written, size_t space) const {
+  struct statvfs disk = {};
+  if (!absl::IsResourceExhausted(written) || fstatvfs(descriptor_.get(), &disk) != 0) return 0;
+  return space - std::min<size_t>(space, disk.f_bavail * disk.f_frsize);
+}
+
 FileDescriptor PrivateDirectory::OpenFile(const std::string& name) const {
   return FileDescriptor(
       openat(descriptor_.get(), name.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
@@ -88,12 +106,19 @@ void PrivateDirectory::SetTimeToNow(const std::string& name) const {
   utimensat(descriptor_.get(), name.c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
 }
 
-std::vector<fs::directory_entry> PrivateDirectory::TakeStock() const {
+std::vector<fs::directory_entry> PrivateDirectory::List() const {
   std::vector<fs::directory_entry> entries;
   std::error_code error;
-  for (fs::directory_iterator next(path_, error); next != fs::directory_iterator(); next.increment(error)) {
-    if (const std::string name = next->path().filename(); !IsPartialFileName(name)) {
-      entries.push_back(*next);
+  for (fs::directory_iterator next(path_, error); next != fs::directory_iterator(); next.increment(error))
+    entries.push_back(*next);
+  return entries;
+}
+
+std::vector<fs::directory_entry> PrivateDirectory::TakeStock() const {
+  std::vector<fs::directory_entry> entries;
+  for (const fs::directory_entry& entry : List()) {
+    if (const std::string name = entry.path().filename(); !IsPartialFileName(name)) {
+      entries.push_back(entry);
     } else if (flock(OpenFile(name).get(), LOCK_SH | LOCK_NB) == 0) {
       Remove(name);
     }

@@ -11,16 +11,22 @@
 
 namespace graphkiln {
 
+// What a file of that size takes on disk.
+size_t SpaceFor(size_t bytes);
+
 class PrivateDirectory {
  public:
   // Makes it and its parents if they are missing. Open it for each use, since an operator may clear it away.
   static StatusOr<PrivateDirectory> Open(const std::filesystem::path& path);
+  static Status CheckWritable(const std::filesystem::path& path);
 
   // A folder directly in it, which is made if it is missing. A link is not followed.
   StatusOr<PrivateDirectory> OpenFolder(const std::string& name) const;
 
   // Fails if the name is taken.
   Status WriteNew(const std::string& name, std::string_view content) const;
+  // How much more free space the write that ended so would have needed. Zero if that is not why it failed.
+  size_t Shortfall(const Status& written, size_t space) const;
   // Only a file that this user owns, and not through a link.
   StatusOr<std::string> Read(const std::string& name, size_t max_bytes) const;
   // True if it is gone.
@@ -28,7 +34,8 @@ class PrivateDirectory {
   void RemoveFolderIfEmpty(const std::string& name) const;
   void SetTimeToNow(const std::string& name) const;
 
-  // What it holds, once the files that a killed writer left unfinished are removed.
+  std::vector<std::filesystem::directory_entry> List() const;
+  // The same for a server that starts, once the files that a killed writer left unfinished are removed.
   std::vector<std::filesystem::directory_entry> TakeStock() const;
 
   // False if other users keep their access. They do if it `is_shared`, or is a place such as /tmp, since

@@ -24,7 +24,7 @@ class ResultCache {
   struct Delivery {
     CacheSource source = CacheSource::kMiss;
     MissReason reason = MissReason::kNone;
-    Outcome outcome = Outcome();
+    Outcome outcome = absl::UnknownError("");
     bool from_disk = false;
     Status stored;  // Why a new result is not on disk.
   };

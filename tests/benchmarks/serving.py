@@ -7,8 +7,10 @@ import json
 import statistics
 import subprocess
 import sys
+import time
 import urllib.request
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -77,14 +79,22 @@ def overload(capacity: float) -> None:
 
 
 def hits() -> None:
-    def compare(server: Server, when: str, *flags: str) -> None:
-        report = server.bench("--nodes=30", "--health", "--concurrency=1", *flags)
-        hit, health = report["latency_us"]["p50"], report["health_latency_us"]["p50"]
+    def compare(*flags: str) -> tuple[float, float]:
+        with serve() as server:
+            report = server.bench("--nodes=30", "--health", "--concurrency=1", *flags)
+        return report["latency_us"]["p50"], report["health_latency_us"]["p50"]
+
+    def after_idling(turn: int) -> tuple[float, float]:
+        time.sleep(2 * turn)  # So that no two servers wake together.
+        return compare(f"--rate={1 / 30}", "--duration=65")
+
+    def show(when: str, samples: list[tuple[float, float]]) -> None:
+        hit, health = map(statistics.median, zip(*samples, strict=True))
         print(f"{when}: hit {hit} us, health check {health} us, ratio {hit / health:.2f}")
 
-    with serve() as server:
-        compare(server, "back to back", "--duration=5")
-        compare(server, "each after 30 idle seconds", f"--rate={1 / 30}", "--duration=305")
+    show("back to back", [compare("--duration=5")])
+    with ThreadPoolExecutor(9) as threads:
+        show("after 30 idle seconds", list(threads.map(after_idling, range(9))))
 
 
 if __name__ == "__main__":

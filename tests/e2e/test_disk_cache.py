@@ -139,20 +139,25 @@ def test_writes_that_fail_leave_nothing(tmp_path, cache):
     assert os.listdir(cache) == []
 
 
+def serve_on_own_disk(folder, mount, *flags):
+    if subprocess.run([*MOUNT_NAMESPACE, "mount", "-t", "tmpfs", "disk", folder]).returncode != 0:
+        pytest.skip("this system does not allow mount namespaces")
+    script = f'mount -t tmpfs -o {mount} disk "$0" && exec "$@"'
+    return Server(*flags, program=[*MOUNT_NAMESPACE, "sh", "-c", script, folder, BINARY])
+
+
 @pytest.mark.parametrize(("mount", "cause"), [("size=8k", "No space left"), ("ro", "Read-only")])
 def test_a_full_disk_and_a_read_only_one(tmp_path, mount, cause):
-    if subprocess.run([*MOUNT_NAMESPACE, "mount", "-t", "tmpfs", "disk", tmp_path]).returncode != 0:
-        pytest.skip("this system does not allow mount namespaces")
-    program = [
-        *MOUNT_NAMESPACE,
-        "sh",
-        "-c",
-        f'mount -t tmpfs -o {mount} disk "$0" && exec "$@"',
-        tmp_path,
-        BINARY,
-    ]
-    with Server(
-        "--cache-dir", tmp_path / "cache", "--dump-dir", tmp_path / "dumps", program=program
-    ) as server:
+    flags = ["--cache-dir", tmp_path / "cache", "--dump-dir", tmp_path / "dumps"]
+    with serve_on_own_disk(tmp_path, mount, *flags) as server:
+        assert ("nothing is saved" in server.log()) == (mount == "ro")
         assert_compiles_go_on(server)
         assert cause in server.log()
+
+
+@pytest.mark.parametrize(("flag", "kind"), [("--cache-dir", "disk_cache_write"), ("--dump-dir", "dump")])
+def test_the_oldest_make_room_on_a_disk_that_is_smaller_than_the_limit(tmp_path, flag, kind):
+    with serve_on_own_disk(tmp_path, "size=16k", flag, tmp_path / "files") as server:
+        for length in range(1, 10):
+            server.send(chain(["Tanh"] * length))
+        assert server.metrics()[f"graphkiln_{kind}_failures_total"] == 0

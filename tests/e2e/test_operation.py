@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import signal
+import subprocess
 import urllib.error
 import urllib.request
 
@@ -21,7 +22,14 @@ def probe(server, page):
 
 def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path):
     dumps = tmp_path / "é #1, dumps"
-    lines = ["\ufeff# Ours", "[serve]", "", "threads = 5", "MAX_QUEUE=6", f'dump-dir = "{dumps}"  # here']
+    lines = [
+        "\ufeff# Ours",
+        "[serve]",
+        "",
+        "threads = “5” ; five",
+        "MAX_QUEUE=6",
+        f'dump-dir = "{dumps}"  # here',
+    ]
     lines += [
         f"cache-dir: {tmp_path}/my cache ",
         "log-format = JSON",
@@ -47,6 +55,10 @@ def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path):
         ("threads = 1\nthreads = 2", "line 2: threads is set twice"),
         ("Our settings\nthreads = 2", "line 1: expected NAME = VALUE"),
         ("allow-unauthenticated = perhaps", "line 1: Could not convert"),
+        ("cache-dir = ~/cache", "line 1: only a shell knows"),
+        ("token-file =", "line 1: --token-file: the file's name is empty"),
+        ("cache-max-bytes = -1", "line 1: --cache-max-bytes: a size cannot be negative"),
+        ("max-request-bytes = 2GiB", "line 1: --max-request-bytes: Value 2147483648 not in range"),
         ("config = other", "line 1: there is no setting"),
     ],
 )
@@ -91,6 +103,21 @@ def test_readiness_goes_first_and_calls_are_served_through_the_delay():
         assert server.send(chain(["Relu"])).result.plan.order == [0]
         assert "not ready" in run("health", pages, status=1).stderr
         assert server.process.wait(timeout=20) == 0
+
+
+@pytest.mark.parametrize("first", [signal.SIGTERM, signal.SIGHUP])
+def test_only_a_second_signal_cuts_a_stop_short(first):
+    def heed_hangups():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+    server = Server("--drain-delay=60", "--stop-with-stdin", stdin=subprocess.PIPE, preexec_fn=heed_hangups)
+    with server.process, server.channel:
+        server.process.send_signal(first)
+        wait_until(lambda: "stopping" in server.log())
+        server.process.stdin.close()
+        assert server.send(chain(["Relu"])).result.plan.order == [0]
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(timeout=20) == 128 + signal.SIGINT
 
 
 def test_a_stop_writes_the_records_that_the_disk_had_refused(tmp_path):

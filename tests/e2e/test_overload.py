@@ -89,6 +89,16 @@ def test_work_that_nobody_waits_for_stops_and_is_no_failure(tmp_path, slow, stat
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_merged_request_that_was_cancelled_is_not_counted_as_answered(slow):
+    with Server("--threads=2") as server:
+        first, second = occupy(server, slow), server.start(slow)
+        wait_until(lambda: server.log().count("compiling module") == 2)
+        second.cancel()
+        assert first.result()
+        wait_until(lambda: server.metrics()['graphkiln_requests_total{status="cancelled"}'] == 1)
+        assert server.metrics()['graphkiln_requests_total{status="ok"}'] == 1
+
+
 def test_limits_of_size_give_no_hint_to_try_again():
     with Server("--max-nodes=100") as server:
         assert len(server.send(chain(["Tanh"] * 100)).result.plan.order) == 100

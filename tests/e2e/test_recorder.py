@@ -1,5 +1,6 @@
 """What the server leaves on disk."""
 
+import math
 import re
 import resource
 import stat
@@ -9,7 +10,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from harness import EXAMPLE, Server, run, run_json
+from harness import EXAMPLE, Server, chain, run, run_json
 
 BANNER = "================== execution order =================="
 FAILING = "g(x: f32[2]) -> y { y = Softmax(x) <axis=3> }"
@@ -90,10 +91,19 @@ def test_without_a_dump_directory_records_stay_in_memory(tmp_path):
             assert "--dump-dir" in run(*command, "--server", server.address, status=1).stderr
 
 
+def test_texts_that_are_shared_in_memory_do_not_make_an_unbounded_answer():
+    with Server("--record-max-bytes=64KiB") as server:
+        for rank in range(20):
+            server.send(chain(["Tanh"] * 200, name=f"rank_{rank}"))
+        show = ["records", "--server", server.address, "--show"]
+        assert "ask for one module or name" in run(*show, status=1).stderr
+        assert BANNER in run(*show, "--name=rank_0").stdout
+
+
 def test_retention_keeps_the_newest(tmp_path, dumps):
     with Server("--dump-dir", dumps, "--dump-max-bytes", "50KiB") as server:
         paths = [Path(server.compile(EXAMPLE, tmp_path / "out.onnx")["record_path"]) for _ in range(6)]
-    fitting = 50 * 1024 // paths[-1].stat().st_size
+    fitting = 50 // 4 // math.ceil(paths[-1].stat().st_size / 4096)
     assert 0 < fitting < len(paths)
     assert set(dumps.iterdir()) == set(paths[-fitting:])
 

@@ -1,6 +1,7 @@
 """TLS, tokens, and what one caller may do to another."""
 
 import os
+import queue
 import shutil
 import subprocess
 
@@ -10,7 +11,7 @@ import pytest
 import graphkiln
 from graphkiln.v1 import compiler_pb2 as pb
 from graphkiln.v1 import ranks_pb2
-from harness import BINARY, EXAMPLE, Server, chain, run, run_json, wait_until
+from harness import BINARY, COMPILER, EXAMPLE, Server, chain, run, run_json, wait_until
 
 TOKENS = {name: f"{name}-0123456789abcdef" for name in ("alice", "bob", "root", "unknown")}
 
@@ -69,6 +70,8 @@ def test_tls(keys, tmp_path, monkeypatch):
     with Server(*flags(**identity(keys, "server"))) as server:
         assert_served(server, tls_ca=keys / "ca.pem")
         assert_served(server, tls_ca=keys / "ca.pem", tls_server_name="server.test")
+        (tmp_path / "saved.pem").write_text((keys / "ca.pem").read_text(), "utf-8-sig", newline="\r\n")
+        assert_served(server, tls_ca=tmp_path / "saved.pem")
         assert_turned_away(server, "without TLS")
         assert_turned_away(server, "over TLS", tls=True)
         assert_turned_away(server, "over TLS", tls_ca=keys / "other-ca.pem")
@@ -117,7 +120,9 @@ def test_certificates_and_tokens_are_replaced_while_the_server_runs(keys, tmp_pa
 
     install("server", "alice")
     with Server(*flags(**identity(tmp_path, "live"), token_file=tmp_path / "live.token")) as server:
-        (tmp_path / "live.token").write_text("a mistake")
+        for ending in ("pem", "token"):
+            (tmp_path / f"live.{ending}").write_text("")
+        wait_until(lambda: "the earlier certificates stay" in server.log())
         wait_until(lambda: serves("ca", "alice") and "the earlier tokens stay" in server.log())
         install("stranger", "bob")
         wait_until(lambda: serves("other-ca", "bob"))
@@ -178,6 +183,32 @@ def test_one_caller_cannot_reach_the_ranks_of_another(guarded, keys, tmp_path):
     assert findings == ["agreed", "undecided"]
 
 
+def test_a_caller_whose_uploads_stall_leaves_room_for_others(keys):
+    def headers(caller, size=None):
+        announced = [("graphkiln-request-bytes", str(size))] if size else []
+        return [("authorization", f"Bearer {TOKENS[caller]}"), *announced]
+
+    def stall(size=None):
+        upload = server.channel.stream_unary(f"/{COMPILER}/Compile")
+        return upload.future(iter(resume.get, None), metadata=headers("alice", size))
+
+    resume = queue.Queue()
+    with Server("--token-file", keys / "users.token", "--max-queue-bytes=16MiB") as server:
+        calls = [stall(3_000_000) for _ in range(5)]
+        wait_until(lambda: sum(call.done() for call in calls) == 2)
+        assert server.send(chain(["Relu"]), metadata=headers("bob", 6_000_000)).result.plan.order == [0]
+        calls += [stall() for _ in range(4)]
+        assert server.send(chain(["Relu"]), metadata=headers("bob")).result.plan.order == [0]
+        fifth = server.start(chain(["Relu"]), metadata=headers("alice"))
+        with pytest.raises(grpc.FutureTimeoutError):
+            fifth.result(timeout=0.2)
+        for call in calls:
+            call.cancel()
+        assert fifth.result()
+    for _ in calls:
+        resume.put(None)
+
+
 def test_no_header_chooses_a_cache_entry(server):
     route = [("graphkiln-route", "same")]
     results = [
@@ -188,7 +219,7 @@ def test_no_header_chooses_a_cache_entry(server):
 
 @pytest.mark.parametrize(
     "spelling",
-    ["{}", "\ufeff# ours\r\n\r\n  é {}  \r\n", "me,{}\r", "me\t{} # for now", '"me";"{}"', "me: {}\n\n"],
+    ["me {}", "\ufeff# ours\r\n\r\n  é {}  \r\n", "me,{}\r", "me\t{} # for now", '"me";"{}"', "me: {}\n\n"],
 )
 def test_a_token_file_as_people_save_it(tmp_path, spelling):
     (tmp_path / "token").write_bytes(spelling.format("Az09-._~+/Az09-._~==").encode())
@@ -198,6 +229,8 @@ def test_a_token_file_as_people_save_it(tmp_path, spelling):
 
 def test_a_server_that_would_be_unsafe_or_useless_does_not_start(keys, tmp_path):
     (tmp_path / "titled").write_text(f"name token\nalice {TOKENS['alice']}")
+    (tmp_path / "worded").write_text("caller AuthenticationToken")
+    (tmp_path / "nameless").write_text("training-cluster-01")
     (tmp_path / "twice").write_text(f"alice {TOKENS['alice']}\nbob {TOKENS['alice']}")
     (tmp_path / "wide").write_text(TOKENS["alice"], encoding="utf-16")
     for options, cause in [
@@ -216,6 +249,8 @@ def test_a_server_that_would_be_unsafe_or_useless_does_not_start(keys, tmp_path)
         ),
         ({"token_file": tmp_path / "absent"}, "absent: cannot read"),
         ({"token_file": tmp_path / "titled"}, "titled: line 1: a token needs at least 16"),
+        ({"token_file": tmp_path / "worded"}, "if this is a title"),
+        ({"token_file": tmp_path / "nameless"}, "line 1: a server needs NAME TOKEN"),
         ({"token_file": tmp_path / "twice"}, "has the same token"),
         ({"token_file": tmp_path / "wide"}, "UTF-16"),
     ]:

@@ -1,5 +1,7 @@
 #include "server/parts/disk_cache.h"
 
+#include <sys/resource.h>
+
 #include <fstream>
 
 #include "core/base/digest.h"
@@ -79,6 +81,19 @@ TEST_F(DiskCacheTest, AnotherEntryOrALinkInItsPlaceIsDamage) {
               ElementsAre("damaged", "new_graph", "damaged"));
   EXPECT_FALSE(fs::exists(FileOf("a")));
   EXPECT_EQ(cache.bytes(), 4096);
+}
+
+TEST_F(DiskCacheTest, AnEntryOutlivesALackOfDescriptors) {
+  DiskCache cache = Start();
+  Store(cache, "a");
+  rlimit earlier = {};
+  getrlimit(RLIMIT_NOFILE, &earlier);
+  const rlimit none = {0, earlier.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &none);
+  const bool is_missed = std::holds_alternative<MissReason>(cache.Load(KeyOf("a")));
+  setrlimit(RLIMIT_NOFILE, &earlier);
+  EXPECT_TRUE(is_missed);
+  EXPECT_EQ(LookUp(cache, KeyOf("a")), "a");
 }
 
 TEST_F(DiskCacheTest, TheLeastRecentlyUsedGoAcrossRestarts) {

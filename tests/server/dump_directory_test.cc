@@ -82,16 +82,16 @@ TEST(DumpDirectory, FollowsNoLinkAndReplacesNoFile) {
 
 TEST(DumpDirectory, TheOldestGoFirstAcrossRestarts) {
   const TempDir folder;
-  const std::string tenth(10, 'x');
+  const std::string tenth(10, 'x');  // It takes a block all the same.
   std::set<fs::path> kept;
   {
-    DumpDirectory directory(folder.path(), 30);
+    DumpDirectory directory(folder.path(), 12288);
     Unwrap(directory.Write({DumpStem("m", "z", NewRequestId()) + ".graphs", "pass.ir"}, tenth));
     kept = {Unwrap(directory.Write(NewName("y"), tenth)), Unwrap(directory.Write(NewName("x"), tenth))};
   }
-  DumpDirectory restarted(folder.path(), 30);
+  DumpDirectory restarted(folder.path(), 12288);
   kept.insert(Unwrap(restarted.Write(NewName(), tenth)));
-  EXPECT_THAT(ErrorOf(restarted.Write(NewName(), std::string(31, 'x'))), HasSubstr("limit of 30"));
+  EXPECT_THAT(ErrorOf(restarted.Write(NewName(), std::string(12289, 'x'))), HasSubstr("limit of 12288"));
   EXPECT_EQ(FilesUnder(folder.path()), kept);
 }
 

@@ -46,6 +46,15 @@ TEST_F(Recorder, OnFailureExportsEachRecordOnce) {
   EXPECT_THAT(TextsOnDisk(), ElementsAre("1", "2"));
 }
 
+TEST_F(Recorder, OneThatDoesNotFitOnDiskHoldsNoOtherBack) {
+  DumpDirectory small(folder.path(), 4096);
+  FlightRecorder recorder(RecordMode::kOnFailure, kRoomy, &small);
+  Unwrap(recorder.Add(RecordOf("huge", std::string(5000, 'x'))));
+  Unwrap(recorder.Add(RecordOf("a", "1")));
+  EXPECT_FALSE(recorder.ExportUnwritten().ok());
+  EXPECT_THAT(TextsOnDisk(), ElementsAre("1"));
+}
+
 TEST_F(Recorder, ExportOnDemandPicksByKeyAndRestoresWhatWasDeleted) {
   FlightRecorder recorder(RecordMode::kOnFailure, kRoomy, &directory);
   Unwrap(recorder.Add(RecordOf("a", "1")));

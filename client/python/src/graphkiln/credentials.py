@@ -1,5 +1,6 @@
 """How a client and a server prove who they are."""
 
+import codecs
 import os
 import re
 import ssl
@@ -73,7 +74,8 @@ class Credentials:
         return [("authorization", f"Bearer {found[0][1]}")]
 
     def read_tls_files(self) -> tuple[bytes | None, ...]:
-        return tuple(_read(path) if path else None for path in (self.tls_ca, self.tls_key, self.tls_cert))
+        paths = (self.tls_ca, self.tls_key, self.tls_cert)
+        return tuple(_read(path).replace(codecs.BOM_UTF8, b"") if path else None for path in paths)
 
     def for_grpc(self) -> grpc.ChannelCredentials:
         """gRPC answers a bad file with only a failed handshake, so Python's own TLS tries each first."""

@@ -35,9 +35,8 @@ class Retries:
             code in (StatusCode.INTERNAL, StatusCode.UNKNOWN) and "graphkiln-request-id" not in trailers
         )
         # The job's own random state is not ours to draw from.
-        pause = max(self._pause, int(hint) / 1000 if hint.isdecimal() else 0) * random.SystemRandom().uniform(
-            0.5, 1.5
-        )
+        jitter = random.SystemRandom().uniform(1, 2)
+        pause = jitter * max(self._pause, int(hint) / 1000 if hint.isdecimal() else 0)
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
         if code == StatusCode.DEADLINE_EXCEEDED:
