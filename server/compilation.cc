@@ -15,12 +15,14 @@ namespace graphkiln {
 
 StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options) {
   CompileSettings settings;
-  GK_ASSIGN_OR_RETURN(settings.pipeline,
-                      ChoosePipeline({.pipeline = options.pipeline(),
-                                      .passes = {options.passes().begin(), options.passes().end()},
-                                      .to_fixed_point = options.fixed_point(),
-                                      .disabled_passes = {options.disabled_passes().begin(),
-                                                          options.disabled_passes().end()}}));
+  GK_ASSIGN_OR_RETURN(
+      settings.pipeline,
+      ChoosePipeline({.pipeline = options.pipeline(),
+                      .passes = {options.passes().begin(), options.passes().end()},
+                      .to_fixed_point = options.fixed_point(),
+                      .disabled = {options.disabled_passes().begin(), options.disabled_passes().end()},
+                      .keeps_rounding = options.keep_rounding(),
+                      .target_opset = options.target_opset()}));
   if (options.has_fold_budget_bytes()) {
     settings.fold_budget_bytes =
         std::min<uint64_t>(options.fold_budget_bytes(), std::numeric_limits<int64_t>::max());
@@ -32,8 +34,10 @@ std::string DigestOf(const Graph& graph) { return Digest(EncodeGraph(graph)); }
 
 std::string DigestOf(const CompileSettings& settings) {
   const Pipeline& pipeline = settings.pipeline;
-  std::string text = fmt::format("{} {} {}", pipeline.name, pipeline.to_fixed_point,
-                                 settings.fold_budget_bytes.value_or(-1));
+  std::string text =
+      fmt::format("{} {} {} {} {} -{}", pipeline.name, pipeline.to_fixed_point,
+                  settings.fold_budget_bytes.value_or(-1), pipeline.options.keeps_rounding,
+                  pipeline.options.target_opset, fmt::join(pipeline.options.disabled_rewrites, "-"));
   for (const Pass* pass : pipeline.passes) text.append(" ").append(pass->name);
   return Digest(text);
 }
@@ -47,8 +51,8 @@ StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings,
   GK_RETURN_IF_ERROR(CheckStop(stop));
   GK_RETURN_IF_ERROR(CheckPlan(graph, plan));
   OpCounts after = CountOps(graph);
-  return Compilation{std::move(graph),   std::move(plan),   settings.pipeline.name,
-                     std::move(outcome), std::move(before), std::move(after)};
+  return Compilation{std::move(graph),  std::move(plan),  settings.pipeline.name,  std::move(outcome),
+                     std::move(before), std::move(after), std::move(context.fired)};
 }
 
 std::string EncodeResult(const Compilation& compilation) {
@@ -60,6 +64,11 @@ std::string EncodeResult(const Compilation& compilation) {
   for (auto& [op, count] : counts) {
     count.set_op(std::string(op));
     *result.add_op_counts() = count;
+  }
+  for (const auto& [rewrite, times] : compilation.fired) {
+    v1::RewriteCount& count = *result.add_rewrite_counts();
+    count.set_rewrite(std::string(rewrite));
+    count.set_count(times);
   }
   result.set_pipeline(std::string(compilation.pipeline));
   result.set_rounds(compilation.outcome.rounds);

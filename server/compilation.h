@@ -31,6 +31,7 @@ struct Compilation {
   PipelineOutcome outcome;
   OpCounts before;
   OpCounts after;
+  std::map<std::string_view, uint32_t> fired;
 };
 
 StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings,

@@ -7,6 +7,7 @@
 
 #include "core/base/digest.h"
 #include "core/base/text.h"
+#include "core/passes/rewriting/rewrite.h"
 
 namespace graphkiln {
 namespace {
@@ -80,6 +81,13 @@ v1::ListPassesResponse Service::ListPasses() {
     auto& entry = *response.add_passes();
     entry.set_name(std::string(pass.name));
     entry.set_summary(std::string(pass.summary));
+    for (const Rewrite& rewrite : RewritesOf(pass)) {
+      auto& listed = *entry.add_rewrites();
+      listed.set_name(std::string(rewrite.name));
+      listed.set_pattern(std::string(rewrite.pattern));
+      listed.set_changes_rounding((rewrite.flags & kRounds) != 0);
+      listed.set_first_opset(rewrite.since);
+    }
   }
   for (const Pipeline& pipeline : AllPipelines()) {
     auto& entry = *response.add_pipelines();

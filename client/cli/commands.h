@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cpp/compile.h"
 #include "client/cpp/connection.h"
 #include "core/base/status.h"
 #include "core/ir/node_filter.h"
@@ -35,6 +36,7 @@ struct CompileCommand {
   std::string input;
   std::string output;
   v1::CompileRequest settings;
+  client::FileOptions file_options;
   std::string save_request;
   bool json = false;
 };

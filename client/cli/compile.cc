@@ -4,6 +4,7 @@
 #include <malloc.h>
 
 #include "client/cli/commands.h"
+#include "client/cli/progress.h"
 #include "client/cli/report.h"
 #include "client/cli/target.h"
 #include "core/base/files.h"
@@ -27,6 +28,13 @@ class SavingBackend : public client::Backend {
   std::string path_;
 };
 
+StatusOr<client::Report> CompileShowingProgress(client::Backend& backend, const CompileCommand& command) {
+  ProgressLine line;
+  client::FileOptions options = command.file_options;
+  if (ProgressLine::IsWanted()) options.progress = std::bind_front(&ProgressLine::Show, &line);
+  return client::CompileFile(backend, command.input, command.output, command.settings, options);
+}
+
 StatusOr<client::Compiled> Replay(client::Backend& backend, const std::string& path) {
   GK_ASSIGN_OR_RETURN(const Bytes content, Bytes::MapFile(path));
   GK_ASSIGN_OR_RETURN(const std::string request, LoadRequest(content.view()));
@@ -45,8 +53,7 @@ Status Run(const CompileCommand& command) {
   }
   GK_ASSIGN_OR_RETURN(const std::unique_ptr<client::Backend> target, OpenBackend(command.target));
   SavingBackend backend(*target, command.save_request);
-  GK_ASSIGN_OR_RETURN(const client::Report report,
-                      client::CompileFile(backend, command.input, command.output, command.settings));
+  GK_ASSIGN_OR_RETURN(const client::Report report, CompileShowingProgress(backend, command));
   PrintReport(report, command.json);
   return OkStatus();
 }

@@ -100,7 +100,24 @@ void AddFlags(CLI::App& app, CompileCommand& command) {
   AddNames(app, "--passes", options.mutable_passes(), "Run these passes, in place of a pipeline");
   app.add_flag_callback(
       "--fixed-point", [&] { options.set_fixed_point(true); }, "Repeat the passes until nothing changes");
-  AddNames(app, "--disable", options.mutable_disabled_passes(), "Leave these passes out");
+  AddNames(app, "--disable", options.mutable_disabled_passes(), "Leave these passes or rewrites out");
+  app.add_flag_callback(
+      "--keep-rounding", [&] { options.set_keep_rounding(true); },
+      "Leave out all that could change the last bit of a float");
+  app.add_option_function<uint32_t>(
+         "--target-opset", [&](uint32_t opset) { options.set_target_opset(opset); },
+         "Raise the ONNX opset, so that more rewrites apply")
+      ->check(CLI::Range(1, 1000).description(""))
+      ->type_name("N");
+  app.add_option("--input-shape", command.file_options.input_shapes,
+                 "Fix dimensions, as in x:1,3,224,224 or batch=1. May be repeated")
+      ->allow_extra_args(false)
+      ->type_name("NAME:SIZES");
+  app.add_option("--outputs", command.file_options.outputs,
+                 "Give these values in place of the model's outputs")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("NAME,...");
   const auto budget = std::make_shared<uint64_t>();
   AddSize(app, "--fold-budget", *budget,
           "How much folding may add. By default 5% of the weights, at least 64KiB")

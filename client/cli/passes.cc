@@ -14,6 +14,24 @@ StatusOr<v1::ListPassesResponse> FetchPasses(const Target& target) {
   return server.ListPasses();
 }
 
+Json RewritesAsJson(const v1::ListPassesResponse::Pass& pass) {
+  Json rewrites = Json::array();
+  for (const auto& rewrite : pass.rewrites()) {
+    rewrites.push_back({{"name", rewrite.name()},
+                        {"pattern", rewrite.pattern()},
+                        {"changes_rounding", rewrite.changes_rounding()},
+                        {"first_opset", rewrite.first_opset()}});
+  }
+  return rewrites;
+}
+
+std::string NotesOn(const v1::ListPassesResponse::Rewrite& rewrite) {
+  std::vector<std::string> notes;
+  if (rewrite.changes_rounding()) notes.emplace_back("changes rounding");
+  if (rewrite.first_opset() > 0) notes.push_back(fmt::format("from opset {}", rewrite.first_opset()));
+  return notes.empty() ? "" : fmt::format("({})", fmt::join(notes, ", "));
+}
+
 }  // namespace
 
 Status Run(const PassesCommand& command) {
@@ -21,7 +39,8 @@ Status Run(const PassesCommand& command) {
   if (command.json) {
     Json json;
     for (const auto& pass : list.passes())
-      json["passes"].push_back({{"name", pass.name()}, {"summary", pass.summary()}});
+      json["passes"].push_back(
+          {{"name", pass.name()}, {"summary", pass.summary()}, {"rewrites", RewritesAsJson(pass)}});
     for (const auto& pipeline : list.pipelines()) {
       json["pipelines"].push_back({{"name", pipeline.name()},
                                    {"summary", pipeline.summary()},
@@ -32,7 +51,10 @@ Status Run(const PassesCommand& command) {
     return OkStatus();
   }
   std::vector<Row> rows = {{"pass"}};
-  for (const auto& pass : list.passes()) rows.push_back({"  " + pass.name(), pass.summary()});
+  for (const auto& pass : list.passes()) {
+    rows.push_back({"  " + pass.name(), pass.summary()});
+    for (const auto& rewrite : pass.rewrites()) rows.push_back({"    " + rewrite.name(), NotesOn(rewrite)});
+  }
   rows.insert(rows.end(), {{}, {"pipeline"}});
   for (const auto& pipeline : list.pipelines()) {
     rows.push_back({"  " + pipeline.name(), pipeline.summary()});

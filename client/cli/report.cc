@@ -33,6 +33,15 @@ void PrintOps(const v1::CompileResult& result) {
   PrintTable("<>>>", rows);
 }
 
+void PrintRewrites(const v1::CompileResult& result) {
+  if (result.rewrite_counts().empty()) return;
+  std::vector<Row> rows = {{"rewrite", "fired"}};
+  for (const v1::RewriteCount& count : result.rewrite_counts())
+    rows.push_back({Escape(count.rewrite()), std::to_string(count.count())});
+  PrintTable("<>", rows);
+  fmt::print("\n");
+}
+
 void PrintPasses(const v1::CompileResponse& response) {
   std::vector<Row> rows = {{"pass", "time (us)"}};
   uint64_t total = 0;
@@ -56,6 +65,7 @@ void PrintTables(const client::Report& report) {
   const v1::CompileResponse& response = report.response;
   PrintOps(response.result());
   fmt::print("\n");
+  PrintRewrites(response.result());
   if (response.cache() == v1::CACHE_RESULT_MISS) {
     PrintPasses(response);
   } else {
@@ -88,10 +98,13 @@ Json ToJson(const client::Report& report) {
                {"saved_graphs_directory", response.saved_graphs_directory()},
                {"warnings", response.warnings()},
                {"op_counts", Json::array()},
+               {"rewrite_counts", Json::array()},
                {"pass_runs", Json::array()}};
   for (const v1::OpCount& count : result.op_counts()) {
     json["op_counts"].push_back({{"op", count.op()}, {"before", count.before()}, {"after", count.after()}});
   }
+  for (const v1::RewriteCount& count : result.rewrite_counts())
+    json["rewrite_counts"].push_back({{"rewrite", count.rewrite()}, {"count", count.count()}});
   for (const v1::PassRun& run : response.pass_runs()) {
     json["pass_runs"].push_back({{"full_name", run.full_name()},
                                  {"pass_name", run.pass_name()},

@@ -4,6 +4,7 @@
 #include "client/cpp/weight_vault.h"
 #include "core/base/files.h"
 #include "core/passes/pass.h"
+#include "core/passes/shape_inference.h"
 
 namespace graphkiln::cli {
 
@@ -13,6 +14,7 @@ StatusOr<Graph> ReadTypedGraph(const std::string& path) {
   const Status typed = AtFile(path, InferShapes(model.graph, context).status());
   if (!typed.ok()) fmt::print(stderr, "graphkiln: warning: {}\n", Message(typed));
   const client::WeightVault left_out(model.graph);
+  ForgetLocalSymbols(model.graph);
   return std::move(model.graph);
 }
 

@@ -1,10 +1,16 @@
 #include "client/cpp/compile.h"
 
+#include <algorithm>
+
+#include "client/cpp/equal_weights.h"
+#include "client/cpp/interface.h"
 #include "client/cpp/model_file.h"
 #include "client/cpp/weight_vault.h"
 #include "core/base/files.h"
 #include "core/formats/wire.h"
+#include "core/ir/load_stage.h"
 #include "core/ops/standard_ops.h"
+#include "core/passes/pipelines.h"
 
 namespace graphkiln::client {
 namespace {
@@ -33,6 +39,40 @@ StatusOr<Compiled> ReadResponse(std::string_view bytes) {
   return Compiled{std::move(graph), std::move(plan), std::move(report)};
 }
 
+bool Wants(const v1::CompileOptions& options, std::string_view client_rewrite) {
+  const bool has_every_pass = options.pipeline().empty() ? options.passes().empty()
+                                                         : options.pipeline() == kDefaultPipeline ||
+                                                               options.pipeline() == kQuickPipeline;
+  return has_every_pass && std::ranges::count(options.disabled_passes(), client_rewrite) == 0;
+}
+
+void NoteFired(std::string_view rewrite, uint32_t times, Report& report) {
+  if (times == 0) return;
+  auto& counts = *report.response.mutable_result()->mutable_rewrite_counts();
+  v1::RewriteCount& count = *counts.Add();
+  count.set_rewrite(std::string(rewrite));
+  count.set_count(times);
+  std::ranges::sort(counts, {}, [](const v1::RewriteCount& each) { return each.rewrite(); });
+}
+
+Status ApplyInterface(const FileOptions& options, Model& model) {
+  if (options.input_shapes.empty() && options.outputs.empty()) return OkStatus();
+  GK_RETURN_IF_ERROR(FixInputShapes(model.graph, options.input_shapes));
+  const size_t outputs =
+      model.envelope ? OutputCount(model.envelope) : model.graph.region(kMainRegion).results.size();
+  if (!options.outputs.empty()) GK_RETURN_IF_ERROR(ChooseResults(model.graph, options.outputs, outputs));
+  if (model.envelope) ChangeInterface(model.envelope, options.outputs);
+  return OkStatus();
+}
+
+// Small results of the load stage are computed first, since they may turn out equal too.
+Status StoreEqualWeightsOnce(Compiled& compiled) {
+  constexpr int64_t kLargestComputedEarly = 16384;
+  GK_RETURN_IF_ERROR(FoldLoadStage(compiled.graph, kLargestComputedEarly));
+  NoteFired(kEqualWeights, MergeEqualConstants(compiled.graph), compiled.report);
+  return OkStatus();
+}
+
 }  // namespace
 
 StatusOr<Compiled> SendRequest(Backend& backend, const std::string& request) {
@@ -44,7 +84,7 @@ StatusOr<Compiled> SendRequest(Backend& backend, const std::string& request) {
 }
 
 StatusOr<Compiled> CompileGraph(Backend& backend, Graph graph, const v1::CompileRequest& settings) {
-  const WeightVault vault(graph);
+  const WeightVault vault(graph, Wants(settings.options(), kEqualWeights));
   const std::string request = MakeRequest(std::move(graph), settings);
   GK_ASSIGN_OR_RETURN(Compiled compiled, SendRequest(backend, request));
   GK_RETURN_IF_ERROR(vault.Restore(compiled.graph));
@@ -52,13 +92,20 @@ StatusOr<Compiled> CompileGraph(Backend& backend, Graph graph, const v1::Compile
 }
 
 StatusOr<Report> CompileFile(Backend& backend, const std::filesystem::path& input,
-                             const std::filesystem::path& output, v1::CompileRequest settings) {
-  GK_ASSIGN_OR_RETURN(Model model, ReadModel(input));
+                             const std::filesystem::path& output, v1::CompileRequest settings,
+                             const FileOptions& options) {
+  GK_ASSIGN_OR_RETURN(Model model,
+                      ReadModel(input, Wants(settings.options(), kInlineFunctions) ? LocalFunctions::kInline
+                                                                                   : LocalFunctions::kKeep));
+  GK_RETURN_IF_ERROR(AtFile(input, ApplyInterface(options, model)));
   if (settings.name().empty()) settings.set_name(Escape(input.stem().native()));
   GK_ASSIGN_OR_RETURN(Compiled compiled,
                       AtFile(input, CompileGraph(backend, std::move(model.graph), settings)));
-  GK_RETURN_IF_ERROR(
-      WriteModel({std::move(compiled.graph), model.format, std::move(model.envelope)}, output));
+  NoteFired(kInlineFunctions, model.inlined_calls, compiled.report);
+  if (Wants(settings.options(), kEqualWeights) && !compiled.graph.has_stated_traits())
+    GK_RETURN_IF_ERROR(AtFile(input, StoreEqualWeightsOnce(compiled)));
+  GK_RETURN_IF_ERROR(WriteModel({std::move(compiled.graph), model.format, std::move(model.envelope)}, output,
+                                options.progress));
   return std::move(compiled.report);
 }
 

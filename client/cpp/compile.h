@@ -8,6 +8,7 @@
 #include <string>
 
 #include "client/cpp/backend.h"
+#include "core/formats/onnx.h"
 #include "core/plan/plan.h"
 #include "graphkiln/v1/compiler.pb.h"
 
@@ -29,9 +30,16 @@ struct Compiled {
 // `settings` is a request without a graph. `graph` is verified. Its weights stay in this process.
 StatusOr<Compiled> CompileGraph(Backend& backend, Graph graph, const v1::CompileRequest& settings = {});
 
+struct FileOptions {
+  std::vector<std::string> input_shapes;  // As FixInputShapes takes them.
+  std::vector<std::string> outputs;       // Values to give in place of the model's outputs.
+  Progress progress;
+};
+
 // File to file. The request's name defaults to the input's, without its extension.
 StatusOr<Report> CompileFile(Backend& backend, const std::filesystem::path& input,
-                             const std::filesystem::path& output, v1::CompileRequest settings = {});
+                             const std::filesystem::path& output, v1::CompileRequest settings = {},
+                             const FileOptions& options = {});
 
 // Sends a serialised request as it is, and checks the answer. Its weights remain references.
 StatusOr<Compiled> SendRequest(Backend& backend, const std::string& request);

@@ -23,7 +23,7 @@ std::optional<FileFormat> FormatByExtension(const fs::path& path) {
   return std::nullopt;
 }
 
-StatusOr<Model> Read(const fs::path& path) {
+StatusOr<Model> Read(const fs::path& path, LocalFunctions functions) {
   GK_ASSIGN_OR_RETURN(const Bytes content, Bytes::MapFile(path));
   if (content.size() == 0) return Invalid("the file is empty");
   const std::optional<FileFormat> named = FormatByExtension(path);
@@ -35,13 +35,13 @@ StatusOr<Model> Read(const fs::path& path) {
     GK_ASSIGN_OR_RETURN(Graph graph, ParseText(content.view(), StandardOps()));
     return Model{std::move(graph), FileFormat::kText};
   }
-  GK_ASSIGN_OR_RETURN(OnnxModel model, ReadOnnx(content, path, StandardOps()));
-  return Model{std::move(model.graph), FileFormat::kOnnx, std::move(model.envelope)};
+  GK_ASSIGN_OR_RETURN(OnnxModel model, ReadOnnx(content, path, StandardOps(), functions));
+  return Model{std::move(model.graph), FileFormat::kOnnx, std::move(model.envelope), model.inlined_calls};
 }
 
-Status Write(Model model, const fs::path& path) {
+Status Write(Model model, const fs::path& path, const Progress& progress) {
   const FileFormat format = FormatByExtension(path).value_or(model.format);
-  if (format == FileFormat::kOnnx) return WriteOnnx(model.graph, std::move(model.envelope), path);
+  if (format == FileFormat::kOnnx) return WriteOnnx(model.graph, std::move(model.envelope), path, progress);
   if (model.envelope) GK_RETURN_IF_ERROR(CheckGraphStandsAlone(model.envelope));
   GK_RETURN_IF_ERROR(FoldLoadStage(model.graph));
   GK_ASSIGN_OR_RETURN(const std::string content,
@@ -51,8 +51,12 @@ Status Write(Model model, const fs::path& path) {
 
 }  // namespace
 
-StatusOr<Model> ReadModel(const fs::path& path) { return AtFile(path, Read(path)); }
+StatusOr<Model> ReadModel(const fs::path& path, LocalFunctions functions) {
+  return AtFile(path, Read(path, functions));
+}
 
-Status WriteModel(Model model, const fs::path& path) { return AtFile(path, Write(std::move(model), path)); }
+Status WriteModel(Model model, const fs::path& path, const Progress& progress) {
+  return AtFile(path, Write(std::move(model), path, progress));
+}
 
 }  // namespace graphkiln::client

@@ -17,16 +17,34 @@ struct Reading {
   bool elementwise = false;
 };
 
+// What is computed from constants and shapes alone.
+SideTable<ValueId, bool> FindFixedValues(const Graph& graph, const std::vector<NodeId>& nodes) {
+  SideTable<ValueId, bool> fixed(graph.value_capacity());
+  for (const NodeId id : nodes) {
+    const Node& node = graph.node(id);
+    const OpDef* def = graph.op(id).def;
+    if (def == nullptr || node.outputs.empty() || !node.outputs[0]) continue;
+    bool& is_fixed = fixed[node.outputs[0]] = true;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId input = node.inputs[i];
+      is_fixed &= !input || def->type_only.contains(i) || graph.constant(input) != nullptr || fixed[input];
+    }
+  }
+  return fixed;
+}
+
 SideTable<ValueId, Reading> FindReadings(const Graph& graph) {
   SideTable<ValueId, Reading> readings(graph.value_capacity());
   std::vector<NodeId> readers_first = AllNodes(graph, Nesting::kBodyFirst);
+  const SideTable<ValueId, bool> fixed = FindFixedValues(graph, readers_first);
   std::ranges::reverse(readers_first);
   for (const NodeId id : readers_first) {
     const Node& node = graph.node(id);
     const OpDef* def = graph.op(id).def;
     if (def == nullptr) continue;
     const bool computes = def->evaluate != nullptr;
-    const bool makes_setting = computes && node.outputs[0] && readings[node.outputs[0]].as_setting;
+    const bool makes_setting =
+        computes && node.outputs[0] && fixed[node.outputs[0]] && readings[node.outputs[0]].as_setting;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!node.inputs[i] || def->type_only.contains(i)) continue;
       Reading& reading = readings[node.inputs[i]];
@@ -49,6 +67,13 @@ Fill FactAbout(const Tensor& tensor, const Reading& reading) {
   return reading.elementwise ? FillOf(tensor) : Fill::kOther;
 }
 
+bool StartsUniformly(const Tensor& tensor) {
+  constexpr size_t kLookedAt = 16384;
+  const std::string_view start = tensor.bytes.view().substr(0, kLookedAt);
+  return start.starts_with(
+      start.substr(std::min<size_t>(std::max(BitWidth(tensor.dtype) / 8, 1), start.size())));
+}
+
 bool MayHoldWeights(const AttributeValue& value) {
   if (const auto* text = std::get_if<std::string>(&value)) return text->size() > kMaxTravellingStringBytes;
   if (const auto* ints = std::get_if<std::vector<int64_t>>(&value)) return ints->size() > kMaxListLength;
@@ -66,7 +91,8 @@ std::optional<Tensor> LiteralOf(const Graph& graph, NodeId id) {
 
 }  // namespace
 
-WeightVault::WeightVault(Graph& graph) {
+WeightVault::WeightVault(Graph& graph, bool tells_ties) {
+  if (tells_ties) ties_.emplace();
   const SideTable<ValueId, Reading> readings = FindReadings(graph);
   for (const RegionId region : AllRegions(graph)) {
     for (const ValueId value : graph.region(region).constants) {
@@ -91,7 +117,7 @@ WeightVault::WeightVault(Graph& graph) {
         if (!Travels(*tensor, {.as_setting = is_looked_into}))
           graph.SetAttribute(id, i, Keep(value, *tensor, Fill::kOther));
       } else if (std::holds_alternative<OpaqueAttribute>(value) ||
-                 (!is_looked_into && MayHoldWeights(value))) {
+                 (MayHoldWeights(value) && !graph.op(id).IsOnnx("Upsample"))) {
         graph.SetAttribute(id, i, Keep(value));
       }
     }
@@ -99,9 +125,11 @@ WeightVault::WeightVault(Graph& graph) {
 }
 
 Tensor WeightVault::Keep(AttributeValue original, const Tensor& tensor, Fill fill) {
+  const bool may_be_tied = ties_ && std::holds_alternative<Tensor>(original) && !StartsUniformly(tensor);
+  const size_t id = may_be_tied ? ties_->FirstEqual(tensor, entries_.size()) : entries_.size();
   tensor.bytes.ReleasePages();  // Those that finding a fact has read.
-  entries_.push_back({std::move(original), tensor});
-  return {tensor.dtype, tensor.shape, {}, WeightRef{static_cast<uint32_t>(entries_.size() - 1), fill}};
+  if (id == entries_.size()) entries_.push_back({std::move(original), tensor});
+  return {tensor.dtype, tensor.shape, {}, WeightRef{static_cast<uint32_t>(id), fill}};
 }
 
 OpaqueAttribute WeightVault::Keep(AttributeValue original) {

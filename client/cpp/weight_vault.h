@@ -5,12 +5,13 @@
 //   - a setting of some op, or what a setting is computed from; or
 //   - a scalar that an op computes with.
 // Every other tensor becomes a reference, however small. So do the long or real-valued lists, and the long
-// strings, in the attributes of ops that graphkiln does not look into.
+// strings, in attributes.
 #pragma once
 
 #include <optional>
 #include <vector>
 
+#include "client/cpp/equal_weights.h"
 #include "core/base/status.h"
 #include "core/ir/graph.h"
 
@@ -18,8 +19,9 @@ namespace graphkiln::client {
 
 class WeightVault {
  public:
-  // Takes the weights out of the graph, and leaves references in their place.
-  explicit WeightVault(Graph& graph);
+  // Takes the weights out of the graph, and leaves references in their place. With `tells_ties`, equal
+  // weights get one reference, unless all their elements are alike, as they are by chance before training.
+  explicit WeightVault(Graph& graph, bool tells_ties = false);
 
   // Puts them into that graph, or into one compiled from it.
   Status Restore(Graph& graph) const;
@@ -27,8 +29,8 @@ class WeightVault {
  private:
   struct Entry {
     AttributeValue original;
-    std::optional<Tensor>
-        tensor;  // What a reference to it stands for. A Constant node's list is a tensor too.
+    // What a reference to it stands for. A Constant node's list is a tensor too.
+    std::optional<Tensor> tensor;
   };
 
   Tensor Keep(AttributeValue original, const Tensor& tensor, Fill fill);
@@ -36,6 +38,7 @@ class WeightVault {
   StatusOr<const Entry*> Find(const Tensor& reference) const;
 
   std::vector<Entry> entries_;
+  std::optional<TensorIndex> ties_;
 };
 
 }  // namespace graphkiln::client

@@ -28,6 +28,8 @@ using AttributeValue = std::variant<int64_t, double, std::string, std::vector<in
 struct Attribute {
   std::string name;
   AttributeValue value;
+
+  friend bool operator==(const Attribute&, const Attribute&) = default;
 };
 
 using Attributes = std::vector<Attribute>;

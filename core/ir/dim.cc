@@ -45,6 +45,55 @@ Dim Dim::Symbol(std::string_view name) {
   return FromTerms({{{IsIdentifier(name) ? std::string(name) : Quote(name)}, 1}});
 }
 
+Dim Dim::Local(std::string_view name) { return Symbol('#' + std::string(name)); }
+
+// The function is commutative, associative and idempotent, so a sorted set of arguments is a normal form.
+Dim Dim::Apply(std::string_view function, std::vector<Dim> arguments) {
+  std::ranges::sort(arguments, {}, &Dim::ToString);
+  arguments.erase(std::ranges::unique(arguments).begin(), arguments.end());
+  if (arguments.size() == 1) return arguments[0];
+  std::string name(function);
+  for (const Dim& argument : arguments) name += ' ' + argument.ToString();
+  Dim dim = Local(name);
+  if (dim.known()) {
+    dim.expression_ = std::make_shared<const Expression>(
+        Expression{dim.expression_->terms, dim.expression_->text, true, function, std::move(arguments)});
+  }
+  return dim;
+}
+
+std::vector<Dim> Dim::ArgumentsOf(std::string_view function) const {
+  return expression_ && expression_->function == function ? expression_->arguments : std::vector{*this};
+}
+
+Dim Dim::Min(const Dim& a, const Dim& b) {
+  if (!a.known() || !b.known()) return {};
+  if (a.Is(0) || (b - a).IsAtLeast(0)) return a;
+  if (b.Is(0) || (a - b).IsAtLeast(0)) return b;
+  Dims arguments = a.ArgumentsOf("min");
+  std::ranges::copy(b.ArgumentsOf("min"), std::back_inserter(arguments));
+  return Apply("min", std::move(arguments));
+}
+
+Dim Dim::Broadcast(const Dim& a, const Dim& b) {
+  if (!a.known() || !b.known()) return {};
+  if (a == b) return a;
+  Dims all = a.ArgumentsOf("broadcast");
+  std::ranges::copy(b.ArgumentsOf("broadcast"), std::back_inserter(all));
+  // min(n, 512) is 1 only where n is, so beside n it adds nothing. Tables of positions are cut in this way.
+  const auto is_capped_other = [&](const Dim& dim) {
+    const Dims capped = dim.ArgumentsOf("min");
+    return capped.size() == 2 &&
+           std::ranges::all_of(
+               capped,
+               [&](const Dim& part) { return part.constant() > 1 || std::ranges::count(all, part) > 0; }) &&
+           (capped[0].constant() || capped[1].constant());
+  };
+  Dims arguments;
+  std::ranges::remove_copy_if(all, std::back_inserter(arguments), is_capped_other);
+  return Apply("broadcast", std::move(arguments));
+}
+
 Dim Dim::FromTerms(Terms terms) {
   std::erase_if(terms, [](const auto& term) { return term.second == 0; });
   if (terms.empty()) return 0;
@@ -61,7 +110,9 @@ Dim Dim::FromTerms(Terms terms) {
   if (terms.begin()->first.empty()) AppendTerm({}, terms.begin()->second, text);
   Dim dim;
   if (text.size() <= kMaxTextBytes) {
-    dim.expression_ = std::make_shared<const Expression>(Expression{std::move(terms), std::move(text)});
+    const bool has_local = text.find("\"#") != std::string::npos;
+    dim.expression_ =
+        std::make_shared<const Expression>(Expression{std::move(terms), std::move(text), has_local});
   }
   return dim;
 }
@@ -83,6 +134,7 @@ bool Dim::IsAtLeast(int64_t bound) const {
 
 Dim operator+(const Dim& a, const Dim& b) {
   if (!a.known() || !b.known()) return {};
+  if (a.Is(0) || b.Is(0)) return a.Is(0) ? b : a;
   if (a.constant_ && b.constant_) {
     int64_t sum = 0;
     return __builtin_add_overflow(*a.constant_, *b.constant_, &sum) ? Dim() : sum;
@@ -160,9 +212,13 @@ bool ProvablyEqual(std::span<const Dim> a, std::span<const Dim> b) {
 }
 
 Dim Product(std::span<const Dim> dims) {
-  Dim product = 1;
-  for (const Dim& dim : dims) product = product * dim;
-  return product;
+  Dim numbers = 1;  // Apart, since a product of expressions is the costly one.
+  Dim rest = 1;
+  for (const Dim& dim : dims) {
+    Dim& product = dim.constant() ? numbers : rest;
+    product = product * dim;
+  }
+  return rest * numbers;
 }
 
 std::optional<std::vector<int64_t>> AsConstants(std::span<const Dim> dims) {
@@ -177,7 +233,7 @@ std::optional<std::vector<int64_t>> AsConstants(std::span<const Dim> dims) {
 
 std::optional<Dim> Unify(const Dim& a, const Dim& b) {
   if (a.constant() && b.constant() && a != b) return std::nullopt;
-  return b.constant() || !a.known() ? b : a;
+  return b.constant() || !a.known() || (a.has_local() && b.known() && !b.has_local()) ? b : a;
 }
 
 }  // namespace graphkiln

@@ -19,9 +19,17 @@ class Dim {
   Dim() = default;
   Dim(int64_t constant) : constant_(constant) {}  // NOLINT(google-explicit-constructor): shapes read {2, 3}.
   static Dim Symbol(std::string_view name);
+  // A symbol that inference makes up for a size that it cannot express. Its name starts with '#', and it
+  // means nothing outside one run of a pipeline.
+  static Dim Local(std::string_view name);
+  // The lesser of two sizes, neither of which is negative.
+  static Dim Min(const Dim& a, const Dim& b);
+  // What two sizes that are not constants broadcast to. Either may turn out to be 1.
+  static Dim Broadcast(const Dim& a, const Dim& b);
 
   bool known() const { return constant_ || expression_; }
   std::optional<int64_t> constant() const { return constant_; }
+  bool has_local() const { return expression_ && expression_->has_local; }
   bool Is(int64_t number) const { return constant_ == number; }
 
   // True only if that holds for every value of the symbols.
@@ -53,9 +61,15 @@ class Dim {
   struct Expression {
     Terms terms;
     std::string text;
+    bool has_local = false;
+    // Of a symbol that Min or Broadcast has made.
+    std::string_view function;
+    std::vector<Dim> arguments;
   };
 
   static Dim FromTerms(Terms terms);
+  static Dim Apply(std::string_view function, std::vector<Dim> arguments);
+  std::vector<Dim> ArgumentsOf(std::string_view function) const;
   Terms terms() const;
   std::string_view text() const { return expression_ ? expression_->text : std::string_view(); }
 

@@ -41,6 +41,9 @@ int BitWidth(DType dtype);
 // The types that graphkiln can compute with: a double holds each float, an int64_t each integer or bool.
 bool IsFloat(DType dtype);
 bool IsIntegral(DType dtype);
+inline bool IsInteger(DType dtype) { return IsIntegral(dtype) && dtype != DType::kBool; }
 inline bool IsComputable(DType dtype) { return IsFloat(dtype) || IsIntegral(dtype); }
+// Its elements can be copied one by one, whatever they mean.
+inline bool IsMovable(DType dtype) { return BitWidth(dtype) >= 8 && BitWidth(dtype) <= 64; }
 
 }  // namespace graphkiln

@@ -36,6 +36,16 @@ RegionId Graph::parent(RegionId id) const {
   return owner ? nodes_[owner].region : RegionId();
 }
 
+void Graph::SetOpset(std::string_view domain, int64_t version) {
+  opsets_[std::string(domain)] = version;
+  for (size_t index = 0; index < ops_.size(); ++index) {
+    Op& op = ops_[OpId(index)];
+    if (op.domain != domain) continue;
+    op.version = version;
+    op.def = registry_->Find(domain, op.name, version);
+  }
+}
+
 OpId Graph::InternOp(std::string_view domain, std::string_view name) {
   if (const auto found = op_index_.find(std::pair(domain, name)); found != op_index_.end())
     return found->second;
@@ -67,6 +77,10 @@ void Graph::AddResult(RegionId region, ValueId value) {
   regions_[region].results.push_back(value);
 }
 
+void Graph::ClearResults(RegionId region) {
+  for (const ValueId result : std::exchange(regions_[region].results, {})) --values_[result].result_count;
+}
+
 void Graph::AddConstant(RegionId region, ValueId value, Tensor tensor) {
   SetType(value, tensor.type());
   values_[value].region = region;
@@ -85,11 +99,6 @@ NodeId Graph::AddNode(RegionId region, Node node) {
   return id;
 }
 
-void Graph::SetOp(NodeId node, OpId op) {
-  nodes_[node].op = op;
-  nodes_[node].attributes.clear();
-}
-
 void Graph::SetInputs(NodeId node, ValueList inputs) {
   UnlinkInputs(node);
   nodes_[node].inputs = std::move(inputs);
@@ -104,6 +113,10 @@ void Graph::SetAttribute(NodeId node, std::string_view name, AttributeValue valu
   } else {
     found->value = std::move(value);
   }
+}
+
+void Graph::RemoveAttribute(NodeId node, std::string_view name) {
+  std::erase_if(nodes_[node].attributes, [&](const Attribute& attribute) { return attribute.name == name; });
 }
 
 void Graph::RedirectUses(ValueId from, ValueId to) {

@@ -125,6 +125,7 @@ class Graph {
   const Value& value(ValueId id) const { return values_[id]; }
   const Region& region(RegionId id) const { return regions_[id]; }
   const Op& op(NodeId id) const { return ops_[nodes_[id].op]; }
+  const Op& op(OpId id) const { return ops_[id]; }
   const Type& type(ValueId id) const { return types_[values_[id].type]; }
   std::string_view name(ValueId id) const { return text(values_[id].name); }
   // Null unless the value is a constant.
@@ -149,6 +150,8 @@ class Graph {
     }
   }
 
+  // Every node of the domain takes the meaning that its op has in that version.
+  void SetOpset(std::string_view domain, int64_t version);
   OpId InternOp(std::string_view domain, std::string_view name);
   TypeId InternType(const Type& type);
 
@@ -159,6 +162,7 @@ class Graph {
   ValueId AddValue(Name name);
   void AddParam(RegionId region, ValueId value);
   void AddResult(RegionId region, ValueId value);
+  void ClearResults(RegionId region);
   void AddConstant(RegionId region, ValueId value, Tensor tensor);
   NodeId AddNode(RegionId region, Node node);
 
@@ -166,15 +170,16 @@ class Graph {
   void SetType(ValueId value, const Type& type) { SetType(value, InternType(type)); }
   void SetName(ValueId value, Name name) { values_[value].name = name; }
   void SetName(NodeId node, Name name) { nodes_[node].name = name; }
+  void SetOrigin(NodeId node, uint32_t origin) { nodes_[node].origin = origin; }
   void SetStage(NodeId node, Stage stage) { nodes_[node].stage = stage; }
-  // The node keeps its name and place, and loses its attributes, which must not hold regions.
-  void SetOp(NodeId node, OpId op);
+  void SetOp(NodeId node, OpId op) { nodes_[node].op = op; }
   void SetInputs(NodeId node, ValueList inputs);
   // Adds or replaces. Not for regions.
   void SetAttribute(NodeId node, std::string_view name, AttributeValue value);
   void SetAttribute(NodeId node, size_t position, AttributeValue value) {
     nodes_[node].attributes[position].value = std::move(value);
   }
+  void RemoveAttribute(NodeId node, std::string_view name);
   // Swaps a constant's tensor for another of its type.
   void SetTensor(ValueId value, Tensor tensor) { tensors_[values_[value].constant] = std::move(tensor); }
 

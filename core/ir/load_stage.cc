@@ -50,7 +50,7 @@ StatusOr<Tensor> LoadStage::Take(ValueId value) {
     const size_t depth = wanted.size();
     for (const ValueId input : graph_.node(producer).inputs) {
       GK_RETURN_IF_ERROR(RequireBytes(graph_, input));
-      if (Find(input) == nullptr) wanted.push_back(input);
+      if (input && Find(input) == nullptr) wanted.push_back(input);
     }
     if (wanted.size() == depth) GK_RETURN_IF_ERROR(Compute(producer));
   }
@@ -77,19 +77,20 @@ Status LoadStage::Compute(NodeId id) {
 }
 
 void LoadStage::NoteUse(ValueId value) {
+  if (!value) return;
   Find(value)->bytes.ReleasePages();
   const auto found = computed_.find(value);
   if (found != computed_.end() && --found->second.uses_left == 0) computed_.erase(found);
 }
 
-Status FoldLoadStage(Graph& graph) {
+Status FoldLoadStage(Graph& graph, int64_t largest_bytes) {
   for (const NodeId id : AllNodes(graph)) {
     const Node& node = graph.node(id);
     const auto at_hand = [&](ValueId input) {
-      return graph.constant(input) != nullptr && !graph.constant(input)->weight;
+      return !input || (graph.constant(input) != nullptr && !graph.constant(input)->weight);
     };
     if (node.stage != Stage::kLoad || graph.op(id).def == nullptr ||
-        !std::ranges::all_of(node.inputs, at_hand))
+        !std::ranges::all_of(node.inputs, at_hand) || graph.type(node.outputs[0]).byte_size() > largest_bytes)
       continue;
     GK_ASSIGN_OR_RETURN(Tensor result, EvaluateOrFail(graph, id, {}));
     const ValueList inputs = node.inputs;
@@ -97,7 +98,9 @@ Status FoldLoadStage(Graph& graph) {
     graph.EraseNode(id);
     graph.AddConstant(node.region, output, std::move(result));
     for (const ValueId input : inputs) {
-      if (graph.constant(input) != nullptr && !graph.value(input).is_used()) graph.EraseConstant(input);
+      if (graph.constant(input) == nullptr) continue;
+      graph.constant(input)->bytes.ReleasePages();
+      if (!graph.value(input).is_used()) graph.EraseConstant(input);
     }
   }
   return SortNodes(graph);

@@ -33,7 +33,7 @@ class LoadStage {
   absl::flat_hash_map<ValueId, Computed> computed_;
 };
 
-// Turns every load-stage node whose weights are at hand into a constant.
-Status FoldLoadStage(Graph& graph);
+// Turns every load-stage node whose weights are at hand into a constant, up to that size.
+Status FoldLoadStage(Graph& graph, int64_t largest_bytes = INT64_MAX);
 
 }  // namespace graphkiln

@@ -48,6 +48,8 @@ struct OpDef {
   Status (*infer)(OpCall& call) = nullptr;
   // Computes the only result, once `infer` has found its whole type. Declines where that is not defined.
   std::optional<Tensor> (*evaluate)(const OpCall& call) = nullptr;
+  // Whether it may decline for some elements of inputs of these types, although a runtime would not fail.
+  bool (*may_decline)(const OpCall& call) = nullptr;
 
   InputSet settings;   // Inputs that say what to do (shapes, axes), so passes need their values.
   InputSet type_only;  // Inputs whose elements are never read.

@@ -131,6 +131,11 @@ template Tensor MakeTensor(DType, std::vector<int64_t>, const std::vector<float>
 template Tensor MakeTensor(DType, std::vector<int64_t>, const std::vector<double>&);
 template Tensor MakeTensor(DType, std::vector<int64_t>, const std::vector<int64_t>&);
 
+std::optional<double> OnlyElementOf(const Tensor& tensor) {
+  if (tensor.weight || !IsComputable(tensor.dtype) || tensor.count() != 1) return std::nullopt;
+  return ReadElements<double>(tensor)[0];
+}
+
 std::optional<std::vector<std::string_view>> UnpackStrings(const Bytes& bytes) {
   std::vector<std::string_view> strings;
   for (std::string_view rest = bytes.view(); !rest.empty();) {

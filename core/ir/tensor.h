@@ -49,6 +49,9 @@ std::vector<T> ReadElements(const Tensor& tensor);
 template <typename T>
 Tensor MakeTensor(DType dtype, std::vector<int64_t> shape, const std::vector<T>& elements);
 
+// Nothing unless it has one element, which is a number and at hand.
+std::optional<double> OnlyElementOf(const Tensor& tensor);
+
 inline Tensor Int64Vector(const std::vector<int64_t>& elements) {
   return MakeTensor(DType::kI64, {static_cast<int64_t>(elements.size())}, elements);
 }

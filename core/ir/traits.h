@@ -21,7 +21,7 @@ enum Trait : Traits {
   kReduction = 1U << 6U,    // Combines elements along axes.
   kMovesData = 1U << 7U,    // Copies elements without computing on them.
   kReshapes = 1U << 8U,     // Gives the elements of its first input, in their order.
-  kApproximate = 1U << 9U,  // The last bit of a result depends on the machine's maths library.
+  kApproximate = 1U << 9U,  // A float result's last bit depends on the machine, or on the order of a sum.
   kRestrides =
       1U << 10U,  // Views its first input's memory from the same start, in the shape and strides stated.
   kSetsShape = 1U << 11U,      // Reshapes, and would give the same from any shape of its first input.
@@ -31,6 +31,7 @@ enum Trait : Traits {
   kOneIsNeutral = 1U << 15U,   // f(x, 1) is x.
   kSelfInverse = 1U << 16U,    // f(f(x)) is x.
   kIdempotent = 1U << 17U,     // f(f(x)) is f(x).
+  kCostly = 1U << 18U,         // Does much arithmetic for each element, as a matrix product does.
 };
 
 inline constexpr auto kTraitNames = std::to_array<std::pair<Trait, std::string_view>>({
@@ -52,6 +53,7 @@ inline constexpr auto kTraitNames = std::to_array<std::pair<Trait, std::string_v
     {kOneIsNeutral, "one_is_neutral"},
     {kSelfInverse, "self_inverse"},
     {kIdempotent, "idempotent"},
+    {kCostly, "costly"},
 });
 
 constexpr bool Has(Traits traits, Trait trait) { return (traits & trait) != 0; }

@@ -30,13 +30,20 @@ bool UnifyInto(std::optional<Dims>& dims, const std::optional<Dims>& other) {
 
 }  // namespace
 
+Dim Type::dim(int64_t axis) const {
+  const int64_t count = shape ? std::ssize(*shape) : 0;
+  return axis < -count || axis >= count ? Dim() : (*shape)[axis < 0 ? axis + count : axis];
+}
+
 std::optional<int64_t> Type::byte_size() const {
   if (!shape || BitWidth(dtype) == 0) return std::nullopt;
   return (Product(*shape) * BitWidth(dtype) + 7).FloorDiv(8).constant();
 }
 
 std::optional<size_t> Type::tracked_count() const {
-  if ((dtype != DType::kI64 && dtype != DType::kBool) || !shape || shape->size() > 1) return std::nullopt;
+  if ((dtype != DType::kI64 && dtype != DType::kI32 && dtype != DType::kBool) || !shape ||
+      !std::ranges::all_of(*shape, [](const Dim& dim) { return dim.constant().has_value(); }))
+    return std::nullopt;
   const std::optional<int64_t> count = Product(*shape).constant();
   if (!count || *count < 0 || std::cmp_greater(*count, kMaxRank)) return std::nullopt;
   return *count;
@@ -50,6 +57,14 @@ std::string ToString(const Type& type) {
   if (type.elements) text += '{' + Join(*type.elements) + '}';
   if (type.strides) text += " strides" + ToString(*type.strides);
   return text;
+}
+
+Type WithoutLocals(Type type) {
+  for (std::optional<Dims>* dims : {&type.shape, &type.elements, &type.strides}) {
+    if (*dims) std::ranges::replace_if(**dims, &Dim::has_local, Dim());
+  }
+  if (type.elements && std::ranges::none_of(*type.elements, &Dim::known)) type.elements.reset();
+  return type;
 }
 
 bool HaveSameLayout(const Type& a, const Type& b) {

@@ -15,12 +15,14 @@ inline constexpr size_t kMaxRank = 64;
 struct Type {
   DType dtype = DType::kUnknown;
   std::optional<Dims> shape;
-  // The contents of a short i64 or bool vector or scalar. This is how shapes flow through values.
+  // The contents of a small tensor of i64, i32 or bool. This is how shapes flow through values.
   std::optional<Dims> elements;
   // In elements, where the caller states that the layout is not row-major. Registered ops ignore them.
   std::optional<Dims> strides;
 
   std::optional<size_t> rank() const { return shape ? std::optional(shape->size()) : std::nullopt; }
+  // Unknown if there is no such axis. A negative one counts from the end.
+  Dim dim(int64_t axis) const;
   std::optional<std::vector<int64_t>> static_shape() const {
     return shape ? AsConstants(*shape) : std::nullopt;
   }
@@ -44,6 +46,9 @@ struct Type {
 // is.
 std::string ToString(const Type& type);
 std::string ToString(std::span<const Dim> shape);
+
+// With unknowns in place of what has local symbols.
+Type WithoutLocals(Type type);
 
 // Both are row-major, or their strides are provably equal.
 bool HaveSameLayout(const Type& a, const Type& b);

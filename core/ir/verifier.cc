@@ -121,7 +121,7 @@ class Verifier {
     return is_computable && node.outputs.size() == 1 && node.outputs[0] &&
            graph_.type(node.outputs[0]).static_shape() && graph_.type(node.outputs[0]).byte_size() &&
            std::ranges::all_of(node.inputs,
-                               [&](ValueId input) { return input && IsKnownAtLoad(graph_, input); });
+                               [&](ValueId input) { return !input || IsKnownAtLoad(graph_, input); });
   }
 
   const Graph& graph_;

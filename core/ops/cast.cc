@@ -10,7 +10,8 @@ namespace {
 
 Status ConvertTo(DType dtype, OpCall& call) {
   call.result() = {dtype, call.shape(0)};
-  if (dtype == call.type(0).dtype) call.result().elements = call.type(0).elements;
+  if (dtype != DType::kBool || call.type(0).dtype == DType::kBool)
+    call.result().elements = call.type(0).elements;
   return OkStatus();
 }
 
@@ -39,16 +40,43 @@ std::optional<Tensor> EvaluateCast(const OpCall& call) {
   return ReadElements<int64_t>(result) == truncated ? std::optional(result) : std::nullopt;
 }
 
+bool Truncates(const OpCall& call) { return IsFloat(call.type(0).dtype) && IsInteger(call.result().dtype); }
+
+Status InferBitCast(OpCall& call) {
+  call.result() = {DTypeAttribute(call, "to", DType::kUnknown), call.shape(0)};
+  return OkStatus();
+}
+
+Status InferPackedLength(OpCall& call, DType dtype, const Dim& length) {
+  call.result() = {dtype, call.shape(0)};
+  if (!call.shape(0)) return OkStatus();
+  GK_ASSIGN_OR_RETURN(const size_t axis, Axis(call.Int("axis", -1), call.shape(0)->size()));
+  (*call.result().shape)[axis] = length;
+  return OkStatus();
+}
+
+Status InferPack(OpCall& call) {
+  const DType dtype = DTypeAttribute(call, "output_type", DType::kU8);
+  const int64_t word = std::max(BitWidth(dtype), 1);
+  const Dim bits = call.dim(0, call.Int("axis", -1)) * IntAttribute(call, "bits");
+  return InferPackedLength(call, dtype, (bits + (word - 1)).FloorDiv(word));
+}
+
+Status InferUnpack(OpCall& call) { return InferPackedLength(call, DType::kU8, call.Element(1)); }
+
+Status InferDequantizePacked(OpCall& call) {
+  call.result() = {DTypeAttribute(call, "output_dtype", DType::kF32), call.SymbolicList("shape", 1)};
+  return OkStatus();
+}
+
 Status InferQuantize(OpCall& call) {
-  const DType stated = DTypeFromOnnx(call.Int("output_dtype", 0));
-  const DType without_zero_point = stated == DType::kUnknown ? DType::kU8 : stated;
+  const DType without_zero_point = DTypeAttribute(call, "output_dtype", DType::kU8);
   call.result() = {call.has(2) ? call.type(2).dtype : without_zero_point, call.shape(0)};
   return OkStatus();
 }
 
 Status InferDequantize(OpCall& call) {
-  const DType stated = DTypeFromOnnx(call.Int("output_dtype", 0));
-  call.result() = {stated == DType::kUnknown ? call.type(1).dtype : stated, call.shape(0)};
+  call.result() = {DTypeAttribute(call, "output_dtype", call.type(1).dtype), call.shape(0)};
   return OkStatus();
 }
 
@@ -63,9 +91,18 @@ Status InferDynamicQuantize(OpCall& call) {
 
 void AddCastOps(OnnxOps& ops) {
   constexpr Traits kTraits = kPure | kElementwise;
-  ops.Add("Cast", {.traits = kTraits, .infer = InferCast, .evaluate = EvaluateCast});
-  ops.Add("CastLike",
-          {.since = 15, .inputs = {2}, .infer = InferCastLike, .evaluate = EvaluateCast, .type_only = {1}});
+  ops.Add("Cast",
+          {.traits = kTraits, .infer = InferCast, .evaluate = EvaluateCast, .may_decline = Truncates});
+  ops.Add("CastLike", {.since = 15,
+                       .inputs = {2},
+                       .infer = InferCastLike,
+                       .evaluate = EvaluateCast,
+                       .may_decline = Truncates,
+                       .type_only = {1}});
+  ops.Add("BitCast", {.since = 26, .infer = InferBitCast});
+  ops.Add("Pack", {.since = 29, .infer = InferPack});
+  ops.Add("Unpack", {.since = 29, .inputs = {2}, .infer = InferUnpack, .settings = {1}});
+  ops.Add("DequantizePacked", {.since = 29, .infer = InferDequantizePacked});
   ops.Add("QuantizeLinear", {.since = 10, .inputs = {2, 3}, .infer = InferQuantize});
   ops.Add("DequantizeLinear", {.since = 10, .inputs = {2, 3}, .infer = InferDequantize});
   ops.Add("DynamicQuantizeLinear", {.since = 11, .outputs = {3}, .infer = InferDynamicQuantize});

@@ -1,6 +1,5 @@
-// Ops that slide a window over the axes after batch and channel, or resample them.
+// Ops that slide a window over the axes after batch and channel.
 #include <algorithm>
-#include <cmath>
 
 #include "core/ops/evaluation.h"
 #include "core/ops/families.h"
@@ -41,12 +40,10 @@ StatusOr<std::vector<Window>> Windows(const OpCall& call, std::span<const Dim> k
   return windows;
 }
 
-std::string AutoPad(const OpCall& call) {
-  return AttributeOr<std::string>(call.attributes(), "auto_pad", "NOTSET");
-}
+std::string AutoPad(const OpCall& call) { return call.Text("auto_pad", "NOTSET"); }
 
 // How many places the window takes. Unknown in the corners where runtimes disagree.
-Dim Positions(const OpCall& call, const Dim& length, const Window& window) {
+Dim PlacesOf(const OpCall& call, const Dim& length, const Window& window) {
   const std::string auto_pad = AutoPad(call);
   const bool round_up = call.Int("ceil_mode", 0) != 0;
   const Dim padding = window.pad_before + window.pad_after;
@@ -68,7 +65,7 @@ Status Slide(OpCall& call, std::span<const Dim> kernel, const Dim& channels) {
   GK_ASSIGN_OR_RETURN(const std::vector<Window> windows, Windows(call, kernel));
   shape[1] = channels;
   for (size_t i = 0; i < windows.size(); ++i) {
-    shape[kFirstSpatialAxis + i] = Positions(call, shape[kFirstSpatialAxis + i], windows[i]);
+    shape[kFirstSpatialAxis + i] = PlacesOf(call, shape[kFirstSpatialAxis + i], windows[i]);
   }
   call.result().shape = std::move(shape);
   return OkStatus();
@@ -89,6 +86,11 @@ Status InferConv(OpCall& call) {
 Status InferConvInteger(OpCall& call) { return Convolve(call, 1, DType::kI32); }
 Status InferQLinearConv(OpCall& call) { return Convolve(call, 3, call.type(7).dtype); }
 
+// The length that a window covers from that many places.
+Dim Spread(const Dim& places, const Window& window) {
+  return (places - 1) * window.stride + window.extent - window.pad_before - window.pad_after;
+}
+
 Status InferConvTranspose(OpCall& call) {
   GK_RETURN_IF_ERROR(InferRankOfInput(call));
   if (call.type(0).rank() <= kFirstSpatialAxis || call.type(0).rank() != call.type(1).rank())
@@ -98,15 +100,20 @@ Status InferConvTranspose(OpCall& call) {
   Dims& shape = *call.result().shape;
   shape[0] = input[0];
   shape[1] = filter[1] * call.Int("group", 1);
-  if (AutoPad(call) != "NOTSET" || FindAttribute<Numbers>(call.attributes(), "output_shape") != nullptr)
-    return OkStatus();
+  const Numbers stated = AttributeOr(call.attributes(), "output_shape", Numbers());
+  if (stated.size() + kFirstSpatialAxis == shape.size())
+    std::ranges::copy(stated, shape.begin() + kFirstSpatialAxis);
+  if (!stated.empty()) return OkStatus();
 
   GK_ASSIGN_OR_RETURN(const std::vector<Window> windows, Windows(call, filter.subspan(kFirstSpatialAxis)));
   GK_ASSIGN_OR_RETURN(const Numbers extra, ListOf(call, "output_padding", windows.size(), 0));
   for (size_t i = 0; i < windows.size(); ++i) {
     const Window& window = windows[i];
-    shape[kFirstSpatialAxis + i] = (input[kFirstSpatialAxis + i] - 1) * window.stride + window.extent +
-                                   extra[i] - window.pad_before - window.pad_after;
+    const Dim& length = input[kFirstSpatialAxis + i];
+    if (AutoPad(call) == "NOTSET") shape[kFirstSpatialAxis + i] = Spread(length, window) + extra[i];
+    // With a window narrower than its stride, runtimes disagree.
+    if (AutoPad(call).starts_with("SAME") && extra[i] == 0 && (window.extent - window.stride).IsAtLeast(0))
+      shape[kFirstSpatialAxis + i] = length * window.stride;
   }
   return OkStatus();
 }
@@ -129,49 +136,37 @@ Status InferGlobalPool(OpCall& call) {
   return OkStatus();
 }
 
-// Only stated sizes and whole scales: other scales are rounded in float, each runtime in its own way.
-Status InferResize(OpCall& call) {
-  GK_RETURN_IF_ERROR(InferRankOfInput(call));
-  const Attributes& attributes = call.attributes();
-  if (!call.shape(0) || FindAttribute<Numbers>(attributes, "axes") != nullptr ||
-      AttributeOr<std::string>(attributes, "keep_aspect_ratio_policy", "stretch") != "stretch" ||
-      AttributeOr<std::string>(attributes, "coordinate_transformation_mode", "") == "tf_crop_and_resize") {
-    return OkStatus();
-  }
-  const Dims& input = *call.shape(0);
-  const Tensor* scales = call.data(call.opset() < 11 ? 1 : 2);
-  if (const std::optional<Dims> sizes = call.Elements(3); sizes && sizes->size() == input.size()) {
-    call.result().shape = sizes;
-  } else if (scales != nullptr && scales->dtype == DType::kF32 && scales->count() == input.size()) {
-    constexpr float kLargestScale = 1024;
-    const std::vector<float> factors = ReadElements<float>(*scales);
-    for (size_t axis = 0; axis < input.size(); ++axis) {
-      const float factor = factors[axis];
-      if (factor >= 1 && factor <= kLargestScale && factor == std::trunc(factor)) {
-        (*call.result().shape)[axis] = input[axis] * static_cast<int64_t>(factor);
-      }
-    }
-  }
+Status InferMaxUnpool(OpCall& call) {
+  const Numbers kernel = AttributeOr(call.attributes(), "kernel_shape", Numbers());
+  call.result() = {call.type(0).dtype, call.Elements(2)};
+  if (call.has(2) || kernel.empty()) return OkStatus();
+  GK_ASSIGN_OR_RETURN(const std::vector<Window> windows, Windows(call, Dims(kernel.begin(), kernel.end())));
+  Dims& shape = call.result().shape.emplace(Dims{call.dim(0, 0), call.dim(0, 1)});
+  for (const Window& window : windows) shape.push_back(Spread(call.dim(0, std::ssize(shape)), window));
   return OkStatus();
+}
+
+Status InferCausalConv(OpCall& call) {
+  call.result(1) = {call.type(0).dtype,
+                    Dims{call.dim(0, 0), call.dim(0, 1), (call.dim(1, 2) - 1) * call.Int("dilation", 1)}};
+  return InferLikeInput(call);
 }
 
 }  // namespace
 
 void AddConvolutionOps(OnnxOps& ops) {
-  ops.Add("Conv", {.inputs = {2, 3}, .infer = InferConv});
-  ops.Add("ConvInteger", {.since = 10, .inputs = {2, 4}, .infer = InferConvInteger});
-  ops.Add("QLinearConv", {.since = 10, .inputs = {8, 9}, .infer = InferQLinearConv});
-  ops.Add("ConvTranspose", {.inputs = {2, 3}, .infer = InferConvTranspose});
+  constexpr Traits kTraits = kPure | kCostly;
+  ops.Add("Conv", {.inputs = {2, 3}, .traits = kTraits, .infer = InferConv});
+  ops.Add("ConvInteger", {.since = 10, .inputs = {2, 4}, .traits = kTraits, .infer = InferConvInteger});
+  ops.Add("QLinearConv", {.since = 10, .inputs = {8, 9}, .traits = kTraits, .infer = InferQLinearConv});
+  ops.Add("ConvTranspose", {.inputs = {2, 3}, .traits = kTraits, .infer = InferConvTranspose});
+  ops.Add("DeformConv", {.since = 19, .inputs = {3, 5}, .traits = kTraits, .infer = InferConv});
+  ops.Add("CausalConvWithState", {.since = 27, .inputs = {2, 4}, .outputs = {2}, .infer = InferCausalConv});
   ops.AddEach({{"AveragePool"}, {"LpPool"}, {"MaxPool"}}, {.infer = InferPool});
   ops.Add("MaxPool", {.since = 8, .outputs = {1, 2}, .infer = InferPool});
   ops.AddEach({{"GlobalAveragePool"}, {"GlobalLpPool"}, {"GlobalMaxPool"}},
               {.traits = kPure | kReduction, .infer = InferGlobalPool});
-  ops.Add("Upsample", {.infer = InferRankOfInput});
-  ops.AddEach({{"Upsample", 9}, {"Resize", 10}}, {.inputs = {2}, .infer = InferResize, .settings = {1}});
-  ops.Add("Resize",
-          {.since = 11, .inputs = {3, 4}, .infer = InferResize, .settings = {2, 3}, .omissible = {1, 2}});
-  ops.Add("Resize", {.since = 13, .inputs = {1, 4}, .infer = InferResize, .settings = {2, 3}});
-  ops.Add("GridSample", {.since = 16, .inputs = {2}, .infer = InferRankOfInput});
+  ops.Add("MaxUnpool", {.since = 9, .inputs = {2, 3}, .infer = InferMaxUnpool, .settings = {2}});
 }
 
 }  // namespace graphkiln::ops

@@ -85,6 +85,55 @@ Tensor CopyStrided(const Tensor& source, Numbers shape, const Numbers& strides, 
   return result;
 }
 
+Numbers Offsets(const Numbers& shape, const Numbers& strides) {
+  Numbers offsets = {0};
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    Numbers finer;
+    finer.reserve(offsets.size() * shape[axis]);
+    for (const int64_t offset : offsets) {
+      for (int64_t i = 0; i < shape[axis]; ++i) finer.push_back(offset + i * strides[axis]);
+    }
+    offsets = std::move(finer);
+  }
+  return offsets;
+}
+
+Tensor TakeAlong(const Tensor& source, size_t axis, const Numbers& positions, std::string_view fill) {
+  Tensor result{source.dtype, source.shape};
+  result.shape[axis] = std::ssize(positions);
+  const size_t total = BytesFromAxis(result, 0);
+  const size_t block = BytesFromAxis(source, axis);
+  const size_t row = BytesFromAxis(source, axis + 1);
+  std::string bytes;
+  bytes.reserve(total);
+  for (size_t start = 0; bytes.size() < total; start += block) {
+    for (const int64_t position : positions) {
+      if (position >= 0) bytes += source.bytes.view().substr(start + position * row, row);
+      for (size_t done = 0; position < 0 && done < row; done += fill.size()) bytes += fill;
+    }
+  }
+  result.bytes = Bytes(std::move(bytes));
+  return result;
+}
+
+std::optional<int64_t> Position(int64_t index, int64_t length) {
+  if (index < -length || index >= length) return std::nullopt;
+  return index < 0 ? index + length : index;
+}
+
+std::optional<size_t> RunAgainst(const Numbers& small, const Numbers& large) {
+  size_t run = 1;
+  auto ours = small.rbegin();
+  auto theirs = large.rbegin();
+  for (; theirs != large.rend() && (ours == small.rend() || *ours == 1); ++theirs) {
+    run *= *theirs;
+    if (ours != small.rend()) ++ours;
+  }
+  ours = std::mismatch(ours, small.rend(), theirs, large.rend()).first;
+  return std::all_of(ours, small.rend(), [](int64_t size) { return size == 1; }) ? std::optional(run)
+                                                                                 : std::nullopt;
+}
+
 Tensor BroadcastTo(const Tensor& source, const Numbers& shape) {
   if (source.shape == shape) return source;
   Numbers strides = Strides(source.shape);

@@ -31,18 +31,24 @@ class OnnxOps {
 };
 
 void AddArithmeticOps(OnnxOps& ops);
+void AddAttentionOps(OnnxOps& ops);
 void AddCastOps(OnnxOps& ops);
 void AddControlFlowOps(OnnxOps& ops);
 void AddConvolutionOps(OnnxOps& ops);
 void AddGeneratorOps(OnnxOps& ops);
+void AddImageOps(OnnxOps& ops);
 void AddIndexingOps(OnnxOps& ops);
 void AddLayoutOps(OnnxOps& ops);
 void AddLogicOps(OnnxOps& ops);
 void AddMatrixOps(OnnxOps& ops);
 void AddNormalizationOps(OnnxOps& ops);
+void AddRecurrentOps(OnnxOps& ops);
 void AddReductionOps(OnnxOps& ops);
 void AddReshapeOps(OnnxOps& ops);
+void AddSequenceOps(OnnxOps& ops);
+void AddSignalOps(OnnxOps& ops);
+void AddSlicingOps(OnnxOps& ops);
+void AddStringOps(OnnxOps& ops);
 void AddUnaryOps(OnnxOps& ops);
-void AddUninferredOps(OnnxOps& ops);
 
 }  // namespace graphkiln::ops

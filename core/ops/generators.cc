@@ -58,8 +58,7 @@ std::optional<Tensor> EvaluateConstantOfShape(const OpCall& call) {
 
 // Floats count only where they are whole and small, since every runtime then computes the same ones.
 Dim RangeBound(const OpCall& call, size_t input) {
-  if (const std::optional<Dims> elements = call.Elements(input))
-    return elements->size() == 1 ? elements->front() : Dim();
+  if (IsIntegral(call.type(input).dtype)) return call.Element(input);
   const Tensor* tensor = call.data(input);
   if (tensor == nullptr || tensor->count() != 1 ||
       (tensor->dtype != DType::kF32 && tensor->dtype != DType::kF64))
@@ -88,6 +87,7 @@ Status InferRange(OpCall& call) {
 }
 
 std::optional<Tensor> EvaluateRange(const OpCall& call) {
+  if (!RangeBound(call, 0).constant()) return std::nullopt;
   const int64_t start = *RangeBound(call, 0).constant();
   const int64_t delta = *RangeBound(call, 2).constant();
   Numbers elements(ResultShape(call)[0]);
@@ -97,13 +97,27 @@ std::optional<Tensor> EvaluateRange(const OpCall& call) {
 
 // The dtype attribute, or else the input's.
 Status InferDrawnLike(OpCall& call) {
-  const DType stated = DTypeFromOnnx(call.Int("dtype", 0));
-  call.result() = {stated == DType::kUnknown ? call.type(0).dtype : stated, call.shape(0)};
+  call.result() = {DTypeAttribute(call, "dtype", call.type(0).dtype), call.shape(0)};
+  return OkStatus();
+}
+
+std::optional<Tensor> EvaluateEyeLike(const OpCall& call) {
+  const Numbers shape = ResultShape(call);
+  if (shape.size() != 2) return std::nullopt;
+  Numbers elements(shape[0] * shape[1]);
+  for (int64_t i = 0; i < std::ssize(elements); ++i)
+    elements[i] = i % shape[1] - i / shape[1] == call.Int("k", 0) ? 1 : 0;
+  return ResultFromElements(call, elements);
+}
+
+Status InferMultinomial(OpCall& call) {
+  call.result() = {DTypeAttribute(call, "dtype", DType::kI32),
+                   Dims{call.dim(0, 0), call.Int("sample_size", 1)}};
   return OkStatus();
 }
 
 Status InferDrawn(OpCall& call) {
-  call.result().dtype = DTypeFromOnnx(call.Int("dtype", static_cast<int64_t>(DType::kF32)));
+  call.result().dtype = DTypeAttribute(call, "dtype", DType::kF32);
   if (const auto* shape = FindAttribute<Numbers>(call.attributes(), "shape"))
     call.result().shape = Dims(shape->begin(), shape->end());
   return OkStatus();
@@ -118,11 +132,11 @@ void AddGeneratorOps(OnnxOps& ops) {
   ops.Add(
       "Range",
       {.since = 11, .inputs = {3}, .infer = InferRange, .evaluate = EvaluateRange, .settings = {0, 1, 2}});
-  ops.Add("EyeLike", {.since = 9, .infer = InferDrawnLike, .type_only = {0}});
+  ops.Add("EyeLike", {.since = 9, .infer = InferDrawnLike, .evaluate = EvaluateEyeLike, .type_only = {0}});
   ops.AddEach({{"RandomNormal"}, {"RandomUniform"}}, {.inputs = {0}, .traits = kRandom, .infer = InferDrawn});
   ops.AddEach({{"RandomNormalLike"}, {"RandomUniformLike"}, {"Bernoulli", 15}},
               {.traits = kRandom, .infer = InferDrawnLike});
-  ops.Add("Multinomial", {.traits = kRandom});
+  ops.Add("Multinomial", {.traits = kRandom, .infer = InferMultinomial});
 }
 
 }  // namespace graphkiln::ops

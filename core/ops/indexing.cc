@@ -1,7 +1,5 @@
-// Ops that pick or replace parts of a tensor.
+// Ops that pick elements by their indices.
 #include <algorithm>
-#include <limits>
-#include <numeric>
 
 #include "core/ops/evaluation.h"
 #include "core/ops/families.h"
@@ -9,102 +7,6 @@
 
 namespace graphkiln::ops {
 namespace {
-
-// What a Slice takes along one axis. `first` holds where the axis has a constant length.
-struct Run {
-  Dim count;
-  int64_t first = 0;
-  int64_t step = 1;
-};
-
-// Exporters write "to the end" in these ways.
-bool IsOpenEnd(const Dim& end) {
-  return end.Is(std::numeric_limits<int32_t>::max()) || end.IsAtLeast(int64_t{1} << 62U);
-}
-
-Run SliceAxis(const Dim& length, const Dim& start, const Dim& end, int64_t step) {
-  if (!length.constant() || !start.constant() || !end.constant()) {
-    const bool whole = step == 1 && start.Is(0) && (IsOpenEnd(end) || ProvablyEqual(end, length));
-    return {whole ? length : Dim()};
-  }
-  // Backwards to an open end is nothing by the specification, and everything in ONNX Runtime.
-  if (step < 0 && IsOpenEnd(end)) return {};
-  const int64_t size = *length.constant();
-  if (size == 0) return {0};
-  const auto place = [&](int64_t index, int64_t lowest) {
-    return std::clamp(index < 0 ? index + size : index, lowest, step > 0 ? size : size - 1);
-  };
-  const int64_t first = place(*start.constant(), 0);
-  const int64_t stop = place(*end.constant(), step > 0 ? 0 : -1);
-  const int64_t distance = step > 0 ? stop - first : first - stop;
-  step = std::clamp(step, -size, size);
-  return {distance > 0 ? (distance - 1) / std::abs(step) + 1 : 0, first, step};
-}
-
-std::optional<Dims> SliceBounds(const OpCall& call, std::string_view attribute, size_t input) {
-  if (call.has(input)) return call.Elements(input);
-  const std::optional<Numbers> numbers = call.List(attribute, input);
-  return numbers ? std::optional(Dims(numbers->begin(), numbers->end())) : std::nullopt;
-}
-
-// A run for each axis of an input whose rank is known.
-StatusOr<std::vector<Run>> SliceRuns(const OpCall& call) {
-  const Dims& input = *call.shape(0);
-  std::vector<Run> runs(input.size());
-  const std::optional<Dims> starts = SliceBounds(call, "starts", 1);
-  const std::optional<Dims> ends = SliceBounds(call, "ends", 2);
-  if (!starts || !ends) return runs;
-  std::optional<Numbers> axes = call.HasList("axes", 3) ? call.List("axes", 3) : Numbers(starts->size());
-  const std::optional<Numbers> steps = call.has(4) ? call.Ints(4) : Numbers(starts->size(), 1);
-  if (!axes || !steps) return runs;
-  if (!call.HasList("axes", 3)) std::iota(axes->begin(), axes->end(), 0);
-  if (ends->size() != starts->size() || axes->size() != starts->size() || steps->size() != starts->size()) {
-    return Invalid("its starts, ends, axes and steps differ in length");
-  }
-  GK_ASSIGN_OR_RETURN(const std::vector<bool> sliced, AxisMask(*axes, input.size()));
-  if (std::ranges::count(sliced, true) != std::ssize(*axes))
-    return runs;  // What a repeat means is not defined.
-
-  for (size_t axis = 0; axis < input.size(); ++axis) runs[axis].count = input[axis];
-  for (size_t i = 0; i < axes->size(); ++i) {
-    if ((*steps)[i] == 0) return Invalid("it has a step of 0");
-    const size_t axis = *Axis((*axes)[i], input.size());
-    runs[axis] = SliceAxis(input[axis], (*starts)[i], (*ends)[i], (*steps)[i]);
-  }
-  return runs;
-}
-
-Status InferSlice(OpCall& call) {
-  if (!call.shape(0)) return InferDTypeOfInput(call);
-  GK_ASSIGN_OR_RETURN(const std::vector<Run> runs, SliceRuns(call));
-  call.result() = {call.type(0).dtype, Dims()};
-  for (const Run& run : runs) call.result().shape->push_back(run.count);
-
-  const std::optional<Dims> elements = call.type(0).tracked_count() ? call.Elements(0) : std::nullopt;
-  if (elements && runs.size() == 1 && runs[0].count.constant()) {
-    Dims& picked = call.result().elements.emplace();
-    for (int64_t i = 0; i < *runs[0].count.constant(); ++i)
-      picked.push_back((*elements)[runs[0].first + i * runs[0].step]);
-  }
-  return OkStatus();
-}
-
-std::optional<Tensor> EvaluateSlice(const OpCall& call) {
-  const std::vector<Run> runs = *SliceRuns(call);
-  Numbers strides = Strides(call.data(0)->shape);
-  int64_t offset = 0;
-  for (size_t axis = 0; axis < runs.size(); ++axis) {
-    offset += runs[axis].first * strides[axis];
-    strides[axis] *= runs[axis].step;
-  }
-  return CopyStrided(*call.data(0), ResultShape(call), strides, offset);
-}
-
-// A negative index counts from the end. Nothing if it is out of range.
-std::optional<size_t> Position(int64_t index, int64_t length) {
-  if (index < -length || index >= length) return std::nullopt;
-  return index < 0 ? index + length : index;
-}
 
 Status InferGather(OpCall& call) {
   if (!call.shape(0)) return InferDTypeOfInput(call);
@@ -116,33 +18,104 @@ Status InferGather(OpCall& call) {
                call.shape(1)->end());
   call.result() = {call.type(0).dtype, std::move(shape)};
 
-  const std::optional<Numbers> indices = call.Ints(1);
-  if (!indices || !input[axis].constant()) return OkStatus();
-  const std::optional<Dims> elements = call.type(0).tracked_count() ? call.Elements(0) : std::nullopt;
-  if (elements) call.result().elements.emplace();
-  for (const int64_t index : *indices) {
-    const std::optional<size_t> position = Position(index, *input[axis].constant());
-    if (!position) return Invalid("index {} is out of range for axis {} of {}", index, axis, ToString(input));
-    if (elements) call.result().elements->push_back((*elements)[*position]);
+  if (!input[axis].constant()) return OkStatus();
+  for (const int64_t index : call.Ints(1).value_or(Numbers())) {
+    if (!Position(index, *input[axis].constant()))
+      return Invalid("index {} is out of range for axis {} of {}", index, axis, ToString(input));
   }
   return OkStatus();
 }
 
+// The second input, where index i counts along an axis of length lengths[i % lengths.size()].
+std::optional<Numbers> Positions(const OpCall& call, std::span<const int64_t> lengths) {
+  if (!IsIntegral(call.type(1).dtype)) return std::nullopt;
+  Numbers positions = ReadElements<int64_t>(*call.data(1));
+  for (size_t i = 0; i < positions.size(); ++i) {
+    const std::optional<int64_t> position = Position(positions[i], lengths[i % lengths.size()]);
+    if (!position) return std::nullopt;
+    positions[i] = *position;
+  }
+  return positions;
+}
+
 std::optional<Tensor> EvaluateGather(const OpCall& call) {
   const Tensor& input = *call.data(0);
-  if (!IsIntegral(call.type(1).dtype) || input.bytes.size() == 0) return std::nullopt;
   const size_t axis = *Axis(call.Int("axis", 0), input.shape.size());
-  const size_t block = BytesFromAxis(input, axis);
-  const size_t row = BytesFromAxis(input, axis + 1);
-  const Numbers indices = ReadElements<int64_t>(*call.data(1));
-  std::string bytes;
-  for (size_t start = 0; start < input.bytes.size(); start += block) {
-    for (const int64_t index : indices) {
-      const std::optional<size_t> position = Position(index, input.shape[axis]);
-      if (!position) return std::nullopt;
-      bytes += input.bytes.view().substr(start + *position * row, row);
-    }
+  const std::optional<Numbers> positions = Positions(call, std::span(input.shape).subspan(axis, 1));
+  if (!positions) return std::nullopt;
+  return Tensor{input.dtype, ResultShape(call), TakeAlong(input, axis, *positions).bytes};
+}
+
+// Blocks of the first input, which is seen as a row of blocks of that many elements.
+struct Blocks {
+  Numbers places;
+  int64_t length = 1;
+};
+
+// What the indices of GatherElements and ScatterElements name.
+std::optional<Blocks> NamedElements(const OpCall& call) {
+  const Numbers& shape = call.data(0)->shape;
+  const Numbers& extent = call.data(1)->shape;
+  const size_t axis = *Axis(call.Int("axis", 0), shape.size());
+  if (extent.size() != shape.size()) return std::nullopt;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (i != axis && extent[i] > shape[i]) return std::nullopt;
   }
+  const std::optional<Numbers> positions = Positions(call, std::span(shape).subspan(axis, 1));
+  if (!positions) return std::nullopt;
+  if (positions->empty()) return Blocks();
+  Numbers strides = Strides(shape);
+  const int64_t stride = std::exchange(strides[axis], 0);
+  Blocks blocks{Offsets(extent, strides)};
+  for (size_t i = 0; i < positions->size(); ++i) blocks.places[i] += (*positions)[i] * stride;
+  return blocks;
+}
+
+// What those of GatherND and ScatterND name.
+std::optional<Blocks> NamedSlices(const OpCall& call) {
+  const std::span<const int64_t> shape = call.data(0)->shape;
+  const Numbers& extent = call.data(1)->shape;
+  const int64_t batch_axes = call.Int("batch_dims", 0);
+  if (batch_axes < 0 || batch_axes >= std::ssize(extent) || extent.back() < 1 ||
+      extent.back() > std::ssize(shape) - batch_axes ||
+      !std::ranges::equal(shape.first(batch_axes), std::span(extent).first(batch_axes)))
+    return std::nullopt;
+  const std::span<const int64_t> lengths = shape.subspan(batch_axes, extent.back());
+  const std::optional<Numbers> positions = Positions(call, lengths);
+  if (!positions) return std::nullopt;
+  const int64_t per_batch = batch_axes == 0 ? std::ssize(*positions) : Strides(extent)[batch_axes - 1];
+  Blocks blocks{.length = Strides(call.data(0)->shape)[batch_axes + lengths.size() - 1]};
+  for (int64_t next = 0; next < std::ssize(*positions);) {
+    int64_t& place = blocks.places.emplace_back(next / per_batch);
+    for (const int64_t length : lengths) place = place * length + (*positions)[next++];
+  }
+  return blocks;
+}
+
+template <std::optional<Blocks> (*kNamed)(const OpCall&)>
+std::optional<Tensor> EvaluatePicking(const OpCall& call) {
+  const Tensor& input = *call.data(0);
+  const std::optional<Blocks> blocks = kNamed(call);
+  if (!blocks) return std::nullopt;
+  const Tensor row{
+      input.dtype, {static_cast<int64_t>(input.count()) / blocks->length, blocks->length}, input.bytes};
+  return Tensor{input.dtype, ResultShape(call), TakeAlong(row, 0, blocks->places).bytes};
+}
+
+bool Reduces(const OpCall& call) { return call.Text("reduction", "none") != "none"; }
+
+// Of two updates to one place, which ONNX forbids, the later stays.
+template <std::optional<Blocks> (*kNamed)(const OpCall&)>
+std::optional<Tensor> EvaluateScatter(const OpCall& call) {
+  const Tensor& updates = *call.data(2);
+  const std::optional<Blocks> blocks = Reduces(call) ? std::nullopt : kNamed(call);
+  if (!blocks || updates.dtype != call.type(0).dtype ||
+      updates.count() != blocks->places.size() * blocks->length)
+    return std::nullopt;
+  const size_t width = blocks->length * BitWidth(updates.dtype) / 8;
+  std::string bytes(call.data(0)->bytes.view());
+  for (size_t i = 0; i < blocks->places.size(); ++i)
+    updates.bytes.view().copy(&bytes[blocks->places[i] * width], width, i * width);
   return ResultFromBytes(call, std::move(bytes));
 }
 
@@ -157,64 +130,117 @@ Status InferScatterElements(OpCall& call) {
 }
 
 Status InferGatherND(OpCall& call) {
-  if (!call.shape(0) || !call.shape(1) || call.shape(1)->empty() || call.Int("batch_dims", 0) != 0) {
-    return InferDTypeOfInput(call);
-  }
+  const std::optional<int64_t> depth = (call.dim(1, -1) + call.Int("batch_dims", 0)).constant();
+  if (!call.shape(0) || depth < 0) return InferDTypeOfInput(call);
   const Dims& input = *call.shape(0);
+  if (*depth > std::ssize(input))
+    return Invalid("its indices have {} axes, but the input has rank {}", *depth, input.size());
   Dims shape = *call.shape(1);
-  if (const std::optional<int64_t> depth = shape.back().constant()) {
-    if (*depth > std::ssize(input))
-      return Invalid("its indices have {} axes, but the input has rank {}", *depth, input.size());
-    shape.pop_back();
-    shape.insert(shape.end(), input.begin() + *depth, input.end());
-    call.result().shape = std::move(shape);
-  }
-  return InferDTypeOfInput(call);
+  shape.pop_back();
+  shape.insert(shape.end(), input.begin() + *depth, input.end());
+  call.result() = {call.type(0).dtype, std::move(shape)};
+  return OkStatus();
 }
 
-// Without an axis, these flatten their input.
-Status InferAlongOptionalAxis(OpCall& call) {
-  if (FindAttribute<int64_t>(call.attributes(), "axis") != nullptr) GK_RETURN_IF_ERROR(CheckAxis(call, 0));
-  return InferDTypeOfInput(call);
+// Compress and Unique keep some slices along an axis, or without one some elements.
+Status InferSelection(OpCall& call) {
+  call.result() = {call.type(0).dtype, call.HasAttribute("axis") ? call.shape(0) : Dims(1)};
+  for (size_t i = 1; i < call.output_count(); ++i) call.result(i) = {DType::kI64, Dims(1)};
+  if (!call.HasAttribute("axis") || !call.shape(0)) return OkStatus();
+  GK_ASSIGN_OR_RETURN(const size_t axis, Axis(call.Int("axis", 0), call.shape(0)->size()));
+  (*call.result().shape)[axis] = Dim();
+  return OkStatus();
 }
 
 Status InferOneHot(OpCall& call) {
-  call.result().dtype = call.type(2).dtype;
-  return call.shape(0) ? Axis(call.Int("axis", -1), call.shape(0)->size() + 1).status() : OkStatus();
+  call.result() = {call.type(2).dtype, call.shape(0)};
+  if (!call.shape(0)) return OkStatus();
+  GK_ASSIGN_OR_RETURN(const size_t axis, Axis(call.Int("axis", -1), call.shape(0)->size() + 1));
+  const double real = call.Real(1).value_or(0);
+  Dims& shape = *call.result().shape;
+  shape.insert(shape.begin() + static_cast<int64_t>(axis),
+               real >= 1 && real < 0x1p31 ? static_cast<int64_t>(real) : call.Element(1));
+  return OkStatus();
 }
 
-Status InferSplitToSequence(OpCall& call) { return CheckAxis(call, 0); }
+// Runtimes differ on an index that is not whole, and before opset 11 on a negative one.
+bool HasDoubtfulIndices(const OpCall& call) { return IsFloat(call.type(0).dtype) || call.opset() < 11; }
+
+std::optional<Tensor> EvaluateOneHot(const OpCall& call) {
+  if (HasDoubtfulIndices(call) || call.data(2)->count() != 2) return std::nullopt;
+  const Numbers shape = ResultShape(call);
+  const size_t axis = *Axis(call.Int("axis", -1), shape.size());
+  const int64_t inner = Strides(shape)[axis];
+  const Numbers indices = ReadElements<int64_t>(*call.data(0));
+  Numbers choices(indices.size() * shape[axis]);
+  for (int64_t i = 0; i < std::ssize(indices); ++i) {
+    if (const std::optional<int64_t> hot = Position(indices[i], shape[axis]))
+      choices[(i / inner * shape[axis] + *hot) * inner + i % inner] = 1;
+  }
+  const Tensor values{call.type(2).dtype, {2}, call.data(2)->bytes};
+  return Tensor{values.dtype, shape, TakeAlong(values, 0, choices).bytes};
+}
 
 Status InferNonZero(OpCall& call) {
+  constexpr size_t kMostCounted = 4096;
   const auto rank = static_cast<int64_t>(call.type(0).rank().value_or(0));
-  call.result() = {DType::kI64, Dims{rank > 0 ? rank : Dim(), Dim()}};  // Runtimes differ on a scalar.
+  Dim count;
+  if (const Tensor* input = call.data(0);
+      input != nullptr && IsComputable(input->dtype) && input->count() <= kMostCounted)
+    count = std::ranges::count_if(ReadElements<double>(*input), [](double x) { return x != 0; });
+  call.result() = {DType::kI64, Dims{rank > 0 ? rank : Dim(), count}};  // Runtimes differ on a scalar.
   return OkStatus();
+}
+
+std::optional<Tensor> EvaluateNonZero(const OpCall& call) {
+  const Numbers& shape = call.data(0)->shape;
+  const Numbers strides = Strides(shape);
+  const std::vector<double> elements = ReadElements<double>(*call.data(0));
+  Numbers indices;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    for (int64_t i = 0; i < std::ssize(elements); ++i) {
+      if (elements[i] != 0) indices.push_back(i / strides[axis] % shape[axis]);
+    }
+  }
+  return ResultFromElements(call, indices);
 }
 
 }  // namespace
 
 void AddIndexingOps(OnnxOps& ops) {
-  constexpr Traits kTraits = kPure | kMovesData;
-  ops.Add("Slice", {.traits = kTraits, .infer = InferSlice, .evaluate = EvaluateSlice});
-  ops.Add("Slice", {.since = 10,
-                    .inputs = {3, 5},
-                    .traits = kTraits,
-                    .infer = InferSlice,
-                    .evaluate = EvaluateSlice,
-                    .settings = {1, 2, 3, 4}});
-  ops.Add(
-      "Gather",
-      {.inputs = {2}, .traits = kTraits, .infer = InferGather, .evaluate = EvaluateGather, .settings = {1}});
-  ops.Add("GatherElements", {.since = 11, .inputs = {2}, .traits = kTraits, .infer = InferGatherElements});
-  ops.Add("GatherND", {.since = 11, .inputs = {2}, .traits = kTraits, .infer = InferGatherND});
-  ops.AddEach({{"Scatter", 9}, {"ScatterElements", 11}}, {.inputs = {3}, .infer = InferScatterElements});
-  ops.Add("ScatterND", {.since = 11, .inputs = {3}, .infer = InferLikeInput});
+  const auto add_gather = [&](std::string_view name, int since, decltype(OpDef::infer) infer,
+                              decltype(OpDef::evaluate) evaluate) {
+    ops.Add(name, {.since = since,
+                   .inputs = {2},
+                   .traits = kPure | kMovesData,
+                   .infer = infer,
+                   .evaluate = evaluate,
+                   .settings = {1}});
+  };
+  add_gather("Gather", 1, InferGather, EvaluateGather);
+  add_gather("GatherElements", 11, InferGatherElements, EvaluatePicking<NamedElements>);
+  add_gather("GatherND", 11, InferGatherND, EvaluatePicking<NamedSlices>);
+  ops.AddEach({{"Scatter", 9}, {"ScatterElements", 11}}, {.inputs = {3},
+                                                          .infer = InferScatterElements,
+                                                          .evaluate = EvaluateScatter<NamedElements>,
+                                                          .may_decline = Reduces,
+                                                          .settings = {1}});
+  ops.Add("ScatterND", {.since = 11,
+                        .inputs = {3},
+                        .infer = InferLikeInput,
+                        .evaluate = EvaluateScatter<NamedSlices>,
+                        .may_decline = Reduces,
+                        .settings = {1}});
   ops.Add("TensorScatter", {.since = 24, .inputs = {2, 3}, .infer = InferLikeInput});
-  ops.Add("Compress", {.since = 9, .inputs = {2}, .infer = InferAlongOptionalAxis});
-  ops.Add("Unique", {.since = 11, .outputs = {1, 4}, .infer = InferAlongOptionalAxis});
-  ops.Add("OneHot", {.since = 9, .inputs = {3}, .infer = InferOneHot});
-  ops.Add("SplitToSequence", {.since = 11, .inputs = {1, 2}, .infer = InferSplitToSequence});
-  ops.Add("NonZero", {.since = 9, .infer = InferNonZero});
+  ops.Add("Compress", {.since = 9, .inputs = {2}, .infer = InferSelection});
+  ops.Add("Unique", {.since = 11, .outputs = {1, 4}, .infer = InferSelection});
+  ops.Add("OneHot", {.since = 9,
+                     .inputs = {3},
+                     .infer = InferOneHot,
+                     .evaluate = EvaluateOneHot,
+                     .may_decline = HasDoubtfulIndices,
+                     .settings = {1}});
+  ops.Add("NonZero", {.since = 9, .infer = InferNonZero, .evaluate = EvaluateNonZero});
 }
 
 }  // namespace graphkiln::ops

@@ -9,7 +9,7 @@ std::optional<Dim> BroadcastDim(const Dim& a, const Dim& b) {
   if (a.Is(1)) return b;
   if (b.Is(1)) return a;
   if (a.constant() || b.constant()) return Unify(a, b);
-  return a == b ? a : Dim();  // Of two different symbols, either may turn out to be 1.
+  return Dim::Broadcast(a, b);
 }
 
 }  // namespace
@@ -70,15 +70,31 @@ StatusOr<DType> CommonDType(const OpCall& call, size_t first) {
   return common;
 }
 
-std::optional<Dims> CombineElements(const OpCall& call, Dim (*combine)(const Dim&, const Dim&)) {
+std::optional<Dims> SpreadElements(const OpCall& call, size_t input) {
   const std::optional<size_t> count = call.result().tracked_count();
-  if (!count) return std::nullopt;
-  const std::optional<Dims> a = call.Elements(0);
-  const std::optional<Dims> b = call.Elements(1);
-  if (!a || !b) return std::nullopt;
-  Dims combined;
-  for (size_t i = 0; i < *count; ++i) combined.push_back(combine((*a)[i % a->size()], (*b)[i % b->size()]));
+  std::optional<Dims> elements = count ? call.Elements(input) : std::nullopt;
+  if (elements && elements->size() == 1) return Dims(*count, elements->front());
+  return elements && elements->size() == count ? elements : std::nullopt;
+}
+
+std::optional<Dims> CombineElements(const OpCall& call, Dim (*combine)(const Dim&, const Dim&)) {
+  std::optional<Dims> combined = SpreadElements(call, 0);
+  for (size_t input = 1; combined && input < call.input_count(); ++input) {
+    const std::optional<Dims> other = SpreadElements(call, input);
+    if (!other) return std::nullopt;
+    std::ranges::transform(*combined, *other, combined->begin(), combine);
+  }
   return combined;
+}
+
+DType DTypeAttribute(const OpCall& call, std::string_view name, DType fallback) {
+  const DType stated = DTypeFromOnnx(call.Int(name, 0));
+  return stated == DType::kUnknown ? fallback : stated;
+}
+
+Dim IntAttribute(const OpCall& call, std::string_view name) {
+  const auto* number = FindAttribute<int64_t>(call.attributes(), name);
+  return number != nullptr ? *number : Dim();
 }
 
 Status InferLikeInput(OpCall& call) {

@@ -24,8 +24,14 @@ StatusOr<std::optional<Dims>> BroadcastInputs(const OpCall& call);
 // The element type that the inputs from `first` on must share.
 StatusOr<DType> CommonDType(const OpCall& call, size_t first = 0);
 
-// Applies `combine` to the elements of two short inputs, broadcast against each other.
+// A short input's elements, one for each element of the result.
+std::optional<Dims> SpreadElements(const OpCall& call, size_t input);
+// Applies `combine` to those of all inputs, from left to right.
 std::optional<Dims> CombineElements(const OpCall& call, Dim (*combine)(const Dim&, const Dim&));
+
+DType DTypeAttribute(const OpCall& call, std::string_view name, DType fallback);
+// Unknown if it is absent.
+Dim IntAttribute(const OpCall& call, std::string_view name);
 
 // The result has the first input's element type and shape; its element type and rank; its element type.
 Status InferLikeInput(OpCall& call);

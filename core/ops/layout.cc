@@ -9,14 +9,6 @@
 namespace graphkiln::ops {
 namespace {
 
-template <typename T>
-std::vector<T> Permuted(const std::vector<T>& items, const Numbers& permutation) {
-  std::vector<T> permuted;
-  permuted.reserve(items.size());
-  for (const int64_t from : permutation) permuted.push_back(items[from]);
-  return permuted;
-}
-
 Status InferTranspose(OpCall& call) {
   if (const std::optional<Numbers> permutation = PermutationOf(call)) {
     call.result().shape = Permuted(call.shape(0).value_or(Dims(permutation->size())), *permutation);
@@ -89,12 +81,6 @@ Status InferConcat(OpCall& call) {
   if (!others) return OkStatus();
   (*others->shape)[axis] = length;
   call.result().shape = others->shape;
-
-  if (call.result().tracked_count()) {
-    Dims& joined = call.result().elements.emplace();
-    for (size_t i = 0; i < call.input_count(); ++i)
-      std::ranges::copy(call.Elements(i).value_or(Dims()), std::back_inserter(joined));
-  }
   return OkStatus();
 }
 
@@ -119,8 +105,8 @@ std::optional<Tensor> EvaluateConcat(const OpCall& call) {
 Dims SplitLengths(const OpCall& call, const Dim& whole) {
   const size_t parts = call.output_count();
   if (call.HasList("split", 1)) {
-    const std::optional<Numbers> stated = call.List("split", 1);
-    return stated && stated->size() == parts ? Dims(stated->begin(), stated->end()) : Dims(parts);
+    const std::optional<Dims> stated = call.SymbolicList("split", 1);
+    return stated && stated->size() == parts ? *stated : Dims(parts);
   }
   // Where the parts cannot be equal, the last is the short one.
   const auto count = static_cast<int64_t>(parts);
@@ -139,19 +125,18 @@ Status InferSplit(OpCall& call) {
   return OkStatus();
 }
 
-Status InferPad(OpCall& call) {
-  const std::optional<Numbers> pads = call.List("pads", 1);
-  if (!pads || !call.shape(0) || (call.has(3) && !call.Ints(3))) return InferRankOfInput(call);
-  Dims shape = *call.shape(0);
-  const std::optional<Numbers> axes = call.Ints(3);
-  const size_t count = axes ? axes->size() : shape.size();
-  if (pads->size() != 2 * count) return Invalid("it has {} pads for {} axes", pads->size(), count);
-  for (size_t i = 0; i < count; ++i) {
-    GK_ASSIGN_OR_RETURN(const size_t axis, Axis(axes ? (*axes)[i] : static_cast<int64_t>(i), shape.size()));
-    shape[axis] = shape[axis] + (*pads)[i] + (*pads)[count + i];
-  }
-  call.result() = {call.type(0).dtype, std::move(shape)};
-  return OkStatus();
+Status InferDepthToSpace(OpCall& call) {
+  const Dim block = IntAttribute(call, "blocksize");
+  call.result().shape = {call.dim(0, 0), call.dim(0, 1).ExactDiv(block * block), call.dim(0, 2) * block,
+                         call.dim(0, 3) * block};
+  return InferDTypeOfInput(call);
+}
+
+Status InferSpaceToDepth(OpCall& call) {
+  const int64_t block = std::max<int64_t>(call.Int("blocksize", 1), 1);
+  call.result().shape = {call.dim(0, 0), call.dim(0, 1) * block * block, call.dim(0, 2).FloorDiv(block),
+                         call.dim(0, 3).FloorDiv(block)};
+  return InferDTypeOfInput(call);
 }
 
 }  // namespace
@@ -176,11 +161,8 @@ void AddLayoutOps(OnnxOps& ops) {
                     .traits = kTraits,
                     .infer = InferSplit,
                     .settings = {1}});
-  ops.Add("Pad", {.infer = InferPad});
-  ops.Add("Pad", {.since = 11, .inputs = {2, 3}, .infer = InferPad, .settings = {1}});
-  ops.Add("Pad", {.since = 18, .inputs = {2, 4}, .infer = InferPad, .settings = {1, 3}});
-  ops.AddEach({{"DepthToSpace"}, {"SpaceToDepth"}}, {.traits = kTraits, .infer = InferRankOfInput});
-  ops.Add("Trilu", {.since = 14, .inputs = {1, 2}, .infer = InferLikeInput});
+  ops.Add("DepthToSpace", {.traits = kTraits, .infer = InferDepthToSpace});
+  ops.Add("SpaceToDepth", {.traits = kTraits, .infer = InferSpaceToDepth});
   ops.Add("ReverseSequence", {.since = 10, .inputs = {2}, .infer = InferLikeInput});
 }
 

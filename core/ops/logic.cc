@@ -23,6 +23,18 @@ Status InferEqual(OpCall& call) {
   return OkStatus();
 }
 
+// The comparison holds where sign * (a - b) is at least `margin`.
+template <int kSign, int kMargin>
+Status InferOrdering(OpCall& call) {
+  GK_RETURN_IF_ERROR(InferComparison(call));
+  call.result().elements = CombineElements(call, [](const Dim& a, const Dim& b) -> Dim {
+    const Dim lead = (a - b) * kSign;
+    if (lead.IsAtLeast(kMargin)) return 1;
+    return (lead * -1).IsAtLeast(1 - kMargin) ? 0 : Dim();
+  });
+  return OkStatus();
+}
+
 std::optional<Tensor> EvaluateNot(const OpCall& call) {
   Numbers elements = ReadElements<int64_t>(*call.data(0));
   for (int64_t& element : elements) element = element == 0 ? 1 : 0;
@@ -53,16 +65,13 @@ Status InferWhere(OpCall& call) {
   GK_RETURN_IF_ERROR(RequireBool(call));
   GK_ASSIGN_OR_RETURN(call.result().dtype, CommonDType(call, 1));
   GK_ASSIGN_OR_RETURN(call.result().shape, BroadcastInputs(call));
-  const std::optional<size_t> count = call.result().tracked_count();
-  const std::optional<Numbers> conditions = count ? call.Ints(0) : std::nullopt;
-  if (!conditions) return OkStatus();
-  const std::optional<Dims> if_true = call.Elements(1);
-  const std::optional<Dims> if_false = call.Elements(2);
-  if (!if_true || !if_false) return OkStatus();
-  Dims& chosen = call.result().elements.emplace();
-  for (size_t i = 0; i < *count; ++i) {
-    const Dims& from = (*conditions)[i % conditions->size()] != 0 ? *if_true : *if_false;
-    chosen.push_back(from[i % from.size()]);
+  const std::optional<Dims> conditions = SpreadElements(call, 0);
+  const std::optional<Dims> if_true = SpreadElements(call, 1);
+  const std::optional<Dims> if_false = SpreadElements(call, 2);
+  if (!conditions || !if_true || !if_false) return OkStatus();
+  Dims& chosen = call.result().elements.emplace(conditions->size());
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    if ((*conditions)[i].constant()) chosen[i] = ((*conditions)[i].Is(0) ? *if_false : *if_true)[i];
   }
   return OkStatus();
 }
@@ -83,22 +92,22 @@ std::optional<Tensor> EvaluateWhere(const OpCall& call) {
 
 void AddLogicOps(OnnxOps& ops) {
   const auto add = [&](std::string_view name, int since, size_t inputs, decltype(OpDef::infer) infer,
-                       decltype(OpDef::evaluate) evaluate) {
+                       decltype(OpDef::evaluate) evaluate, Traits laws = 0) {
     ops.Add(name, {.since = since,
                    .inputs = {inputs},
-                   .traits = kPure | kElementwise,
+                   .traits = kPure | kElementwise | laws,
                    .infer = infer,
                    .evaluate = evaluate});
   };
-  add("Equal", 1, 2, InferEqual, EvaluateBroadcast<std::equal_to<>>);
-  add("Less", 1, 2, InferComparison, EvaluateBroadcast<std::less<>>);
-  add("Greater", 1, 2, InferComparison, EvaluateBroadcast<std::greater<>>);
-  add("LessOrEqual", 12, 2, InferComparison, EvaluateBroadcast<std::less_equal<>>);
-  add("GreaterOrEqual", 12, 2, InferComparison, EvaluateBroadcast<std::greater_equal<>>);
-  add("And", 1, 2, InferConnective, EvaluateBroadcast<std::logical_and<>>);
-  add("Or", 1, 2, InferConnective, EvaluateBroadcast<std::logical_or<>>);
-  add("Xor", 1, 2, InferConnective, EvaluateBroadcast<std::not_equal_to<>>);
-  add("Not", 1, 1, InferNot, EvaluateNot);
+  add("Equal", 1, 2, InferEqual, EvaluateBroadcast<std::equal_to<>>, kCommutative);
+  add("Less", 1, 2, InferOrdering<-1, 1>, EvaluateBroadcast<std::less<>>);
+  add("Greater", 1, 2, InferOrdering<1, 1>, EvaluateBroadcast<std::greater<>>);
+  add("LessOrEqual", 12, 2, InferOrdering<-1, 0>, EvaluateBroadcast<std::less_equal<>>);
+  add("GreaterOrEqual", 12, 2, InferOrdering<1, 0>, EvaluateBroadcast<std::greater_equal<>>);
+  add("And", 1, 2, InferConnective, EvaluateBroadcast<std::logical_and<>>, kCommutative | kOneIsNeutral);
+  add("Or", 1, 2, InferConnective, EvaluateBroadcast<std::logical_or<>>, kCommutative | kZeroIsNeutral);
+  add("Xor", 1, 2, InferConnective, EvaluateBroadcast<std::not_equal_to<>>, kCommutative | kZeroIsNeutral);
+  add("Not", 1, 1, InferNot, EvaluateNot, kSelfInverse);
   add("Where", 9, 3, InferWhere, EvaluateWhere);
 }
 

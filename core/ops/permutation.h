@@ -10,6 +10,20 @@
 
 namespace graphkiln::ops {
 
+template <typename T>
+std::vector<T> Permuted(const std::vector<T>& items, const std::vector<int64_t>& permutation) {
+  std::vector<T> permuted;
+  permuted.reserve(items.size());
+  for (const int64_t from : permutation) permuted.push_back(items[from]);
+  return permuted;
+}
+
+inline std::vector<int64_t> Inverse(const std::vector<int64_t>& permutation) {
+  std::vector<int64_t> inverse(permutation.size());
+  for (int64_t axis = 0; axis < std::ssize(permutation); ++axis) inverse[permutation[axis]] = axis;
+  return inverse;
+}
+
 // Output axis i is input axis permutation[i]. Nothing if that is unknown, or is no permutation.
 inline std::optional<std::vector<int64_t>> PermutationOf(const OpCall& transpose) {
   const std::optional<size_t> rank = transpose.type(0).rank();

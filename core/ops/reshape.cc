@@ -41,6 +41,12 @@ Status InferReshape(OpCall& call) {
   const std::optional<Dims> target = call.Elements(1);
   if (!target) return Reshaped(call, std::nullopt);
   const std::optional<Dims>& input = call.shape(0);
+  const Dim count = input ? Product(*input) : Dim();
+  // The sizes that the caller spells out account for every element. If one of them is 0 and so copies another
+  // dimension, the Reshape fails, unless a second is 0 as well.
+  const auto is_size = [](const Dim& dim) { return dim.IsAtLeast(dim.constant() ? 1 : 0); };
+  if (std::ranges::all_of(*target, is_size) && ProvablyEqual(count, Product(*target)))
+    return Reshaped(call, target);
   Dims shape;
   std::optional<size_t> open_axis;
   for (const Dim& entry : *target) {
@@ -54,9 +60,10 @@ Status InferReshape(OpCall& call) {
     }
   }
 
-  const Dim count = input ? Product(*input) : Dim();
   const Dim rest = Product(shape);
   if (open_axis) shape[*open_axis] = count.ExactDiv(rest);
+  if (open_axis && !shape[*open_axis].known() && !count.constant() && rest.constant() > 0)
+    shape[*open_axis] = count.FloorDiv(*rest.constant());
   const bool fits = open_axis ? shape[*open_axis].known() || rest.Is(0) : count == rest;
   if (count.constant() && rest.constant() && !fits) {
     return Invalid("{} cannot take the shape {}", ToString(*input), ToString(*target));

@@ -11,9 +11,10 @@ const OpRegistry& StandardOps() {
     registry.AddDomain(kOnnxDomain, kFirstOnnxOpset, kLastOnnxOpset);
     OnnxOps onnx(registry);
     for (const auto add :
-         {AddArithmeticOps, AddCastOps, AddControlFlowOps, AddConvolutionOps, AddGeneratorOps, AddIndexingOps,
-          AddLayoutOps, AddLogicOps, AddMatrixOps, AddNormalizationOps, AddReductionOps, AddReshapeOps,
-          AddUnaryOps, AddUninferredOps}) {
+         {AddArithmeticOps, AddAttentionOps,     AddCastOps,      AddControlFlowOps, AddConvolutionOps,
+          AddGeneratorOps,  AddImageOps,         AddIndexingOps,  AddLayoutOps,      AddLogicOps,
+          AddMatrixOps,     AddNormalizationOps, AddRecurrentOps, AddReductionOps,   AddReshapeOps,
+          AddSequenceOps,   AddSignalOps,        AddSlicingOps,   AddStringOps,      AddUnaryOps}) {
       add(onnx);
     }
     return registry;

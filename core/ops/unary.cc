@@ -1,5 +1,7 @@
 // Functions of one element.
+#include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "core/ops/evaluation.h"
 #include "core/ops/families.h"
@@ -23,7 +25,65 @@ std::optional<Tensor> Apply(const OpCall& call) {
 double Negate(double x) { return -x; }
 int64_t Negate(int64_t x) { return static_cast<int64_t>(0 - static_cast<uint64_t>(x)); }
 int64_t Magnitude(int64_t x) { return x < 0 ? Negate(x) : x; }
+int64_t Complement(int64_t x) { return -1 - x; }
 double Reciprocal(double x) { return 1 / x; }
+double Logistic(double x) { return 1 / (1 + std::exp(-x)); }
+double Softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
+double Softsign(double x) { return x / (1 + std::abs(x)); }
+
+template <typename T>
+T Rectify(T x) {
+  return x < 0 ? 0 : x;
+}
+
+template <typename T>
+T SignOf(T x) {
+  return std::isnan(x) ? x : static_cast<T>(int{x > 0} - int{x < 0});
+}
+
+bool IsHalf(const OpCall& call) { return IsFloat(call.type(0).dtype) && BitWidth(call.type(0).dtype) == 16; }
+
+std::optional<Tensor> EvaluateClip(const OpCall& call) {
+  return WithComputeType(call.type(0).dtype, [&]<typename T>(T) -> std::optional<Tensor> {
+    std::vector<T> elements = ReadElements<T>(*call.data(0));
+    // A bound that is left out is the type's largest number, and not infinity.
+    for (const size_t side : {1, 2}) {
+      const T widest = side == 1 ? std::numeric_limits<T>::lowest() : std::numeric_limits<T>::max();
+      const auto* stated = FindAttribute<double>(call.attributes(), side == 1 ? "min" : "max");
+      const std::vector<T> bound =
+          call.has(side)
+              ? ReadElements<T>(*call.data(side))
+              : std::vector{stated != nullptr && IsFloat(call.type(0).dtype) ? static_cast<T>(*stated)
+                                                                             : widest};
+      if (bound.size() != 1 || IsHalf(call)) return std::nullopt;
+      for (T& element : elements)
+        element = side == 1 ? std::max(element, bound[0]) : std::min(element, bound[0]);
+    }
+    return ResultFromElements(call, elements);
+  });
+}
+
+std::optional<Tensor> EvaluateIsNaN(const OpCall& call) {
+  std::vector<double> elements = ReadElements<double>(*call.data(0));
+  for (double& x : elements) x = std::isnan(x) ? 1 : 0;
+  return ResultFromElements(call, elements);
+}
+
+std::optional<Tensor> EvaluateIsInf(const OpCall& call) {
+  std::vector<double> elements = ReadElements<double>(*call.data(0));
+  for (double& x : elements)
+    x = std::isinf(x) && call.Int(x < 0 ? "detect_negative" : "detect_positive", 1) != 0 ? 1 : 0;
+  return ResultFromElements(call, elements);
+}
+
+Status InferNeg(OpCall& call) {
+  call.result() = call.type(0);
+  if (call.result().dtype == DType::kBool) call.result().elements.reset();
+  if (call.result().elements) {
+    for (Dim& element : *call.result().elements) element = element * -1;
+  }
+  return OkStatus();
+}
 
 Status InferPredicate(OpCall& call) {
   call.result() = {DType::kBool, call.shape(0)};
@@ -43,53 +103,64 @@ void AddUnaryOps(OnnxOps& ops) {
                        Traits more = 0) {
     ops.Add(name, {.since = since, .traits = kTraits | more, .infer = InferLikeInput, .evaluate = evaluate});
   };
-  add("Neg", 1, Apply<Negate, Negate>, kSelfInverse);
+  ops.Add("Neg", {.traits = kTraits | kSelfInverse, .infer = InferNeg, .evaluate = Apply<Negate, Negate>});
   add("Abs", 1, Apply<std::fabs, Magnitude>, kIdempotent);
-  add("Reciprocal", 1, Apply<Reciprocal>);
-  add("Sqrt", 1, Apply<std::sqrt>);
-  add("Floor", 1, Apply<std::floor>, kIdempotent);
-  add("Ceil", 1, Apply<std::ceil>, kIdempotent);
-  add("Round", 11, Apply<std::nearbyint>, kIdempotent);
-  add("Exp", 1, Apply<std::exp>, kApproximate);
-  add("Log", 1, Apply<std::log>, kApproximate);
-  add("Sin", 7, Apply<std::sin>, kApproximate);
-  add("Cos", 7, Apply<std::cos>, kApproximate);
-  add("Tanh", 1, Apply<std::tanh>, kApproximate);
-  add("Erf", 9, Apply<std::erf>, kApproximate);
+  add("Relu", 1, Apply<Rectify, Rectify>, kIdempotent);
+  add("Sign", 9, Apply<SignOf, SignOf>, kIdempotent);
+  add("BitwiseNot", 18, Apply<nullptr, Complement>, kSelfInverse);
 
-  const OpDef like_input = {.traits = kTraits, .infer = InferLikeInput};
-  ops.AddEach({{"Acos", 7},
-               {"Acosh", 9},
-               {"Asin", 7},
-               {"Asinh", 9},
-               {"Atan", 7},
-               {"Atanh", 9},
-               {"BitwiseNot", 18},
-               {"Celu", 12},
-               {"Clip"},
-               {"Cosh", 9},
+  const auto add_real = [&](std::string_view name, int since, decltype(OpDef::evaluate) evaluate,
+                            Traits more = kApproximate) {
+    ops.Add(name, {.since = since,
+                   .traits = kTraits | more,
+                   .infer = InferLikeInput,
+                   .evaluate = evaluate,
+                   .may_decline = IsNotFloat});
+  };
+  add_real("Reciprocal", 1, Apply<Reciprocal>, 0);
+  add_real("Sqrt", 1, Apply<std::sqrt>, 0);
+  add_real("Floor", 1, Apply<std::floor>, kIdempotent);
+  add_real("Ceil", 1, Apply<std::ceil>, kIdempotent);
+  add_real("Round", 11, Apply<std::nearbyint>, kIdempotent);
+  add_real("Exp", 1, Apply<std::exp>);
+  add_real("Expm1", 29, Apply<std::expm1>);
+  add_real("Log", 1, Apply<std::log>);
+  add_real("Log1p", 29, Apply<std::log1p>);
+  add_real("Sin", 7, Apply<std::sin>);
+  add_real("Cos", 7, Apply<std::cos>);
+  add_real("Tan", 7, Apply<std::tan>);
+  add_real("Asin", 7, Apply<std::asin>);
+  add_real("Acos", 7, Apply<std::acos>);
+  add_real("Atan", 7, Apply<std::atan>);
+  add_real("Sinh", 9, Apply<std::sinh>);
+  add_real("Cosh", 9, Apply<std::cosh>);
+  add_real("Tanh", 1, Apply<std::tanh>);
+  add_real("Asinh", 9, Apply<std::asinh>);
+  add_real("Acosh", 9, Apply<std::acosh>);
+  add_real("Atanh", 9, Apply<std::atanh>);
+  add_real("Erf", 9, Apply<std::erf>);
+  add_real("Sigmoid", 1, Apply<Logistic>);
+  add_real("Softplus", 1, Apply<Softplus>);
+  add_real("Softsign", 1, Apply<Softsign>);
+
+  ops.AddEach({{"Celu", 12},
                {"Elu"},
-               {"Expm1", 29},
                {"Gelu", 20},
                {"HardSigmoid"},
                {"HardSwish", 14},
                {"LeakyRelu"},
-               {"Log1p", 29},
                {"Mish", 18},
-               {"Relu"},
                {"Selu"},
                {"Shrink", 9},
-               {"Sigmoid"},
-               {"Sign", 9},
-               {"Sinh", 9},
-               {"Softplus"},
-               {"Softsign"},
                {"Swish", 24},
-               {"Tan", 7},
                {"ThresholdedRelu", 10}},
-              like_input);
-  ops.Add("Clip", {.since = 11, .inputs = {1, 3}, .traits = kTraits, .infer = InferLikeInput});
-  ops.AddEach({{"IsNaN", 9}, {"IsInf", 10}}, {.traits = kTraits, .infer = InferPredicate});
+              {.traits = kTraits, .infer = InferLikeInput});
+  OpDef clip{.traits = kTraits, .infer = InferLikeInput, .evaluate = EvaluateClip, .may_decline = IsHalf};
+  ops.Add("Clip", clip);
+  clip.inputs = {1, 3};
+  ops.AddEach({{"Clip", 11}}, clip);
+  ops.Add("IsNaN", {.since = 9, .traits = kTraits, .infer = InferPredicate, .evaluate = EvaluateIsNaN});
+  ops.Add("IsInf", {.since = 10, .traits = kTraits, .infer = InferPredicate, .evaluate = EvaluateIsInf});
 
   ops.Add("Dropout", {.outputs = {1, 2}, .traits = kRandom, .infer = InferDropout});
   ops.Add("Dropout", {.since = 12,

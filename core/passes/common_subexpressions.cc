@@ -29,7 +29,9 @@ class Signature {
   void Add(const Tensor& tensor) {
     Add(tensor.dtype);
     Add(tensor.shape);
-    Add(tensor.weight ? int64_t{tensor.weight->id} : -1);
+    const Fill fill = tensor.weight ? tensor.weight->fill : Fill::kOther;
+    Add(fill);
+    Add(tensor.weight && fill == Fill::kOther ? int64_t{tensor.weight->id} : -1);
     Add(tensor.bytes.view());
   }
 

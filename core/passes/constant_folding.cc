@@ -1,9 +1,11 @@
 // Replaces what does not depend on the graph's inputs. A node whose inputs are all here is computed here.
 // One that reads weights moves to the load stage, for the client to compute.
 #include <algorithm>
+#include <cmath>
 
 #include "core/ir/op_call.h"
 #include "core/ir/verifier.h"
+#include "core/passes/load_stage_rules.h"
 #include "core/passes/pass.h"
 #include "core/passes/rewriter.h"
 #include "core/passes/shape_inference.h"
@@ -16,10 +18,17 @@ bool IsAtHand(const Graph& graph, ValueId value) {
   return tensor != nullptr && !tensor->weight;
 }
 
+bool IsFinite(const Tensor& tensor) {
+  return std::ranges::all_of(ReadElements<float>(tensor), [](float x) { return std::isfinite(x); });
+}
+
 class Folder {
  public:
   Folder(Graph& graph, PassContext& context)
-      : graph_(graph), budget_(context.budget), rewriter_(graph, context) {}
+      : graph_(graph),
+        budget_(context.budget),
+        keeps_rounding_(context.options.keeps_rounding),
+        rewriter_(graph, context) {}
 
   StatusOr<bool> Run() {
     Status status;
@@ -60,18 +69,16 @@ class Folder {
     if (def->evaluate == nullptr || !InputsKnownAtLoad(id) || !type.static_shape() || !type.byte_size())
       return;
 
-    if (ComputesInHalfPrecision(id)) return;
+    if (keeps_rounding_ && (IsApproximate(graph_, id) || ComputesInHalfPrecision(id))) return;
 
     FoldBudget budget = budget_;  // Kept only if the fold happens.
     const bool already_paid = node.inputs.empty() || node.stage == Stage::kLoad;
     if (!already_paid && !budget.TryGrow(*type.byte_size(), FreedBytes(id))) return;
-    if (CanComputeHere(id) &&
-        (node.inputs.empty() ||
-         budget.TryCompute(*type.byte_size(), Has(def->traits, kElementwise) ? node.inputs.size() : 1))) {
+    if (CanComputeHere(id) && (node.inputs.empty() || TryCompute(id, budget))) {
       std::optional<Tensor> result = Evaluate(graph_, id, {});
-      if (!result) return;
+      if (!result || (node.stage == Stage::kRun && ComputesInHalfPrecision(id) && !IsFinite(*result))) return;
       Replace(id, *std::move(result));
-    } else if (node.stage == Stage::kRun && CanLeaveToClient(id)) {
+    } else if (node.stage == Stage::kRun && CanLeaveToClient(graph_, id)) {
       graph_.SetStage(id, Stage::kLoad);
       rewriter_.NoteChange();
     }
@@ -91,7 +98,7 @@ class Folder {
       if (!input || !IsKnownAtLoad(graph_, input)) return;
       const NodeId producer = graph_.value(input).producer;
       if (producer && !Has(graph_.traits(producer), kView))
-        freed = std::max(freed, BytesFreedByLastUse(graph_, input));
+        freed = std::max(freed, BytesFreed(graph_, input));
     }
     if (!Has(node.stated_traits, kView) && !budget_.TryGrow(*type.byte_size(), freed)) return;
     graph_.SetStage(id, Stage::kLoad);
@@ -117,7 +124,7 @@ class Folder {
     return AllReadInputs(id, [&](ValueId input) { return IsKnownAtLoad(graph_, input); });
   }
 
-  // Runtimes keep more bits between such ops than the type has, so a folded chain could overflow alone.
+  // Runtimes keep more bits between such ops than the type has, so what overflows here might not there.
   bool ComputesInHalfPrecision(NodeId id) const {
     const Node& node = graph_.node(id);
     const auto is_half = [&](ValueId value) {
@@ -130,35 +137,29 @@ class Folder {
     int64_t bytes = 0;
     for (const ValueId input : graph_.node(id).inputs) {
       if (input && IsKnownAtLoad(graph_, input))
-        bytes = std::min(bytes + BytesFreedByLastUse(graph_, input), int64_t{1} << 60U);
+        bytes = std::min(bytes + BytesFreed(graph_, input), int64_t{1} << 60U);
     }
     return bytes;
   }
 
   // Approximate ops are left to the client, so that every replica answers with the same bytes.
   bool CanComputeHere(NodeId id) const {
-    return !Has(graph_.traits(id), kApproximate) &&
+    return !IsApproximate(graph_, id) &&
            AllReadInputs(id, [&](ValueId input) { return IsAtHand(graph_, input); });
   }
 
-  // Only what the client is sure to compute, whatever the weights hold: float arithmetic, and copying with
-  // known settings. Integer division, and casts to integers, are not defined for every value.
-  bool CanLeaveToClient(NodeId id) const {
+  // An op that only moves data touches no more than it gives.
+  bool TryCompute(NodeId id, FoldBudget& budget) const {
     const Node& node = graph_.node(id);
-    const OpDef& def = *graph_.op(id).def;
-    OpCall call(graph_, id);
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!node.inputs[i] || !IsKnownAtLoad(graph_, node.inputs[i]) || !IsComputable(call.type(i).dtype))
-        return false;
-      if (def.settings.contains(i) && !call.Ints(i)) return false;
-    }
-    // Inference runs again, since in a region it may have failed without a word.
-    return call.Infer().ok() && call.result().static_shape() &&
-           (IsFloat(call.result().dtype) || Has(def.traits, kMovesData));
+    const Traits traits = graph_.traits(id);
+    int64_t bytes = StoredBytes(graph_.type(node.outputs[0]));
+    if (!Has(traits, kMovesData)) bytes = std::max(bytes, StoredBytes(graph_.type(node.inputs[0])));
+    return budget.TryCompute(bytes, Has(traits, kElementwise) ? node.inputs.size() : 1);
   }
 
   Graph& graph_;
   FoldBudget& budget_;
+  const bool keeps_rounding_;
   Rewriter rewriter_;
   SideTable<ValueId, bool> learned_;  // More is known of the value than when the sweep began.
 };

@@ -10,16 +10,13 @@ namespace {
 constexpr int64_t kFreeBytes = 128;
 constexpr int64_t kLeastGrowth = int64_t{64} * 1024;
 constexpr int64_t kGrowthDivisor = 20;
-constexpr int64_t kMostGrowth = int64_t{1}
-                                << 40U;  // Keeps sums of sizes that a caller states from overflowing.
+constexpr int64_t kMostGrowth = int64_t{1} << 40U;
 constexpr int64_t kLargestComputedResult = int64_t{4} << 20U;
-
-int64_t BoundedSize(const Type& type) { return std::min(type.byte_size().value_or(0), kMostGrowth); }
 
 int64_t DefaultGrowth(const Graph& graph) {
   int64_t bytes = 0;
   const auto add = [&](const Tensor& tensor) {
-    bytes = std::min(bytes + BoundedSize(tensor.type()), kMostGrowth);
+    bytes = std::min(bytes + StoredBytes(tensor.type()), kMostGrowth);
   };
   for (const RegionId region : AllRegions(graph)) {
     for (const ValueId constant : graph.region(region).constants) add(*graph.constant(constant));
@@ -39,7 +36,7 @@ FoldBudget::FoldBudget(const Graph& graph, std::optional<int64_t> growth)
 
 bool FoldBudget::TryGrow(int64_t added, int64_t freed) {
   const int64_t growth = added - freed;
-  if (added > kFreeBytes && growth > growth_left_) return false;
+  if (added > kFreeBytes && growth > 0 && growth > growth_left_) return false;
   if (added > kFreeBytes || growth < -kFreeBytes) growth_left_ = std::min(growth_left_ - growth, kMostGrowth);
   return true;
 }
@@ -53,9 +50,14 @@ bool FoldBudget::TryCompute(int64_t bytes, size_t sweeps) {
   return true;
 }
 
-int64_t BytesFreedByLastUse(const Graph& graph, ValueId value) {
-  const bool is_last = value && graph.value(value).use_count == 1 && !graph.value(value).is_result();
-  return is_last ? BoundedSize(graph.type(value)) : 0;
+int64_t StoredBytes(const Type& type) { return std::min(type.byte_size().value_or(0), kMostGrowth); }
+
+int64_t BytesFreed(const Graph& graph, ValueId value, int64_t readers) {
+  constexpr int64_t kMostCounted = 256;
+  if (!value || graph.value(value).is_result() || graph.value(value).use_count > kMostCounted) return 0;
+  graph.ForEachUse(value,
+                   [&](NodeId user, size_t) { readers -= graph.node(user).stage == Stage::kRun ? 1 : 0; });
+  return readers == 0 ? StoredBytes(graph.type(value)) : 0;
 }
 
 }  // namespace graphkiln

@@ -26,7 +26,11 @@ class FoldBudget {
   int64_t work_left_ = int64_t{256} << 20U;
 };
 
-// The bytes that a constant or load-stage value frees when one of its readers stops reading it.
-int64_t BytesFreedByLastUse(const Graph& graph, ValueId value);
+// Small enough that sums do not overflow, whatever size a caller states.
+int64_t StoredBytes(const Type& type);
+
+// The bytes that a constant or load-stage value frees when that many of its readers stop running with the
+// model.
+int64_t BytesFreed(const Graph& graph, ValueId value, int64_t readers = 1);
 
 }  // namespace graphkiln

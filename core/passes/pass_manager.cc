@@ -4,13 +4,17 @@
 
 #include "core/ir/order.h"
 #include "core/ir/verifier.h"
+#include "core/passes/rewriting/driver.h"
+#include "core/passes/shape_inference.h"
 
 namespace graphkiln {
 namespace {
 
 Status RunPass(PassRun& run, Graph& graph, PassContext& context, std::span<PassObserver* const> observers) {
   for (PassObserver* observer : observers) observer->BeforePass(run);
-  const StatusOr<bool> changed = run.pass->run(graph, context);
+  const StatusOr<bool> changed = run.pass->rewrites != nullptr
+                                     ? ApplyRewrites(run.pass->rewrites(), graph, context)
+                                     : run.pass->run(graph, context);
   run.changed = changed.value_or(false);
   GK_RETURN_IF_ERROR(At(run.full_name(), CheckStop(context.stop)));
   for (PassObserver* observer : observers) observer->AfterPass(run);
@@ -33,9 +37,12 @@ StatusOr<PipelineOutcome> RunPipeline(const Pipeline& pipeline, Graph& graph, Pa
                                       std::span<PassObserver* const> observers) {
   PipelineOutcome outcome;
   int index = 0;
+  context.options = pipeline.options;
+  ForgetLocalSymbols(graph);
   do {
     outcome.still_changing.clear();
     for (const Pass* pass : pipeline.passes) {
+      if (pass->waits && !outcome.still_changing.empty()) continue;
       PassRun run{pipeline.name, pass, index++, outcome.rounds};
       GK_RETURN_IF_ERROR(RunPass(run, graph, context, observers));
       if (pipeline.to_fixed_point && run.changed &&
@@ -44,6 +51,7 @@ StatusOr<PipelineOutcome> RunPipeline(const Pipeline& pipeline, Graph& graph, Pa
       }
     }
   } while (++outcome.rounds < kMaxRounds && !outcome.still_changing.empty());
+  ForgetLocalSymbols(graph);
   return outcome;
 }
 

@@ -53,11 +53,6 @@ NodeId Rewriter::Producer(ValueId value) const {
   return producer && !frozen_[producer] ? producer : NodeId();
 }
 
-NodeId Rewriter::Producer(ValueId value, std::string_view onnx_op) const {
-  const NodeId producer = Producer(value);
-  return producer && graph_.op(producer).IsOnnx(onnx_op) ? producer : NodeId();
-}
-
 bool Rewriter::CanTakeOver(ValueId result, ValueId replacement) const {
   const Value& value = graph_.value(replacement);
   return Producer(replacement) && !value.is_result() && value.region == graph_.value(result).region &&
@@ -105,18 +100,67 @@ void Rewriter::ReplaceWithConstant(NodeId node, Tensor tensor) {
   DropUnused(inputs);
 }
 
-void Rewriter::MergeIntoProducer(NodeId node) {
-  const ValueList inputs = graph_.node(node).inputs;
-  const ValueId output = graph_.node(node).outputs[0];
-  graph_.EraseNode(node);
-  graph_.MoveDefinition(inputs[0], output);
-  DropUnused(inputs);
+bool Rewriter::NeedsIdentity(const Replacement& replacement, ValueId first_new_value) const {
+  const auto& [old_value, new_value] = replacement;
+  return graph_.value(old_value).is_result() && new_value.index() < first_new_value.index() &&
+         !CanTakeOver(old_value, new_value);
 }
 
-void Rewriter::SetInputs(NodeId node, ValueList inputs) {
-  const ValueList earlier = graph_.node(node).inputs;
-  graph_.SetInputs(node, std::move(inputs));
-  DropUnused(earlier);
+// `old_value` is undefined, and takes the definition and the readers of `new_value`.
+void Rewriter::Redefine(ValueId old_value, ValueId new_value) {
+  if (const Tensor* tensor = graph_.constant(new_value)) {
+    graph_.AddConstant(graph_.value(new_value).region, old_value, *tensor);
+    graph_.RedirectUses(new_value, old_value);
+    graph_.EraseConstant(new_value);
+  } else {
+    graph_.SetType(old_value, *Unify(graph_.type(old_value), graph_.type(new_value)));
+    graph_.MoveDefinition(new_value, old_value);
+  }
+}
+
+bool Rewriter::Replace(std::vector<Replacement> replacements, ValueId first_new_value) {
+  const auto [first_old, first_new] = replacements.front();
+  const NodeId root = graph_.value(first_old).producer;
+  const auto is_new = [&](ValueId value) { return value.index() >= first_new_value.index(); };
+  if (replacements.size() == 1 && !is_new(first_new)) {
+    if (Replace(root, first_new)) return true;
+    if (graph_.op(root).def == nullptr || !NeedsIdentity(replacements.front(), first_new_value)) return false;
+  }
+  if (const NodeId heir = graph_.value(first_new).producer; heir && is_new(first_new)) {
+    graph_.SetName(heir, graph_.node(root).name);
+    graph_.SetOrigin(heir, graph_.node(root).origin);
+  }
+  const RegionId region = graph_.node(root).region;
+  ValueList inputs;
+  for (const Replacement& replacement : replacements) {
+    if (const NodeId id = graph_.value(replacement.old_value).producer) {
+      inputs.insert(inputs.end(), graph_.node(id).inputs.begin(), graph_.node(id).inputs.end());
+      graph_.EraseNode(id);
+    }
+  }
+  for (const auto [old_value, new_value] : replacements) {
+    if (NeedsIdentity({old_value, new_value}, first_new_value)) {
+      graph_.AddNode(
+          region,
+          {.op = graph_.InternOp(kOnnxDomain, "Identity"), .inputs = {new_value}, .outputs = {old_value}});
+    } else if (is_new(new_value) || graph_.value(old_value).is_result()) {
+      Redefine(old_value, new_value);
+      for (Replacement& later : replacements) {
+        if (later.new_value == new_value) later.new_value = old_value;
+      }
+    } else {
+      graph_.RedirectUses(old_value, new_value);
+    }
+  }
+  DropUnused(inputs);
+  return true;
+}
+
+// A node with regions may hide effects, and one with very many outputs is costly to ask again and again.
+bool Rewriter::GoesWhenUnread(const Graph& graph, NodeId node) {
+  constexpr size_t kMostOutputs = 64;
+  return !HasEffects(graph.traits(node)) && graph.node(node).outputs.size() <= kMostOutputs &&
+         RegionsOf(graph.node(node)).empty();
 }
 
 // Every edit ends here.
@@ -128,20 +172,15 @@ void Rewriter::DropUnused(std::span<const ValueId> candidates) {
     worklist.pop_back();
     if (!id || graph_.value(id).is_used()) continue;
     if (graph_.constant(id) != nullptr) graph_.EraseConstant(id);
-    // A node with regions may hide effects, and one with many outputs is costly to ask again and again.
-    // Both are left to the dead code pass.
     const NodeId producer = graph_.value(id).producer;
-    if (!producer || HasEffects(graph_.traits(producer))) continue;
+    if (!producer || !GoesWhenUnread(graph_, producer)) continue;
     const Node& node = graph_.node(producer);
-    if (node.outputs.size() > 1 || !RegionsOf(node).empty()) continue;
+    if (std::ranges::any_of(node.outputs,
+                            [&](ValueId output) { return output && graph_.value(output).is_used(); }))
+      continue;
     worklist.insert(worklist.end(), node.inputs.begin(), node.inputs.end());
     graph_.EraseNode(producer);
   }
-}
-
-bool OutputsUnused(const Graph& graph, NodeId node, size_t first) {
-  return std::ranges::none_of(std::span(graph.node(node).outputs).subspan(first),
-                              [&](ValueId output) { return output && graph.value(output).is_used(); });
 }
 
 }  // namespace graphkiln

@@ -13,6 +13,11 @@
 
 namespace graphkiln {
 
+struct Replacement {
+  ValueId old_value;
+  ValueId new_value;  // Equal to it.
+};
+
 class Rewriter {
  public:
   Rewriter(Graph& graph, const PassContext& context);
@@ -26,6 +31,9 @@ class Rewriter {
     }
   }
 
+  std::span<const NodeId> nodes() const { return nodes_; }
+  bool IsFrozen(NodeId node) const { return frozen_[node]; }
+
   bool changed() const { return changed_; }
   // For an edit made on the graph itself.
   void NoteChange() { changed_ = true; }
@@ -34,9 +42,8 @@ class Rewriter {
   bool IsWritten(ValueId value) const { return memory_.IsWritten(value); }
   bool IsReturned(ValueId value) const { return memory_.IsReturned(value); }
 
-  // The node that defines the value, if a rewrite may look through it; and if it is that ONNX op.
+  // The node that defines the value, if a rewrite may look through it.
   NodeId Producer(ValueId value) const;
-  NodeId Producer(ValueId value, std::string_view onnx_op) const;
 
   // Erases the node. Readers of its outputs read `values`, which are equal to them, in their place; an output
   // without a replacement must be unused. Does nothing and returns false if a result would lose its name,
@@ -44,19 +51,24 @@ class Rewriter {
   bool Replace(NodeId node, std::span<const ValueId> values);
   bool Replace(NodeId node, ValueId value) { return Replace(node, {&value, 1}); }
 
+  // The same for the outputs of several nodes. Values from `first_new_value` on were made for this: they take
+  // the names of the old ones, and a new node those of the first old node. A result that would lose its name
+  // gets an Identity.
+  bool Replace(std::vector<Replacement> replacements, ValueId first_new_value);
+  bool NeedsIdentity(const Replacement& replacement, ValueId first_new_value) const;
+
   // Erases the node, and makes its only output a constant.
   void ReplaceWithConstant(NodeId node, Tensor tensor);
 
-  // Erases the node. The producer of its first input, which has no other reader, defines its first output.
-  void MergeIntoProducer(NodeId node);
-
-  void SetInputs(NodeId node, ValueList inputs);
+  // Whether an edit drops the node once nothing reads it. Others are left to the dead code pass.
+  static bool GoesWhenUnread(const Graph& graph, NodeId node);
 
  private:
   void FreezeWrittenMemory();
   void FreezeSourcesOfIllTypedNodes();
   bool CanTakeOver(ValueId result, ValueId replacement) const;
   bool WouldShow(NodeId node, ValueId output, ValueId replacement) const;
+  void Redefine(ValueId old_value, ValueId new_value);
   void DropUnused(std::span<const ValueId> candidates);
 
   Graph& graph_;
@@ -66,8 +78,5 @@ class Rewriter {
   SideTable<NodeId, bool> frozen_;  // Left as they are, and never looked through.
   bool changed_ = false;
 };
-
-// True if no output from `first` on is read.
-bool OutputsUnused(const Graph& graph, NodeId node, size_t first = 0);
 
 }  // namespace graphkiln

@@ -40,11 +40,14 @@ def feeds_for(model, size):
     return feeds
 
 
-def assert_close(actual, expected):
+def assert_close(actual, expected, slack=100):
+    """`slack` is in units of the last bit of the largest value."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind == "f":
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-        np.testing.assert_allclose(actual, expected, rtol=0, atol=100 * np.finfo(expected.dtype).eps * scale)
+        np.testing.assert_allclose(
+            actual, expected, rtol=0, atol=slack * np.finfo(expected.dtype).eps * scale
+        )
     else:
         np.testing.assert_array_equal(actual, expected)
 

@@ -109,6 +109,57 @@ class Generator:
                 "BatchNormalization", [self.node("Conv", inputs, result), *statistics], result, epsilon=0.5
             )
 
+    def fixed_axis(self, shape):
+        """One whose length is known and more than 1, or None."""
+        return self.pick([axis for axis, size in enumerate(shape) if size > 1 and size % BATCH] or [None])
+
+    def divide(self, x, shape):
+        if (axis := self.fixed_axis(shape)) is None:
+            return
+        cut = int(self.random.integers(1, shape[axis]))
+        parts = [
+            self.node("Slice", [x, self.ints(start), self.ints(end), self.ints(axis)])
+            for start, end in ((0, cut), (self.pick([cut, cut - shape[axis]]), 2**63 - 1))
+        ]
+        parts[0] = self.pick([parts[0], parts[0], self.node("Neg", [parts[0]])])
+        self.node("Concat", parts[:: self.pick([1, -1])], shape, axis=axis - self.pick([0, len(shape)]))
+
+    def pad(self, x, shape):
+        if (axis := self.fixed_axis(shape)) is not None:
+            pads = [0] * (2 * len(shape))
+            pads[axis + self.pick([0, len(shape)])] = shape[axis]
+            self.node(
+                "Pad", [x, self.ints(*pads)], [size * (1 + (i == axis)) for i, size in enumerate(shape)]
+            )
+
+    def project(self, x, shape):
+        if shape and shape[-1] % BATCH:
+            for _ in range(self.pick([1, 1, 3])):
+                result = [*shape[:-1], self.pick([2, 4])]
+                product = self.node("MatMul", [x, self.weight([shape[-1], result[-1]])])
+                self.node(self.pick(["Add", "Add", "Mul"]), [product, self.weight(result[-1:])], result)
+
+    def loop(self, x, shape):
+        tag = f"turn{len(self.nodes)}"
+        nodes = [
+            helper.make_node("Identity", [f"{tag}.go"], [f"{tag}.on"]),
+            helper.make_node("Shape", [self.pick([x, f"{tag}.in"])], [f"{tag}.shape"]),
+            helper.make_node("Reshape", [f"{tag}.in", f"{tag}.shape"], [f"{tag}.same"], allowzero=1),
+            helper.make_node("Add", [f"{tag}.same", x], [f"{tag}.out"]),
+        ]
+        types = {"i": TensorProto.INT64, "go": TensorProto.BOOL, "on": TensorProto.BOOL}
+
+        def declare(*names):
+            return [
+                helper.make_tensor_value_info(
+                    f"{tag}.{name}", types.get(name, TensorProto.FLOAT), [] if name in types else None
+                )
+                for name in names
+            ]
+
+        body = helper.make_graph(nodes, tag, declare("i", "go", "in"), declare("on", "out"))
+        self.node("Loop", [self.constant(np.array(self.pick([0, 2]))), "", x], shape, body=body)
+
     def branch(self, x, shape):
         def body(op):
             output = helper.make_tensor_value_info(f"inner{len(self.nodes)}", TensorProto.FLOAT, None)
@@ -119,6 +170,7 @@ class Generator:
 
     def model(self, steps):
         moves = [self.unary, self.cast, self.binary, self.new_weight, self.slice, self.expand, self.convolve]
+        moves += [self.divide, self.pad, self.project, self.loop, self.binary]
         moves += [self.branch, *[self.transpose, self.reshape, self.squeeze] * 2]
         for _ in range(steps):
             x = self.pick(list(self.shapes)[-3:])

@@ -92,7 +92,7 @@ TEST_F(PassManager, DepthCostsNoRounds) {
 
 TEST(Pipelines, PassesCanBeDisabled) {
   const Pipeline pipeline =
-      Unwrap(ChoosePipeline({.pipeline = "cleanup", .disabled_passes = {"dead_code", "noop_removal"}}));
+      Unwrap(ChoosePipeline({.pipeline = "cleanup", .disabled = {"dead_code", "noop_removal"}}));
   ASSERT_EQ(pipeline.passes.size(), 4);
   EXPECT_EQ(pipeline.passes[3]->name, "common_subexpressions");
 }
@@ -102,8 +102,7 @@ TEST(Pipelines, AnUnknownNameSuggestsTheNearest) {
             R"(there is no pipeline named "defualt"; did you mean "default"?)");
   EXPECT_THAT(ErrorOf(ChoosePipeline({.passes = {"Constant-Folding"}})),
               HasSubstr(R"(did you mean "constant_folding")"));
-  EXPECT_THAT(ErrorOf(ChoosePipeline({.disabled_passes = {"deadcode"}})),
-              HasSubstr(R"(did you mean "dead_code")"));
+  EXPECT_THAT(ErrorOf(ChoosePipeline({.disabled = {"deadcode"}})), HasSubstr(R"(did you mean "dead_code")"));
   EXPECT_THAT(ErrorOf(ChoosePipeline({.pipeline = "quick", .passes = {"dead_code"}})), HasSubstr("not both"));
   EXPECT_THAT(ErrorOf(ChoosePipeline({.passes = std::vector<std::string>(65, "dead_code")})),
               HasSubstr("limit of 64"));

@@ -46,6 +46,7 @@ struct Envelope {
   absl::flat_hash_set<std::string> foreign_value_infos;
   // Some part outside the IR that the model cannot run without, or empty.
   std::string_view needed_to_run;
+  bool has_new_interface = false;
 
   // Gives what goes into raw_data.
   std::string AddPayload(Payload payload) {

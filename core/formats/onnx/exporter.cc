@@ -43,9 +43,25 @@ void StartModel(const Graph& graph, ModelProto& model) {
   }
 }
 
+Status RaiseOpset(int64_t opset, ModelProto& model) {
+  int64_t declared = 1;
+  for (OperatorSetIdProto& entry : *model.mutable_opset_import()) {
+    if (DomainFromOnnx(entry.domain()) == kOnnxDomain) declared = std::max(declared, entry.version());
+  }
+  if (declared >= opset) return OkStatus();
+  if (!model.functions().empty() || !model.training_info().empty())
+    return Invalid("the opset cannot be raised while the model has local functions or training steps");
+  for (OperatorSetIdProto& entry : *model.mutable_opset_import()) {
+    if (DomainFromOnnx(entry.domain()) == kOnnxDomain) entry.set_version(opset);
+  }
+  model.set_ir_version(std::max(model.ir_version(), IrVersionFor(opset)));
+  return OkStatus();
+}
+
 class Exporter {
  public:
-  Exporter(const Graph& graph, Envelope& envelope) : graph_(graph), envelope_(envelope) {}
+  Exporter(const Graph& graph, Envelope& envelope)
+      : graph_(graph), envelope_(envelope), initializers_were_inputs_(InitializersAreInputs()) {}
 
   Status WriteGraph(RegionId id, GraphProto& proto, bool is_new) {
     const Region& region = graph_.region(id);
@@ -99,6 +115,18 @@ class Exporter {
     if (graph_.type(value).dtype != DType::kUnknown) TypeToOnnx(graph_.type(value), *info.mutable_type());
   }
 
+  // Keeps the names of the dimensions that are still open.
+  void DeclareSizes(ValueId value, ValueInfoProto& info) const {
+    if (!info.type().tensor_type().has_shape()) return Declare(value, info);
+    TensorShapeProto& shape = *info.mutable_type()->mutable_tensor_type()->mutable_shape();
+    for (int axis = 0; axis < shape.dim_size(); ++axis) {
+      if (const std::optional<int64_t> size = graph_.type(value).dim(axis).constant()) {
+        shape.mutable_dim(axis)->clear_dim_param();
+        shape.mutable_dim(axis)->set_dim_value(*size);
+      }
+    }
+  }
+
   void DeclareInterface(const Region& region, GraphProto& proto) const {
     proto.set_name(region.name ? NameToOnnx(graph_.text(region.name)) : "graph");
     for (const ValueId param : region.params) Declare(param, *proto.add_input());
@@ -110,11 +138,16 @@ class Exporter {
     absl::flat_hash_map<std::string, TensorProto*> initializers;
     for (TensorProto& initializer : *proto.mutable_initializer())
       initializers[initializer.name()] = &initializer;
+    if (initializers_were_inputs_ && !InitializersAreInputs())
+      KeepIf(*proto.mutable_input(),
+             [&](const ValueInfoProto& input) { return !initializers.contains(input.name()); });
+    const bool is_changed = envelope_.has_new_interface && !region.owner;
     auto param = region.params.begin();
     for (ValueInfoProto& input : *proto.mutable_input()) {
       const auto stored = initializers.find(input.name());
       if (stored != initializers.end() && InitializersAreInputs()) continue;
       if (param == region.params.end()) return Internal("the compiled graph has lost an input");
+      if (is_changed) DeclareSizes(*param, input);
       input.set_name(NameOf(*param++));
       if (stored != initializers.end()) stored->second->set_name(input.name());
     }
@@ -129,6 +162,7 @@ class Exporter {
         output.mutable_type()->mutable_tensor_type()->clear_shape();
         Declare(result, output);
       }
+      if (is_changed) DeclareSizes(result, output);
     }
     return OkStatus();
   }
@@ -235,6 +269,7 @@ class Exporter {
 
   const Graph& graph_;
   Envelope& envelope_;
+  const bool initializers_were_inputs_;
   SideTable<Name, ValueId> by_name_;  // The latest value of each name: regions side by side may share one.
   SideTable<ValueId, bool> already_stored_;
 };
@@ -244,7 +279,9 @@ class Exporter {
 Status Export(const Graph& graph, Envelope& envelope) {
   const bool is_new = !envelope.model.has_graph();
   if (is_new) StartModel(graph, envelope.model);
-  return Exporter(graph, envelope).WriteGraph(kMainRegion, *envelope.model.mutable_graph(), is_new);
+  Exporter exporter(graph, envelope);
+  GK_RETURN_IF_ERROR(RaiseOpset(graph.opset(kOnnxDomain), envelope.model));
+  return exporter.WriteGraph(kMainRegion, *envelope.model.mutable_graph(), is_new);
 }
 
 }  // namespace graphkiln::onnx

@@ -1,9 +1,13 @@
+#include <map>
+
 #include <absl/strings/ascii.h>
 
 #include "core/base/text.h"
 #include "core/formats/onnx.h"
+#include "core/formats/onnx/conversions.h"
 #include "core/formats/onnx/envelope.h"
 #include "core/formats/onnx/external_data.h"
+#include "core/formats/onnx/functions.h"
 #include "core/formats/onnx/splice.h"
 
 namespace graphkiln {
@@ -84,14 +88,30 @@ Status CheckGraphStandsAlone(const OnnxEnvelope& envelope) {
   return Invalid("only an .onnx file can hold the model's {}", envelope->needed_to_run);
 }
 
+size_t OutputCount(const OnnxEnvelope& envelope) { return envelope->model.graph().output_size(); }
+
+void ChangeInterface(const OnnxEnvelope& envelope, const std::vector<std::string>& outputs) {
+  envelope->has_new_interface = true;
+  if (outputs.empty()) return;
+  onnx::GraphProto& graph = *envelope->model.mutable_graph();
+  std::map<std::string, onnx::ValueInfoProto> declared;
+  for (const auto* infos : {&graph.input(), &graph.output(), &graph.value_info()}) {
+    for (const onnx::ValueInfoProto& info : *infos) declared.try_emplace(info.name(), info);
+  }
+  graph.clear_output();
+  for (const std::string& name : outputs) *graph.add_output() = declared[onnx::NameToOnnx(name)];
+}
+
 StatusOr<OnnxModel> ReadOnnx(const Bytes& content, const std::filesystem::path& path,
-                             const OpRegistry& registry) {
+                             const OpRegistry& registry, LocalFunctions functions) {
   GK_RETURN_IF_ERROR(RefuseOtherFormats(content.view()));
   auto envelope = std::make_shared<Envelope>();
   envelope->path = path;
   GK_RETURN_IF_ERROR(Split(content, *envelope));
+  GK_ASSIGN_OR_RETURN(const uint32_t calls,
+                      functions == LocalFunctions::kInline ? onnx::InlineFunctions(envelope->model) : 0);
   GK_ASSIGN_OR_RETURN(Graph graph, onnx::Import(*envelope, registry));
-  return OnnxModel{std::move(graph), std::move(envelope)};
+  return OnnxModel{std::move(graph), std::move(envelope), calls};
 }
 
 }  // namespace graphkiln

@@ -22,11 +22,12 @@ size_t AlignmentFor(size_t size) { return size >= (size_t{1} << 20U) ? 4096 : 64
 
 class Joiner {
  public:
-  Joiner(const Graph& graph, onnx::Envelope& envelope, const fs::path& path)
+  Joiner(const Graph& graph, onnx::Envelope& envelope, const fs::path& path, const Progress& progress)
       : graph_(graph),
         envelope_(envelope),
         path_(path),
         data_path_(fs::path(path) += ".data"),
+        progress_(progress),
         load_stage_(graph) {}
 
   Status Write(size_t first_new_payload) {
@@ -37,6 +38,9 @@ class Joiner {
       for (Payload& payload : std::span(envelope_.payloads).subspan(too_large ? 0 : first_new_payload)) {
         payload.external |= !payload.may_be_setting && SizeOf(payload) >= kSmallestExternalBytes;
       }
+    }
+    if (progress_) {
+      GK_ASSIGN_OR_RETURN(total_bytes_, PayloadBytes(skeleton, /*with_external=*/true));
     }
     const auto join = [&](std::string_view tensor, onnx::Spliced& out) { return JoinTensor(tensor, out); };
     GK_ASSIGN_OR_RETURN(const onnx::Spliced model, onnx::RewriteTensors(skeleton, join));
@@ -74,14 +78,20 @@ class Joiner {
     for (const Payload& payload : envelope_.payloads) total += payload.external ? 0 : SizeOf(payload);
     if (total <= kMaxMessageBytes) return false;
     // That counted the weights which folding has replaced, too.
-    total = skeleton.size();
+    GK_ASSIGN_OR_RETURN(total, PayloadBytes(skeleton, /*with_external=*/false));
+    return skeleton.size() + total > kMaxMessageBytes;
+  }
+
+  StatusOr<size_t> PayloadBytes(std::string_view skeleton, bool with_external) const {
+    size_t total = 0;
     const auto count = [&](std::string_view tensor, onnx::Spliced& /*out*/) {
       const std::optional<size_t> index = PayloadOf(tensor);
-      if (index && !envelope_.payloads[*index].external) total += SizeOf(envelope_.payloads[*index]);
+      if (index && (with_external || !envelope_.payloads[*index].external))
+        total += SizeOf(envelope_.payloads[*index]);
       return OkStatus();
     };
     GK_RETURN_IF_ERROR(onnx::RewriteTensors(skeleton, count).status());
-    return total > kMaxMessageBytes;
+    return total;
   }
 
   Status JoinTensor(std::string_view tensor, onnx::Spliced& out) {
@@ -127,22 +137,31 @@ class Joiner {
   }
 
   Status AppendPayload(const Payload& payload, AtomicFile& file) {
-    if (!payload.computed) return file.Append(payload.bytes);
-    GK_ASSIGN_OR_RETURN(const Tensor tensor, load_stage_.Take(payload.computed));
-    return file.Append(tensor.bytes);
+    constexpr size_t kBytesPerNotice = size_t{32} << 20U;
+    GK_ASSIGN_OR_RETURN(const Tensor tensor, payload.computed ? load_stage_.Take(payload.computed)
+                                                              : Tensor{.bytes = payload.bytes});
+    for (size_t start = 0; start < tensor.bytes.size(); start += kBytesPerNotice) {
+      const Bytes part = tensor.bytes.Slice(tensor.bytes.view().substr(start, kBytesPerNotice));
+      GK_RETURN_IF_ERROR(file.Append(part));
+      if (progress_) progress_(written_bytes_ += part.size(), total_bytes_);
+    }
+    return OkStatus();
   }
 
   const Graph& graph_;
   onnx::Envelope& envelope_;
   fs::path path_;
   fs::path data_path_;
+  const Progress& progress_;
+  size_t written_bytes_ = 0;
+  size_t total_bytes_ = 0;
   LoadStage load_stage_;
   std::optional<AtomicFile> data_file_;
 };
 
 }  // namespace
 
-Status WriteOnnx(const Graph& graph, OnnxEnvelope envelope, const fs::path& path) {
+Status WriteOnnx(const Graph& graph, OnnxEnvelope envelope, const fs::path& path, const Progress& progress) {
   if (!envelope) envelope = std::make_shared<onnx::Envelope>();
   for (const fs::path& input_data : envelope->external_files) {
     if (std::error_code absent; fs::equivalent(path, input_data, absent))
@@ -150,7 +169,7 @@ Status WriteOnnx(const Graph& graph, OnnxEnvelope envelope, const fs::path& path
   }
   const size_t first_new_payload = envelope->payloads.size();
   GK_RETURN_IF_ERROR(onnx::Export(graph, *envelope));
-  return Joiner(graph, *envelope, path).Write(first_new_payload);
+  return Joiner(graph, *envelope, path, progress).Write(first_new_payload);
 }
 
 }  // namespace graphkiln

@@ -74,7 +74,7 @@ class Parser {
     Node node;
     if (in_.TryKeyword("load")) node.stage = Stage::kLoad;
     GK_RETURN_IF_ERROR(ReadOutputs(node));
-    GK_RETURN_IF_ERROR(ReadCall(node));
+    GK_RETURN_IF_ERROR(ReadCall(region, node));
     if (in_.TryMark("<")) {
       GK_RETURN_IF_ERROR(in_.List(">", [&]() -> Status {
         Attribute& attribute = node.attributes.emplace_back();
@@ -97,7 +97,7 @@ class Parser {
     });
   }
 
-  Status ReadCall(Node& node) {
+  Status ReadCall(RegionId region, Node& node) {
     std::string domain;
     GK_ASSIGN_OR_RETURN(std::string op, in_.Name());
     if (in_.TryMark("::")) {
@@ -107,10 +107,30 @@ class Parser {
     node.op = graph_.InternOp(domain, op);
     GK_RETURN_IF_ERROR(in_.Expect("("));
     return in_.List(")", [&]() -> Status {
-      GK_ASSIGN_OR_RETURN(const std::string input, in_.TryKeyword("_") ? std::string() : in_.Name());
-      node.inputs.push_back(binder_.Use(input));
+      GK_ASSIGN_OR_RETURN(node.inputs.emplace_back(), ReadInput(region));
       return OkStatus();
     });
+  }
+
+  // A name, or a constant that is written in its place.
+  StatusOr<ValueId> ReadInput(RegionId region) {
+    Tensor literal;
+    if (in_.TryMark("[")) {
+      std::vector<int64_t> numbers;
+      GK_RETURN_IF_ERROR(in_.List("]", [&]() -> Status {
+        GK_ASSIGN_OR_RETURN(numbers.emplace_back(), in_.Integer());
+        return OkStatus();
+      }));
+      literal = Int64Vector(numbers);
+    } else if (Scanner ahead = in_; !ahead.Word().empty() && ahead.TryMark("[")) {
+      GK_ASSIGN_OR_RETURN(literal, text::ReadTensor(in_));
+    } else {
+      GK_ASSIGN_OR_RETURN(const std::string name, in_.TryKeyword("_") ? std::string() : in_.Name());
+      return binder_.Use(name);
+    }
+    GK_ASSIGN_OR_RETURN(const ValueId value, binder_.Define(graph_.text(graph_.names().Fresh("literal"))));
+    graph_.AddConstant(region, value, std::move(literal));
+    return value;
   }
 
   Status ReadValue(AttributeValue& value) {

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict, TypeVar, Unpack
 
 import grpc
@@ -32,6 +32,8 @@ class CompileOptions(TypedDict, total=False):
     fixed_point: bool
     disabled_passes: Sequence[str]
     fold_budget_bytes: int
+    keep_rounding: bool
+    target_opset: int
     module: str
     name: str
     eager: bool
@@ -80,11 +82,19 @@ class Client:
         )
 
     def compile_onnx(
-        self, source: _Path, target: _Path, **options: Unpack[CompileOptions]
+        self,
+        source: _Path,
+        target: _Path,
+        *,
+        input_shapes: Mapping[str, int | Sequence[int]] | None = None,
+        outputs: Sequence[str] = (),
+        **options: Unpack[CompileOptions],
     ) -> pb.CompileResponse:
         """The graphkiln program reads and writes the files, and folds the weights, on this machine. The
-        response has no graph and no plan."""
-        flags = _flags_for(_request_with(options))
+        response has no graph and no plan. `input_shapes` has inputs' shapes, or symbols' sizes."""
+        flags = _flags_for(_request_with(options)) + [f"--outputs={name}" for name in outputs]
+        for name, sizes in (input_shapes or {}).items():
+            flags.append(f"--input-shape={name}:{sizes if isinstance(sizes, int) else list(sizes)}")
         self.list_passes()  # Waits for a server that is away.
         command = [find_binary(self._binary), "compile", "--json", f"--server={self.address}", *flags]
         command += [f"--timeout={math.ceil(self._timeout)}", f"--output={os.fspath(target)}"]

@@ -44,18 +44,22 @@ class CheckRanksResponse(_message.Message):
     def __init__(self, verdict: _Optional[_Union[_ranks_pb2.Verdict, _Mapping]] = ..., cleared: _Optional[int] = ..., rank_is_waiting: bool = ..., records_directory: _Optional[str] = ...) -> None: ...
 
 class CompileOptions(_message.Message):
-    __slots__ = ["disabled_passes", "fixed_point", "fold_budget_bytes", "passes", "pipeline"]
+    __slots__ = ["disabled_passes", "fixed_point", "fold_budget_bytes", "keep_rounding", "passes", "pipeline", "target_opset"]
     DISABLED_PASSES_FIELD_NUMBER: _ClassVar[int]
     FIXED_POINT_FIELD_NUMBER: _ClassVar[int]
     FOLD_BUDGET_BYTES_FIELD_NUMBER: _ClassVar[int]
+    KEEP_ROUNDING_FIELD_NUMBER: _ClassVar[int]
     PASSES_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_OPSET_FIELD_NUMBER: _ClassVar[int]
     disabled_passes: _containers.RepeatedScalarFieldContainer[str]
     fixed_point: bool
     fold_budget_bytes: int
+    keep_rounding: bool
     passes: _containers.RepeatedScalarFieldContainer[str]
     pipeline: str
-    def __init__(self, pipeline: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ..., disabled_passes: _Optional[_Iterable[str]] = ..., fold_budget_bytes: _Optional[int] = ...) -> None: ...
+    target_opset: int
+    def __init__(self, pipeline: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ..., disabled_passes: _Optional[_Iterable[str]] = ..., fold_budget_bytes: _Optional[int] = ..., keep_rounding: bool = ..., target_opset: _Optional[int] = ...) -> None: ...
 
 class CompileRequest(_message.Message):
     __slots__ = ["cache", "eager", "graph", "module", "name", "options", "save_graphs"]
@@ -96,20 +100,22 @@ class CompileResponse(_message.Message):
     def __init__(self, result: _Optional[_Union[CompileResult, _Mapping]] = ..., request_id: _Optional[str] = ..., pass_runs: _Optional[_Iterable[_Union[PassRun, _Mapping]]] = ..., record_path: _Optional[str] = ..., saved_graphs_directory: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., cache: _Optional[_Union[CacheResult, str]] = ..., miss_reason: _Optional[_Union[MissReason, str]] = ...) -> None: ...
 
 class CompileResult(_message.Message):
-    __slots__ = ["graph", "op_counts", "pipeline", "plan", "rounds", "still_changing_passes"]
+    __slots__ = ["graph", "op_counts", "pipeline", "plan", "rewrite_counts", "rounds", "still_changing_passes"]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     OP_COUNTS_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
+    REWRITE_COUNTS_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
     STILL_CHANGING_PASSES_FIELD_NUMBER: _ClassVar[int]
     graph: _graph_pb2.Graph
     op_counts: _containers.RepeatedCompositeFieldContainer[OpCount]
     pipeline: str
     plan: _graph_pb2.Plan
+    rewrite_counts: _containers.RepeatedCompositeFieldContainer[RewriteCount]
     rounds: int
     still_changing_passes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., plan: _Optional[_Union[_graph_pb2.Plan, _Mapping]] = ..., op_counts: _Optional[_Iterable[_Union[OpCount, _Mapping]]] = ..., pipeline: _Optional[str] = ..., rounds: _Optional[int] = ..., still_changing_passes: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., plan: _Optional[_Union[_graph_pb2.Plan, _Mapping]] = ..., op_counts: _Optional[_Iterable[_Union[OpCount, _Mapping]]] = ..., pipeline: _Optional[str] = ..., rounds: _Optional[int] = ..., still_changing_passes: _Optional[_Iterable[str]] = ..., rewrite_counts: _Optional[_Iterable[_Union[RewriteCount, _Mapping]]] = ...) -> None: ...
 
 class ExportRecordsRequest(_message.Message):
     __slots__ = ["filter"]
@@ -130,12 +136,14 @@ class ListPassesRequest(_message.Message):
 class ListPassesResponse(_message.Message):
     __slots__ = ["passes", "pipelines"]
     class Pass(_message.Message):
-        __slots__ = ["name", "summary"]
+        __slots__ = ["name", "rewrites", "summary"]
         NAME_FIELD_NUMBER: _ClassVar[int]
+        REWRITES_FIELD_NUMBER: _ClassVar[int]
         SUMMARY_FIELD_NUMBER: _ClassVar[int]
         name: str
+        rewrites: _containers.RepeatedCompositeFieldContainer[ListPassesResponse.Rewrite]
         summary: str
-        def __init__(self, name: _Optional[str] = ..., summary: _Optional[str] = ...) -> None: ...
+        def __init__(self, name: _Optional[str] = ..., summary: _Optional[str] = ..., rewrites: _Optional[_Iterable[_Union[ListPassesResponse.Rewrite, _Mapping]]] = ...) -> None: ...
     class Pipeline(_message.Message):
         __slots__ = ["fixed_point", "name", "passes", "summary"]
         FIXED_POINT_FIELD_NUMBER: _ClassVar[int]
@@ -147,6 +155,17 @@ class ListPassesResponse(_message.Message):
         passes: _containers.RepeatedScalarFieldContainer[str]
         summary: str
         def __init__(self, name: _Optional[str] = ..., summary: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ...) -> None: ...
+    class Rewrite(_message.Message):
+        __slots__ = ["changes_rounding", "first_opset", "name", "pattern"]
+        CHANGES_ROUNDING_FIELD_NUMBER: _ClassVar[int]
+        FIRST_OPSET_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        PATTERN_FIELD_NUMBER: _ClassVar[int]
+        changes_rounding: bool
+        first_opset: int
+        name: str
+        pattern: str
+        def __init__(self, name: _Optional[str] = ..., pattern: _Optional[str] = ..., changes_rounding: bool = ..., first_opset: _Optional[int] = ...) -> None: ...
     PASSES_FIELD_NUMBER: _ClassVar[int]
     PIPELINES_FIELD_NUMBER: _ClassVar[int]
     passes: _containers.RepeatedCompositeFieldContainer[ListPassesResponse.Pass]
@@ -230,6 +249,14 @@ class RecordFilter(_message.Message):
     module: str
     name: str
     def __init__(self, module: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class RewriteCount(_message.Message):
+    __slots__ = ["count", "rewrite"]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    REWRITE_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    rewrite: str
+    def __init__(self, rewrite: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
 
 class CacheMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

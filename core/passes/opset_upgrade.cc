@@ -1,0 +1,212 @@
+// Raises a graph's ONNX opset. Each node is restated wherever a version changed the form or the meaning of
+// its op.
+#include <algorithm>
+
+#include "core/ir/builder.h"
+#include "core/ir/op_call.h"
+#include "core/ir/search.h"
+#include "core/ops/standard_ops.h"
+#include "core/passes/pass.h"
+
+namespace graphkiln {
+namespace {
+
+// One node, on its way into one version. The graph already has that version.
+class Upgrade {
+ public:
+  Upgrade(Graph& graph, NodeId id) : graph_(graph), id_(id), builder_(graph, graph.node(id).region) {}
+
+  OpCall call() const { return {graph_, id_}; }
+  void Set(std::string_view name, AttributeValue value) { graph_.SetAttribute(id_, name, std::move(value)); }
+  void Remove(std::string_view name) { graph_.RemoveAttribute(id_, name); }
+  void Become(std::string_view op) { graph_.SetOp(id_, graph_.InternOp(kOnnxDomain, op)); }
+
+  void SetInput(size_t position, ValueId value) {
+    ValueList inputs = graph_.node(id_).inputs;
+    inputs.resize(std::max(inputs.size(), position + 1));
+    inputs[position] = value;
+    graph_.SetInputs(id_, std::move(inputs));
+  }
+  void SetInput(size_t position, Tensor tensor) { SetInput(position, builder_.Constant(std::move(tensor))); }
+
+  // A real number takes the first input's type.
+  Status MoveToInput(std::string_view name, size_t position) {
+    const Attributes& attributes = graph_.node(id_).attributes;
+    if (const auto* list = FindAttribute<std::vector<int64_t>>(attributes, name)) {
+      if (!list->empty()) SetInput(position, Int64Vector(*list));
+    } else if (const auto* reals = FindAttribute<std::vector<double>>(attributes, name)) {
+      SetInput(position, MakeTensor(DType::kF32, {std::ssize(*reals)}, *reals));
+    } else if (const auto* real = FindAttribute<double>(attributes, name)) {
+      if (!IsFloat(call().type(0).dtype)) return Invalid("the element type of its input is unknown");
+      SetInput(position, MakeTensor<double>(call().type(0).dtype, {}, {*real}));
+    }
+    Remove(name);
+    return OkStatus();
+  }
+
+  Status RequireOneOutput() const {
+    const ValueList& outputs = graph_.node(id_).outputs;
+    const bool has_more = std::any_of(outputs.begin() + 1, outputs.end(), [&](ValueId output) {
+      return output && (graph_.value(output).is_used() || !call().Is("Dropout"));
+    });
+    return has_more ? Invalid("its further outputs change their meaning") : OkStatus();
+  }
+
+  Status ResizeInto11() {
+    const Tensor* scales = call().data(1);
+    if (call().Text("mode", "nearest") == "nearest") {
+      if (scales == nullptr ||
+          std::ranges::any_of(ReadElements<double>(*scales), [](double scale) { return scale < 1; }))
+        return Invalid("it may shrink an image, for which no later rounding is the same");
+      Set("nearest_mode", "floor");
+    }
+    Set("coordinate_transformation_mode", "asymmetric");
+    SetInput(2, graph_.node(id_).inputs[1]);
+    SetInput(1, Tensor{DType::kF32, {0}});
+    return OkStatus();
+  }
+
+  // Before, these took their input as a matrix whose rows are all the axes from `axis` on.
+  Status SoftmaxInto13() {
+    const int64_t axis = call().Int("axis", 1);
+    Set("axis", int64_t{-1});
+    const ValueId input = graph_.node(id_).inputs[0];
+    const ValueId output = graph_.node(id_).outputs[0];
+    if (!output || axis == -1 || call().type(0).rank() == axis + 1) return OkStatus();
+    const Node old = graph_.node(id_);
+    const std::string op = graph_.op(id_).name;
+    const ValueId rows =
+        builder_.Emit(op, {builder_.Emit("Flatten", {input}, {{"axis", axis}})}, old.attributes);
+    const ValueId restored = builder_.Emit("Reshape", {rows, builder_.Emit("Shape", {input})});
+    graph_.EraseNode(id_);
+    graph_.MoveDefinition(restored, output);
+    return builder_.status();
+  }
+
+ private:
+  Graph& graph_;
+  NodeId id_;
+  Builder builder_;
+};
+
+struct OpsetChange {
+  int version;
+  std::string_view ops;  // Each between spaces.
+  Status (*restate)(Upgrade& node);
+};
+
+Status MoveAxes(Upgrade& node) { return node.MoveToInput("axes", 1); }
+
+constexpr auto kOpsetChanges = std::to_array<OpsetChange>({
+    {9, " BatchNormalization ",
+     [](Upgrade& node) {
+       if (node.call().Int("spatial", 1) != 1) return Invalid("later versions have no spatial=0");
+       node.Remove("spatial");
+       return OkStatus();
+     }},
+    {9, " Upsample ", [](Upgrade& node) { return node.MoveToInput("scales", 1); }},
+    {9, " Scan ", [](Upgrade&) { return Invalid("later versions have no batch axis"); }},
+    {10, " Slice ",
+     [](Upgrade& node) {
+       GK_RETURN_IF_ERROR(node.MoveToInput("starts", 1));
+       GK_RETURN_IF_ERROR(node.MoveToInput("ends", 2));
+       return node.MoveToInput("axes", 3);
+     }},
+    {10, " TopK ",
+     [](Upgrade& node) {
+       node.SetInput(1, Int64Vector({node.call().Int("k", 0)}));
+       node.Remove("k");
+       return OkStatus();
+     }},
+    {10, " Upsample ",
+     [](Upgrade& node) {
+       node.Become("Resize");
+       return OkStatus();
+     }},
+    {10, " Dropout ", [](Upgrade& node) { return node.RequireOneOutput(); }},
+    {11, " Clip ",
+     [](Upgrade& node) {
+       GK_RETURN_IF_ERROR(node.MoveToInput("min", 1));
+       return node.MoveToInput("max", 2);
+     }},
+    {11, " Pad ",
+     [](Upgrade& node) {
+       GK_RETURN_IF_ERROR(node.MoveToInput("pads", 1));
+       return node.MoveToInput("value", 2);
+     }},
+    {11, " Resize ", [](Upgrade& node) { return node.ResizeInto11(); }},
+    {11, " Scatter ",
+     [](Upgrade& node) {
+       node.Become("ScatterElements");
+       return OkStatus();
+     }},
+    {12, " Dropout ",
+     [](Upgrade& node) {
+       node.Remove("ratio");  // It counts only in training, which the earlier versions never do.
+       return node.RequireOneOutput();
+     }},
+    {13, " Softmax LogSoftmax Hardmax ", [](Upgrade& node) { return node.SoftmaxInto13(); }},
+    {13, " Squeeze Unsqueeze ReduceSum ", MoveAxes},
+    {13, " Split ", [](Upgrade& node) { return node.MoveToInput("split", 1); }},
+    {13, " Resize ",
+     [](Upgrade& node) {
+       return node.call().Text("coordinate_transformation_mode") == "tf_half_pixel_for_nn"
+                  ? Invalid("later versions have no tf_half_pixel_for_nn")
+                  : OkStatus();
+     }},
+    {14, " BatchNormalization ", [](Upgrade& node) { return node.RequireOneOutput(); }},
+    {16, " RoiAlign ",
+     [](Upgrade& node) {
+       node.Set("coordinate_transformation_mode", "output_half_pixel");
+       return OkStatus();
+     }},
+    {18,
+     " ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
+     "ReduceSumSquare ",
+     MoveAxes},
+    {18, " Split ",
+     [](Upgrade& node) {
+       if (!node.call().has(1)) node.Set("num_outputs", static_cast<int64_t>(node.call().output_count()));
+       return OkStatus();
+     }},
+    {20, " DFT ",
+     [](Upgrade& node) {
+       node.SetInput(2, MakeTensor<int64_t>(DType::kI64, {}, {node.call().Int("axis", 1)}));
+       node.Remove("axis");
+       return OkStatus();
+     }},
+    {20, " GridSample ",
+     [](Upgrade& node) {
+       if (const std::string mode = node.call().Text("mode"); mode.starts_with("bi"))
+         node.Set("mode", mode.substr(2));
+       return OkStatus();
+     }},
+    {21, " GroupNormalization ",
+     [](Upgrade&) { return Invalid("later versions scale each channel, and not each group"); }},
+});
+
+}  // namespace
+
+StatusOr<bool> UpgradeOpset(Graph& graph, PassContext& context) {
+  const int64_t from = graph.opset(kOnnxDomain);
+  const int64_t target = context.options.target_opset;
+  if (target == 0 || target == from) return false;
+  if (from < kFirstOnnxOpset || from > target)
+    return Invalid("opset {} cannot become {}: it can only be raised, from {} on", from, target,
+                   kFirstOnnxOpset);
+  for (const OpsetChange& change : kOpsetChanges) {
+    if (change.version <= from || change.version > target) continue;
+    graph.SetOpset(kOnnxDomain, change.version);
+    for (const NodeId id : AllNodes(graph)) {
+      const Op& op = graph.op(id);
+      if (op.def == nullptr || change.ops.find(' ' + op.name + ' ') == std::string_view::npos) continue;
+      const std::string place = fmt::format("{} cannot go to opset {}", Describe(graph, id), change.version);
+      Upgrade node(graph, id);
+      GK_RETURN_IF_ERROR(At(place, change.restate(node)));
+    }
+  }
+  graph.SetOpset(kOnnxDomain, target);
+  return true;
+}
+
+}  // namespace graphkiln

@@ -1,0 +1,125 @@
+// Attention over [batch, heads, length, size], and the rotation of positions before it.
+#include "core/ops/inference.h"
+#include "core/passes/rewrites/parts.h"
+#include "core/passes/rewriting/rewrite.h"
+
+namespace graphkiln::rewrites {
+namespace {
+
+// The value, repeated along that axis to the length which `like` has at `like_axis`.
+ValueId SpreadLike(Match& m, ValueId value, int64_t axis, ValueId like, int64_t like_axis) {
+  if (!value || ProvablyEqual(m.dim(value, axis), m.dim(like, like_axis))) return value;
+  const ValueId length = m.Emit("Shape", {like}, {{"start", like_axis}, {"end", like_axis + 1}});
+  const ValueId ones = m.Ints(Numbers(-1 - axis, 1));
+  return m.Emit("Expand", {value, m.Emit("Concat", {length, ones}, {{"axis", int64_t{0}}})});
+}
+
+// Runtimes take an exact number of heads, and broadcast nothing but the mask's first two axes.
+bool AreHeads(const Match& m, ValueId value) {
+  return m.rank(value) == 4 && m.type(value).dtype == DType::kF32 && m.dim(value, 1).constant() > 0 &&
+         m.dim(value, 1) == m.dim(m["q"], 1) && ProvablyEqual(m.dim(value, 0), m.dim(m["q"], 0));
+}
+
+ValueId Attention(Match& m) {
+  const ValueId q = m["q"];
+  if (!AreHeads(m, q) || !AreHeads(m, m["keys"]) || !AreHeads(m, m["v"]) || AxisOf(m, m["weights"], -1) != 3)
+    return {};
+  const ValueId factor = m["factor"] ? m["factor"] : m["divisor"];
+  const double number = factor ? m.Real(factor).value_or(0) : 1;
+  if (!(number > 0x1p-20 && number < 0x1p20) || (factor && !IsScalarBeside(m, factor, q))) return {};
+  ValueList inputs = {q, m.Transpose(m["keys"], {0, 1, 3, 2}), m["v"]};
+  if (const ValueId mask = m["mask"]) {
+    if (m.rank(mask) < 2 || !ops::Absorbs(m.type(m["product"]).shape, m.type(mask).shape) ||
+        !ProvablyEqual(m.dim(mask, -1), m.dim(m["keys"], -1)))
+      return {};
+    inputs.push_back(SpreadLike(m, mask, -2, q, 2));
+  }
+  return m.Emit("Attention", inputs,
+                {{"scale", double{static_cast<float>(m["divisor"] ? 1 / number : number)}}});
+}
+
+// What has each of its heads repeated in the value, as grouped queries need.
+ValueId Ungrouped(const Match& m, ValueId value, ValueId repeated, ValueId heads) {
+  const std::optional<Dims>& from = m.type(heads).shape;
+  if (m.rank(heads) != 4 || m.rank(repeated) != 5 || m.rank(value) != 4 || !(*from)[1].constant()) return {};
+  const auto is_shaped = [&](ValueId which, const Dims& shape) {
+    return m.type(which).shape && ProvablyEqual(*m.type(which).shape, shape);
+  };
+  const auto with_copies = [&](const Dim& copies) {
+    return Dims{(*from)[0], (*from)[1], copies, (*from)[2], (*from)[3]};
+  };
+  const Dim copies = m.dim(repeated, 2);
+  const bool fits = copies.constant() > 0 && is_shaped(m.node(repeated).inputs[0], with_copies(1)) &&
+                    is_shaped(repeated, with_copies(copies)) &&
+                    is_shaped(value, {(*from)[0], (*from)[1] * copies, (*from)[2], (*from)[3]});
+  return fits ? heads : ValueId();
+}
+
+ValueId GroupedQueries(Match& m) {
+  if (m.root().input_count() > 4 || m.root().HasAttribute("kv_num_heads") ||
+      m.dim(m["k"], 1) != m.dim(m["v"], 1))
+    return {};
+  ValueList inputs = m.node(m.result()).inputs;
+  inputs[1] = Ungrouped(m, inputs[1], m["all_k"], m["k"]);
+  inputs[2] = Ungrouped(m, inputs[2], m["all_v"], m["v"]);
+  return inputs[1] && inputs[2] ? m.EmitLike(m.result(), inputs) : ValueId();
+}
+
+// The first half of a value along its last axis, if the second half is provably the same.
+ValueId RepeatedHalf(Match& m, ValueId value, int depth = 0) {
+  constexpr int kDeepest = 6;
+  if (depth == kDeepest || !m.IsComputed(value)) return {};
+  const ValueList& inputs = m.node(value).inputs;
+  if (m.IsFrom(value, "Concat"))
+    return inputs.size() == 2 && inputs[0] == inputs[1] && AxisOf(m, value) == m.rank(value) - 1 ? inputs[0]
+                                                                                                 : ValueId();
+  const bool keeps_rows =
+      m.IsFrom(value, "Unsqueeze")
+          ? m.dim(value, -1) == m.dim(inputs[0], -1)
+          : Has(m.traits(value), kElementwise) &&
+                (inputs.size() == 1 || (inputs.size() == 2 && inputs[1] && m.rank(inputs[1]) == 0));
+  return keeps_rows ? m.EmitLike(value, RepeatedHalf(m, inputs[0], depth + 1)) : ValueId();
+}
+
+// A table of [batch or 1, 1, length, size] as the op wants it: [batch, length, size / 2].
+ValueId RotaryTable(Match& m, ValueId table, ValueId x) {
+  const bool fits = m.rank(table) == 4 && m.dim(table, 1).Is(1) &&
+                    ops::Absorbs(m.type(x).shape, m.type(table).shape) && m.dim(table, 2) == m.dim(x, 2) &&
+                    m.dim(table, 3) == m.dim(x, 3);
+  return fits ? SpreadLike(m, m.Squeeze(RepeatedHalf(m, table), {1}), -3, x, 0) : ValueId();
+}
+
+ValueId Rotary(Match& m) {
+  const ValueId x = m["x"];
+  const std::optional<Piece> front = PieceOf(m, m["front"]);
+  const std::optional<Piece> back = PieceOf(m, m["back"]);
+  if (m.rank(x) != 4 || m.type(x).dtype != DType::kF32 || !front || !back || AxisOf(m, m["turned"]) != 3 ||
+      m.node(m["turned"]).inputs.size() != 2)
+    return {};
+  const int64_t half = front->end;
+  const auto is_part = [&](const Piece& piece, int64_t begin) {
+    return piece.whole == x && piece.axis == 3 && piece.begin == begin && piece.end == begin + half;
+  };
+  if (half == 0 || !is_part(*front, 0) || !is_part(*back, half) || !m.dim(x, 3).Is(2 * half)) return {};
+  return m.Emit("RotaryEmbedding", {x, RotaryTable(m, m["cos"], x), RotaryTable(m, m["sin"], x)});
+}
+
+// The nodes that make a mask or a table fit are the same in every layer, and so end up as one.
+constexpr auto kAttentionFusions = std::to_array<Rewrite>({
+    {"rotary_embedding", "Add(Mul(x, cos), Mul(turned=Concat(Neg(back), front), sin))", Rotary,
+     kRounds | kOpens, 23},
+    {"attention",
+     "product := MatMul(q, keys); scaled := product; scaled := Mul(product, #factor); scaled := Div(product, "
+     "#divisor);"
+     "scores := scaled; scores := Add(scaled, mask); MatMul(weights=Softmax(scores), v)",
+     Attention, kRounds | kOpens, 23},
+    {"grouped_queries",
+     "Attention(_, Reshape(all_k=Expand(@reshapes(k))), Reshape(all_v=Expand(@reshapes(v))))", GroupedQueries,
+     kRounds},
+});
+
+}  // namespace
+
+std::span<const Rewrite> AttentionFusions() { return kAttentionFusions; }
+
+}  // namespace graphkiln::rewrites

@@ -1,0 +1,149 @@
+"""Holds graphkiln against ONNX Runtime on seeded random graphs.
+
+Usage: fuzz.py FIRST_SEED COUNT
+Graphs of one opset are compiled side by side in one model, since a process costs more than any of them.
+"""
+
+import collections
+import contextlib
+import itertools
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.compose
+from onnx import helper
+
+from harness import run_json
+from near_misses import Mutator
+from oracle import assert_close, session
+from random_graphs import Generator
+
+GRAPHS_IN_A_MODEL = 40
+FLAGS = [(), (), ("--keep-rounding",), ("--target-opset=23",)]
+
+
+@dataclass
+class Sample:
+    seed: int
+    model: onnx.ModelProto
+    runs: list  # Of inputs, and the outputs that they give.
+
+
+def draw_inputs(model, random):
+    """One symbol in six is 0, but never two at once."""
+    sizes = collections.defaultdict(
+        lambda: random.integers(1, 4) if 0 in sizes.values() else random.integers(6) % 5
+    )
+    feeds = {}
+    for value in model.graph.input:
+        tensor = value.type.tensor_type
+        shape = [
+            d.dim_value if d.HasField("dim_value") else sizes[d.dim_param or object()]
+            for d in tensor.shape.dim
+        ]
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        feeds[value.name] = np.asarray(
+            random.random(shape) < 0.5 if dtype.kind == "b" else random.normal(0, 2, shape)
+        ).astype(dtype)
+    return feeds
+
+
+def sample(seed):
+    return sample_of(Generator(seed).model(steps=14) if seed % 8 == 0 else Mutator(seed).mutant(), seed)
+
+
+def sample_of(model, seed):
+    """None unless the model is valid, and runs on some inputs."""
+    model = onnx.compose.add_prefix(model, f"s{seed}/")
+    for output in model.graph.output:
+        output.ClearField("type")
+    random, runs = np.random.default_rng(seed), []
+    with contextlib.suppress(Exception):  # Neither the checker's errors nor the runtime's share a base class.
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        runtime = session(model)
+        for _ in range(3):
+            with contextlib.suppress(Exception):
+                feeds = draw_inputs(model, random)
+                runs.append(
+                    (
+                        feeds,
+                        dict(
+                            zip([o.name for o in model.graph.output], runtime.run(None, feeds), strict=True)
+                        ),
+                    )
+                )
+    if not runs or not all(isinstance(array, np.ndarray) for array in runs[0][1].values()):
+        return None
+    for output, array in zip(model.graph.output, runs[0][1].values(), strict=True):
+        output.type.CopyFrom(
+            helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), [None] * array.ndim)
+        )
+    return Sample(seed, model, runs)
+
+
+def check(samples, flags, fired):
+    whole = onnx.ModelProto(ir_version=11, opset_import=samples[0].model.opset_import)
+    for each in samples:
+        whole.graph.MergeFrom(each.model.graph)
+    with tempfile.TemporaryDirectory() as folder:
+        source, once, twice = (Path(folder) / f"{name}.onnx" for name in ("source", "once", "twice"))
+        onnx.save(whole, source)
+        report = run_json("compile", source, "-o", once, *flags)
+        assert not report["warnings"]
+        onnx.checker.check_model(once)
+        runtime = session(once)
+        for turn in range(3):
+            runs = [each.runs[turn % len(each.runs)] for each in samples]
+            expected = {name: array for _, outputs in runs for name, array in outputs.items()}
+            actual = runtime.run(
+                list(expected), {name: array for feeds, _ in runs for name, array in feeds.items()}
+            )
+            for pair in zip(actual, expected.values(), strict=True):
+                assert_close(*pair, slack=4 if "--keep-rounding" in flags else 200)
+        again = run_json("compile", once, "-o", twice, *flags)
+        assert once.read_bytes() == twice.read_bytes(), (
+            f"a second compile changes it: {again['rewrite_counts']}"
+        )
+    if fired is not None:
+        fired.update({count["rewrite"]: count["count"] for count in report["rewrite_counts"]})
+
+
+def faults_among(samples, flags, fired=None):
+    try:
+        check(samples, flags, fired)
+    except Exception as error:
+        half = len(samples) // 2
+        inner = (
+            faults_among(samples[:half], flags, fired) + faults_among(samples[half:], flags, fired)
+            if half
+            else []
+        )
+        return inner or [
+            f"seeds {[each.seed for each in samples]} {flags}: {' '.join(str(error).split())[:300]}"
+        ]
+    return []
+
+
+def fuzz(first_seed, count):
+    """Gives what went wrong in that many valid graphs, and how often each rewrite fired."""
+    faults, fired, waiting = [], collections.Counter(), collections.defaultdict(list)
+    flags = itertools.cycle(FLAGS)
+    for each in itertools.islice(filter(None, map(sample, itertools.count(first_seed))), count):
+        alike = waiting[each.model.opset_import[0].version]
+        alike.append(each)
+        if len(alike) == GRAPHS_IN_A_MODEL:
+            faults += faults_among(alike, next(flags), fired)
+            alike.clear()
+    for alike in filter(None, waiting.values()):
+        faults += faults_among(alike, (), fired)
+    return faults, fired
+
+
+if __name__ == "__main__":
+    found, counts = fuzz(int(sys.argv[1]), int(sys.argv[2]))
+    print(*found, f"{len(found)} faults; {len(counts)} rewrites fired {counts.total()} times", sep="\n")
+    sys.exit(bool(found))
