@@ -101,7 +101,7 @@ class Service::Call : public std::enable_shared_from_this<Call> {
       cache_mode_ = static_cast<CacheMode>(fields.cache());
 
     GK_ASSIGN_OR_RETURN(const GraphIdentity identity, Identify(request.graph, graph));
-    cache_key_ = {identity.digest, DigestOf(settings_)};
+    if (cache_mode_ != CacheMode::kBypass) cache_key_ = {identity.digest, DigestOf(settings_)};
     if (key_.name.empty()) {
       key_.name = identity.name;
       dump_stem_ = DumpStem(key_.module, key_.name, context_.request_id);

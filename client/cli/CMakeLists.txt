@@ -1,5 +1,15 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(graphkiln ${sources})
+if(GRAPHKILN_LINK_ARCHIVES)
+  # They come first, so the shared libraries that the targets below name are not needed.
+  foreach(name grpc++_reflection grpc++ grpc gpr upb address_sorting protobuf re2)
+    find_library(${name}_archive lib${name}.a REQUIRED)
+    target_link_libraries(graphkiln PRIVATE ${${name}_archive})
+  endforeach()
+  cmake_path(GET grpc_archive PARENT_PATH library_folder)
+  file(GLOB abseil_archives ${library_folder}/libabsl_*.a)
+  target_link_libraries(graphkiln PRIVATE ${abseil_archives})
+endif()
 target_link_libraries(graphkiln PRIVATE graphkiln_client graphkiln_edge nlohmann_json::nlohmann_json
                                         PkgConfig::cli11 PkgConfig::graphviz)
 target_compile_definitions(graphkiln PRIVATE GRAPHKILN_VERSION="${PROJECT_VERSION}")

@@ -47,6 +47,7 @@ Status Run(const CompileCommand& command) {
   // A compile makes and frees one large buffer after another. Fresh pages would cost more than filling them.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  mallopt(M_ARENA_MAX, 1);
 
   if (command.settings.save_graphs() && command.target.server.empty() && command.target.dump_dir.empty()) {
     return Invalid("--save-graphs needs --dump-dir, or a server that has one");

@@ -6,16 +6,20 @@
 #include "core/ir/search.h"
 
 namespace graphkiln::client {
-namespace {
-
-constexpr size_t kMaxTravellingStringBytes = 1024;
 
 // How the graph reads a value.
-struct Reading {
+struct WeightVault::Reading {
   bool as_setting = false;
   bool in_computation = false;
   bool elementwise = false;
+  bool as_matrix = false;
 };
+
+namespace {
+
+using Reading = WeightVault::Reading;
+
+constexpr size_t kMaxTravellingStringBytes = 1024;
 
 // What is computed from constants and shapes alone.
 SideTable<ValueId, bool> FindFixedValues(const Graph& graph, const std::vector<NodeId>& nodes) {
@@ -50,6 +54,7 @@ SideTable<ValueId, Reading> FindReadings(const Graph& graph) {
       Reading& reading = readings[node.inputs[i]];
       reading.as_setting |= def->settings.contains(i) || makes_setting;
       reading.in_computation |= computes;
+      reading.as_matrix |= i == 1 && Has(def->traits, kCostly);
       reading.elementwise |= computes && Has(def->traits, kElementwise);
     }
   }
@@ -97,8 +102,7 @@ WeightVault::WeightVault(Graph& graph, bool tells_ties) {
   for (const RegionId region : AllRegions(graph)) {
     for (const ValueId value : graph.region(region).constants) {
       const Tensor& tensor = *graph.constant(value);
-      if (!Travels(tensor, readings[value]))
-        graph.SetTensor(value, Keep(tensor, tensor, FactAbout(tensor, readings[value])));
+      if (!Travels(tensor, readings[value])) graph.SetTensor(value, Keep(tensor, tensor, readings[value]));
     }
   }
   for (const NodeId id : AllNodes(graph)) {
@@ -111,11 +115,10 @@ WeightVault::WeightVault(Graph& graph, bool tells_ties) {
       const auto* tensor = std::get_if<Tensor>(&value);
       if (literal) {
         const Reading& reading = readings[node.outputs[0]];
-        if (!Travels(*literal, reading))
-          graph.SetAttribute(id, i, Keep(value, *literal, FactAbout(*literal, reading)));
+        if (!Travels(*literal, reading)) graph.SetAttribute(id, i, Keep(value, *literal, reading));
       } else if (tensor != nullptr) {
         if (!Travels(*tensor, {.as_setting = is_looked_into}))
-          graph.SetAttribute(id, i, Keep(value, *tensor, Fill::kOther));
+          graph.SetAttribute(id, i, Keep(value, *tensor, {}));
       } else if (std::holds_alternative<OpaqueAttribute>(value) ||
                  (MayHoldWeights(value) && !graph.op(id).IsOnnx("Upsample"))) {
         graph.SetAttribute(id, i, Keep(value));
@@ -124,8 +127,10 @@ WeightVault::WeightVault(Graph& graph, bool tells_ties) {
   }
 }
 
-Tensor WeightVault::Keep(AttributeValue original, const Tensor& tensor, Fill fill) {
-  const bool may_be_tied = ties_ && std::holds_alternative<Tensor>(original) && !StartsUniformly(tensor);
+Tensor WeightVault::Keep(AttributeValue original, const Tensor& tensor, const Reading& reading) {
+  const Fill fill = FactAbout(tensor, reading);
+  const bool may_be_tied =
+      ties_ && std::holds_alternative<Tensor>(original) && (reading.as_matrix || !StartsUniformly(tensor));
   const size_t id = may_be_tied ? ties_->FirstEqual(tensor, entries_.size()) : entries_.size();
   tensor.bytes.ReleasePages();  // Those that finding a fact has read.
   if (id == entries_.size()) entries_.push_back({std::move(original), tensor});

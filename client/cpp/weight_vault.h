@@ -19,8 +19,11 @@ namespace graphkiln::client {
 
 class WeightVault {
  public:
+  struct Reading;
+
   // Takes the weights out of the graph, and leaves references in their place. With `tells_ties`, equal
-  // weights get one reference, unless all their elements are alike, as they are by chance before training.
+  // weights get one reference. Gains and biases of one number throughout do not: they are equal only until
+  // trained.
   explicit WeightVault(Graph& graph, bool tells_ties = false);
 
   // Puts them into that graph, or into one compiled from it.
@@ -33,7 +36,7 @@ class WeightVault {
     std::optional<Tensor> tensor;
   };
 
-  Tensor Keep(AttributeValue original, const Tensor& tensor, Fill fill);
+  Tensor Keep(AttributeValue original, const Tensor& tensor, const Reading& reading);
   OpaqueAttribute Keep(AttributeValue original);
   StatusOr<const Entry*> Find(const Tensor& reference) const;
 

@@ -76,6 +76,7 @@ StatusOr<AtomicFile> AtomicFile::Create(const fs::path& target) {
     result.file_ = FileDescriptor(open(target.c_str(), O_WRONLY | O_CLOEXEC));
   } else {
     result.target_ = target;
+    result.replaces_ = exists;
     result.partial_ = target.parent_path() / PartialFileName();
     const mode_t mode =
         exists ? earlier.st_mode & ACCESSPERMS : DEFFILEMODE;  // A private file stays private.
@@ -91,10 +92,16 @@ AtomicFile::AtomicFile(AtomicFile&& other) noexcept
       partial_(std::exchange(other.partial_, {})),
       file_(std::move(other.file_)),
       buffer_(std::move(other.buffer_)),
-      size_(other.size_) {}
+      size_(other.size_),
+      replaces_(other.replaces_) {}
 
 AtomicFile::~AtomicFile() {
   if (!partial_.empty()) unlink(partial_.c_str());
+}
+
+// Without it, ext4 puts a file on disk before it replaces another, which then survives a power cut.
+void AtomicFile::Reserve(size_t bytes) const {
+  if (!replaces_) fallocate(file_.get(), FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(bytes));
 }
 
 Status AtomicFile::Append(std::string_view data) {

@@ -56,6 +56,8 @@ class AtomicFile {
   AtomicFile(AtomicFile&& other) noexcept;
   ~AtomicFile();
 
+  // A hint of the size in all, which makes writing faster.
+  void Reserve(size_t bytes) const;
   Status Append(std::string_view data);
   Status Append(const Bytes& data);
   size_t size() const { return size_; }
@@ -72,6 +74,7 @@ class AtomicFile {
   FileDescriptor file_;
   std::string buffer_;
   size_t size_ = 0;
+  bool replaces_ = false;
 };
 
 // For a file that may change meanwhile, which a mapping would not survive.

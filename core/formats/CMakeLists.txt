@@ -1,1 +1,1 @@
-graphkiln_library(formats USES graphkiln_ops graphkiln_plan graphkiln_ranks graphkiln_graph_protos)
+graphkiln_library(formats USES Threads::Threads graphkiln_ops graphkiln_plan graphkiln_ranks graphkiln_graph_protos)

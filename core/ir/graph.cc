@@ -1,6 +1,7 @@
 #include "core/ir/graph.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "core/base/text.h"
@@ -97,6 +98,12 @@ NodeId Graph::AddNode(RegionId region, Node node) {
   has_stated_traits_ |= nodes_[id].stated_traits != 0;
   for (const RegionId body : RegionsOf(nodes_[id])) regions_[body].owner = id;
   return id;
+}
+
+void Graph::CopyLabels(const Node& from, NodeId to) {
+  Node& node = nodes_[to];
+  std::tie(node.name, node.scope, node.source, node.origin) =
+      std::tie(from.name, from.scope, from.source, from.origin);
 }
 
 void Graph::SetInputs(NodeId node, ValueList inputs) {

@@ -170,7 +170,8 @@ class Graph {
   void SetType(ValueId value, const Type& type) { SetType(value, InternType(type)); }
   void SetName(ValueId value, Name name) { values_[value].name = name; }
   void SetName(NodeId node, Name name) { nodes_[node].name = name; }
-  void SetOrigin(NodeId node, uint32_t origin) { nodes_[node].origin = origin; }
+  // Its name, and all that says where it came from.
+  void CopyLabels(const Node& from, NodeId to);
   void SetStage(NodeId node, Stage stage) { nodes_[node].stage = stage; }
   void SetOp(NodeId node, OpId op) { nodes_[node].op = op; }
   void SetInputs(NodeId node, ValueList inputs);

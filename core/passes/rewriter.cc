@@ -126,10 +126,6 @@ bool Rewriter::Replace(std::vector<Replacement> replacements, ValueId first_new_
     if (Replace(root, first_new)) return true;
     if (graph_.op(root).def == nullptr || !NeedsIdentity(replacements.front(), first_new_value)) return false;
   }
-  if (const NodeId heir = graph_.value(first_new).producer; heir && is_new(first_new)) {
-    graph_.SetName(heir, graph_.node(root).name);
-    graph_.SetOrigin(heir, graph_.node(root).origin);
-  }
   const RegionId region = graph_.node(root).region;
   ValueList inputs;
   for (const Replacement& replacement : replacements) {

@@ -51,9 +51,8 @@ class Rewriter {
   bool Replace(NodeId node, std::span<const ValueId> values);
   bool Replace(NodeId node, ValueId value) { return Replace(node, {&value, 1}); }
 
-  // The same for the outputs of several nodes. Values from `first_new_value` on were made for this: they take
-  // the names of the old ones, and a new node those of the first old node. A result that would lose its name
-  // gets an Identity.
+  // The same for the outputs of several nodes. Values from `first_new_value` on were made for this, and take
+  // the names of the old ones. A result that would lose its name gets an Identity.
   bool Replace(std::vector<Replacement> replacements, ValueId first_new_value);
   bool NeedsIdentity(const Replacement& replacement, ValueId first_new_value) const;
 

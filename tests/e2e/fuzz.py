@@ -19,7 +19,7 @@ from onnx import helper
 
 from harness import run_json
 from near_misses import Mutator
-from oracle import assert_close, session
+from oracle import assert_close, ops_of, session
 from random_graphs import Generator
 
 GRAPHS_IN_A_MODEL = 40
@@ -33,23 +33,35 @@ class Sample:
     runs: list  # Of inputs, and the outputs that they give.
 
 
-def draw_inputs(model, random):
-    """One symbol in six is 0, but never two at once."""
-    sizes = collections.defaultdict(
-        lambda: random.integers(1, 4) if 0 in sizes.values() else random.integers(6) % 5
-    )
+def draw_inputs(model, random, sizes):
     feeds = {}
     for value in model.graph.input:
         tensor = value.type.tensor_type
         shape = [
-            d.dim_value if d.HasField("dim_value") else sizes[d.dim_param or object()]
-            for d in tensor.shape.dim
+            d.dim_value if d.HasField("dim_value") else sizes[d.dim_param or (value.name, i)]
+            for i, d in enumerate(tensor.shape.dim)
         ]
         dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         feeds[value.name] = np.asarray(
             random.random(shape) < 0.5 if dtype.kind == "b" else random.normal(0, 2, shape)
         ).astype(dtype)
     return feeds
+
+
+def try_inputs(model, runtime, random):
+    """Each run that succeeds: with small sizes, and now and then with one of them 0."""
+    names = [output.name for output in model.graph.output]
+    # The runtime's Attention refuses empty inputs, and its Concat does not check them.
+    may_be_empty = "Softmax" not in ops_of(model)
+    for _ in range(3):
+        sizes = collections.defaultdict(lambda: random.integers(1, 5))
+        feeds = draw_inputs(model, random, sizes)
+        with contextlib.suppress(Exception):
+            if may_be_empty and sizes and random.random() < 0.25:
+                symbol = list(sizes)[random.integers(len(sizes))]
+                runtime.run(None, draw_inputs(model, random, sizes | {symbol: 7}))
+                feeds = draw_inputs(model, random, sizes | {symbol: 0})
+            yield feeds, dict(zip(names, runtime.run(None, feeds), strict=True))
 
 
 def sample(seed):
@@ -59,30 +71,25 @@ def sample(seed):
 def sample_of(model, seed):
     """None unless the model is valid, and runs on some inputs."""
     model = onnx.compose.add_prefix(model, f"s{seed}/")
+    for dim in (dim for value in model.graph.input for dim in value.type.tensor_type.shape.dim):
+        if dim.dim_param:
+            dim.dim_param += str(seed)
     for output in model.graph.output:
         output.ClearField("type")
     random, runs = np.random.default_rng(seed), []
     with contextlib.suppress(Exception):  # Neither the checker's errors nor the runtime's share a base class.
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-        runtime = session(model)
-        for _ in range(3):
-            with contextlib.suppress(Exception):
-                feeds = draw_inputs(model, random)
-                runs.append(
-                    (
-                        feeds,
-                        dict(
-                            zip([o.name for o in model.graph.output], runtime.run(None, feeds), strict=True)
-                        ),
-                    )
-                )
+        runs = list(try_inputs(model, session(model), random))
     if not runs or not all(isinstance(array, np.ndarray) for array in runs[0][1].values()):
         return None
     for output, array in zip(model.graph.output, runs[0][1].values(), strict=True):
         output.type.CopyFrom(
             helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), [None] * array.ndim)
         )
-    return Sample(seed, model, runs)
+    with contextlib.suppress(onnx.checker.ValidationError):
+        onnx.checker.check_model(model)
+        return Sample(seed, model, runs)
+    return None
 
 
 def check(samples, flags, fired):
@@ -93,7 +100,7 @@ def check(samples, flags, fired):
         source, once, twice = (Path(folder) / f"{name}.onnx" for name in ("source", "once", "twice"))
         onnx.save(whole, source)
         report = run_json("compile", source, "-o", once, *flags)
-        assert not report["warnings"]
+        assert not report["warnings"], report["warnings"]
         onnx.checker.check_model(once)
         runtime = session(once)
         for turn in range(3):
@@ -123,7 +130,7 @@ def faults_among(samples, flags, fired=None):
             else []
         )
         return inner or [
-            f"seeds {[each.seed for each in samples]} {flags}: {' '.join(str(error).split())[:300]}"
+            f"seeds {[each.seed for each in samples]} {flags}: {' '.join(str(error).split())[-300:]}"
         ]
     return []
 

@@ -1,12 +1,16 @@
 """Seeded small changes to the rewrites' own cases. Many give an invalid model, which the caller drops."""
 
+import re
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import rewrite_cases
 
-_TITLES = sorted(title for title in rewrite_cases.CASES if "large filter" not in title)
+# ONNX Runtime writes a training BatchNormalization's statistics over its inputs.
+_TITLES = sorted(title for title in rewrite_cases.CASES if not re.search("large filter|training, and", title))
+_SWITCHES = {"keepdims", "allowzero", "transA", "transB", "new_axis", "noop_with_empty_axes"}
 _KIN = [
     ["Add", "Sub", "Mul", "Div", "Max", "Min"],
     ["Neg", "Abs", "Relu", "Sigmoid", "Tanh", "Erf", "Identity", "Softmax", "Sin", "Cos"],
@@ -38,6 +42,8 @@ class Mutator:
         elif attribute.ints:
             place = self.random.integers(len(attribute.ints))
             attribute.ints[place] = self.near(attribute.ints[place])
+        elif attribute.name in _SWITCHES:
+            attribute.i = 1 - attribute.i
         elif attribute.name == "to":
             attribute.i = self.pick([1, 6, 7, 9, 11])
         elif attribute.type == attribute.INT:
@@ -49,7 +55,11 @@ class Mutator:
         node = self.pick(self.graph.node)
         schema = onnx.defs.get_schema(node.op_type, self.model.opset_import[0].version)
         name = self.pick(
-            sorted(schema.attributes.keys() - {"stash_type"} - {given.name for given in node.attribute})
+            sorted(
+                schema.attributes.keys()
+                - {"stash_type", "training_mode"}
+                - {given.name for given in node.attribute}
+            )
         )
         choices = {
             "INT": [1, 0, -1],
@@ -57,6 +67,7 @@ class Mutator:
             "INTS": [[2], [1, 2], [1, 0]],
             "STRING": ["SAME_UPPER", "edge"],
         }
+        choices["INT"] = [0, 1] if name in _SWITCHES else choices["INT"]
         node.attribute.append(
             helper.make_attribute(name, self.pick(choices[schema.attributes[name].type.name]))
         )
@@ -86,6 +97,8 @@ class Mutator:
         self.graph.initializer.remove(tensor)
 
     def input_shape(self):
+        if any(value.name == "e" for value in self.graph.input):
+            raise ValueError("ONNX Runtime does not check an empty tensor against its neighbours")
         dims = self.pick(self.graph.input).type.tensor_type.shape.dim
         dim = dims.add() if self.random.random() < 0.15 else self.pick(dims)
         size = self.pick([1, 2, 3, 4, "n", "m", "other", None])

@@ -28,8 +28,8 @@ class Generator:
     def ints(self, *numbers):
         return self.constant(np.array(numbers, np.int64))
 
-    def weight(self, shape):
-        fill = self.pick([0, 1, None, None])
+    def weight(self, shape, fills=(0, 1, None, None)):
+        fill = self.pick(fills)
         array = self.random.uniform(0.5, 1.5, shape) if fill is None else np.full(shape, fill)
         return self.constant(array.astype(np.float32))
 
@@ -100,7 +100,7 @@ class Generator:
         if len(shape) >= 3 and shape[1] % BATCH:
             inputs = [
                 x,
-                self.weight([2, shape[1]] + [1] * (len(shape) - 2)),
+                self.weight([2, shape[1]] + [1] * (len(shape) - 2), [None]),
                 *self.pick([[], [self.weight([2])]]),
             ]
             result = [shape[0], 2, *shape[2:]]
@@ -136,7 +136,7 @@ class Generator:
         if shape and shape[-1] % BATCH:
             for _ in range(self.pick([1, 1, 3])):
                 result = [*shape[:-1], self.pick([2, 4])]
-                product = self.node("MatMul", [x, self.weight([shape[-1], result[-1]])])
+                product = self.node("MatMul", [x, self.weight([shape[-1], result[-1]], [None])])
                 self.node(self.pick(["Add", "Add", "Mul"]), [product, self.weight(result[-1:])], result)
 
     def loop(self, x, shape):

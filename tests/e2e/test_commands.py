@@ -66,7 +66,7 @@ def test_passes(server):
     listed = run_json("passes")
     assert listed == run_json("passes", "--server", server.address)
     assert listed["pipelines"][0]["passes"] == [entry["name"] for entry in listed["passes"]]
-    assert "batchnorm_into_conv" in run("passes").stdout
+    assert "batchnorm_into_layer" in run("passes").stdout
 
 
 def test_inspect():

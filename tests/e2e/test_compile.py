@@ -101,7 +101,7 @@ CASES = {
     "sequences": (
         """(float[n,2] x) => (float[n,1] y) <int64 i = {1}> {
             s = SplitToSequence<axis=1>(x)  t = Identity(s)  y = SequenceAt(t, i) }""",
-        ["SplitToSequence", "SequenceAt"],
+        ["Split"],
     ),
     "op of another domain": (
         """(float[n] x) => (float[n] y) {
@@ -112,7 +112,7 @@ CASES = {
         """(float[n] x) => (float[n] y) { a = Identity(x)  y = acme.Twice(a) }
             <domain: "acme", opset_import: ["" : 17]>
             Twice(v) => (w) { two = Constant<value=float {2}>()  w = Mul(v, two) }""",
-        ["Twice"],
+        ["Mul"],
     ),
     "initializers that must be inputs": (
         """(float[2,1,3] x, float[3] w) => (float[2,3] y) <float[3] w = {1,2,3}> {
@@ -159,9 +159,8 @@ def test_our_own_formats_hold_a_whole_model(server, tmp_path, extension):
 
 def test_our_own_formats_refuse_a_model_that_they_would_break(tmp_path):
     onnx.save(parse(CASES["local function"][0]), tmp_path / "in.onnx")
-    assert (
-        "local functions" in run("compile", tmp_path / "in.onnx", "-o", tmp_path / "o.dat", status=1).stderr
-    )
+    command = ["compile", tmp_path / "in.onnx", "-o", tmp_path / "o.dat", "--disable=inline_functions"]
+    assert "local functions" in run(*command, status=1).stderr
 
 
 def test_a_stale_output_shape_is_corrected(optimise):

@@ -102,7 +102,8 @@ def test_everything_around_a_rewrite_stays(optimise):
         add_unknown_fields(model)
         return model
 
-    assert optimise(build("i = Identity(x)  a = Mul(i, w)")) == build("a = Mul(x, w)")
+    optimised = optimise(build("i = Identity(x)  a = Mul(i, w)"), "--disable=inline_functions")
+    assert optimised == build("a = Mul(x, w)")
 
 
 @pytest.mark.parametrize("raw", [False, True])

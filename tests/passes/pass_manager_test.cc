@@ -82,12 +82,12 @@ TEST_F(PassManager, DepthCostsNoRounds) {
   for (int i = 0; i < 40; ++i) {
     text += fmt::format(
         " s{0} = Shape(v{0})  f{0} = Cast(s{0}) <to=1>  m{0} = Cast(f{0}) <to=7>"
-        "  r{0} = Reshape(v{0}, m{0})  v{1} = Relu(r{0})",
+        "  r{0} = Reshape(v{0}, m{0})  v{1} = Tanh(r{0})",
         i, i + 1);
   }
   Graph graph = GraphOf(text + "}");
   EXPECT_LE(Unwrap(RunOn(graph, Unwrap(ChoosePipeline({})))).rounds, 3);
-  EXPECT_EQ(CountOps(graph), (OpCounts{{"Relu", 40}}));
+  EXPECT_EQ(CountOps(graph), (OpCounts{{"Tanh", 40}}));
 }
 
 TEST(Pipelines, PassesCanBeDisabled) {

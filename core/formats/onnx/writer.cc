@@ -1,12 +1,13 @@
+#include <algorithm>
 #include <optional>
 
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/formats/onnx.h"
+#include "core/formats/onnx/compute_ahead.h"
 #include "core/formats/onnx/envelope.h"
 #include "core/formats/onnx/external_data.h"
 #include "core/formats/onnx/splice.h"
-#include "core/ir/load_stage.h"
 
 namespace graphkiln {
 namespace {
@@ -27,24 +28,28 @@ class Joiner {
         envelope_(envelope),
         path_(path),
         data_path_(fs::path(path) += ".data"),
-        progress_(progress),
-        load_stage_(graph) {}
+        progress_(progress) {}
 
   Status Write(size_t first_new_payload) {
     GK_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path_));
     GK_ASSIGN_OR_RETURN(const std::string skeleton, Serialize(std::exchange(envelope_.model, {})));
-    GK_ASSIGN_OR_RETURN(const bool too_large, IsTooLargeForOneFile(skeleton));
-    if (too_large || !envelope_.external_files.empty()) {
+    GK_ASSIGN_OR_RETURN(std::vector<const Payload*> written_payloads, PayloadsIn(skeleton));
+    size_t inner_bytes = skeleton.size();
+    for (const Payload* payload : written_payloads) {
+      total_bytes_ += SizeOf(*payload);
+      inner_bytes += payload->external ? 0 : SizeOf(*payload);
+    }
+    if (const bool too_large = inner_bytes > kMaxMessageBytes;
+        too_large || !envelope_.external_files.empty()) {
       for (Payload& payload : std::span(envelope_.payloads).subspan(too_large ? 0 : first_new_payload)) {
         payload.external |= !payload.may_be_setting && SizeOf(payload) >= kSmallestExternalBytes;
       }
     }
-    if (progress_) {
-      GK_ASSIGN_OR_RETURN(total_bytes_, PayloadBytes(skeleton, /*with_external=*/true));
-    }
+    StartComputing(std::move(written_payloads));
     const auto join = [&](std::string_view tensor, onnx::Spliced& out) { return JoinTensor(tensor, out); };
     GK_ASSIGN_OR_RETURN(const onnx::Spliced model, onnx::RewriteTensors(skeleton, join));
 
+    file.Reserve(model.filled_size());
     const std::string_view bytes = model.bytes();
     size_t written = 0;
     for (const onnx::Spliced::Hole& hole : model.holes()) {
@@ -73,25 +78,26 @@ class Joiner {
     return std::nullopt;
   }
 
-  StatusOr<bool> IsTooLargeForOneFile(std::string_view skeleton) const {
-    size_t total = skeleton.size();
-    for (const Payload& payload : envelope_.payloads) total += payload.external ? 0 : SizeOf(payload);
-    if (total <= kMaxMessageBytes) return false;
-    // That counted the weights which folding has replaced, too.
-    GK_ASSIGN_OR_RETURN(total, PayloadBytes(skeleton, /*with_external=*/false));
-    return skeleton.size() + total > kMaxMessageBytes;
-  }
-
-  StatusOr<size_t> PayloadBytes(std::string_view skeleton, bool with_external) const {
-    size_t total = 0;
-    const auto count = [&](std::string_view tensor, onnx::Spliced& /*out*/) {
-      const std::optional<size_t> index = PayloadOf(tensor);
-      if (index && (with_external || !envelope_.payloads[*index].external))
-        total += SizeOf(envelope_.payloads[*index]);
+  // The envelope also has those that folding has replaced.
+  StatusOr<std::vector<const Payload*>> PayloadsIn(std::string_view skeleton) const {
+    std::vector<const Payload*> payloads;
+    const auto note = [&](std::string_view tensor, onnx::Spliced& /*out*/) {
+      if (const std::optional<size_t> index = PayloadOf(tensor))
+        payloads.push_back(&envelope_.payloads[*index]);
       return OkStatus();
     };
-    GK_RETURN_IF_ERROR(onnx::RewriteTensors(skeleton, count).status());
-    return total;
+    GK_RETURN_IF_ERROR(onnx::RewriteTensors(skeleton, note).status());
+    return payloads;
+  }
+
+  // In the order of writing: the data file is filled before the model is.
+  void StartComputing(std::vector<const Payload*> payloads) {
+    std::ranges::stable_partition(payloads, &Payload::external);
+    std::vector<ValueId> values;
+    for (const Payload* payload : payloads) {
+      if (payload->computed) values.push_back(payload->computed);
+    }
+    computed_.emplace(graph_, std::move(values));
   }
 
   Status JoinTensor(std::string_view tensor, onnx::Spliced& out) {
@@ -138,8 +144,8 @@ class Joiner {
 
   Status AppendPayload(const Payload& payload, AtomicFile& file) {
     constexpr size_t kBytesPerNotice = size_t{32} << 20U;
-    GK_ASSIGN_OR_RETURN(const Tensor tensor, payload.computed ? load_stage_.Take(payload.computed)
-                                                              : Tensor{.bytes = payload.bytes});
+    GK_ASSIGN_OR_RETURN(const Tensor tensor,
+                        payload.computed ? computed_->Next() : Tensor{.bytes = payload.bytes});
     for (size_t start = 0; start < tensor.bytes.size(); start += kBytesPerNotice) {
       const Bytes part = tensor.bytes.Slice(tensor.bytes.view().substr(start, kBytesPerNotice));
       GK_RETURN_IF_ERROR(file.Append(part));
@@ -155,7 +161,7 @@ class Joiner {
   const Progress& progress_;
   size_t written_bytes_ = 0;
   size_t total_bytes_ = 0;
-  LoadStage load_stage_;
+  std::optional<onnx::ComputeAhead> computed_;
   std::optional<AtomicFile> data_file_;
 };
 

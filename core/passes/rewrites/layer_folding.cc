@@ -33,9 +33,9 @@ ValueId FoldBatchNorm(Match& m) {
 }
 
 // A factor such as 0 or 1e30 is there for its effect on a sum, and not on each of its terms.
-bool IsOrdinaryFactor(Match& m, ValueId factor) {
-  const std::optional<double> number = m.Real(factor);
-  return number ? std::abs(std::log2(std::abs(*number))) < 20 : m.facts().FillOf(factor) != Fill::kZeros;
+bool IsOrdinaryFactor(Match& m, ValueId factor, ValueId scaled) {
+  if (const std::optional<double> number = m.Real(factor)) return std::abs(std::log2(std::abs(*number))) < 20;
+  return m.IsFrom(scaled, "Mul") && m.facts().FillOf(factor) != Fill::kZeros;  // A divisor may hold a 0.
 }
 
 // Builds a value times or over a constant, by scaling the weights that it comes from.
@@ -78,7 +78,7 @@ class Scaler {
 
 ValueId FoldScale(Match& m) {
   const ValueId k = m["k"];
-  if (!IsWideFloat(m.type(k).dtype) || !IsOrdinaryFactor(m, k) || !m.IsComputed(m["y"]) ||
+  if (!IsWideFloat(m.type(k).dtype) || !IsOrdinaryFactor(m, k, m.result()) || !m.IsComputed(m["y"]) ||
       !m.HasOneReader(m["y"]) || !ops::Absorbs(m.type(m["y"]).shape, m.type(k).shape))
     return {};
   return Scaler(m, IsScalarBeside(m, k, m["y"]) ? m.Reshape(k, {}) : k).Scaled(m["y"]);
@@ -87,7 +87,8 @@ ValueId FoldScale(Match& m) {
 ValueId FoldScaleBefore(Match& m) {
   const std::optional<Layer> layer = Layer::Of(m, m.result());
   // A product before the factor may be a GELU, which runtimes fuse only if they find it whole.
-  if (!layer || !IsScalarBeside(m, m["k"], m["x"]) || !IsOrdinaryFactor(m, m["k"]) || m.IsFrom(m["x"], "Mul"))
+  if (!layer || !IsScalarBeside(m, m["k"], m["x"]) || !IsOrdinaryFactor(m, m["k"], m["scaled"]) ||
+      m.IsFrom(m["x"], "Mul"))
     return {};
   ValueList inputs = m.node(m.result()).inputs;
   inputs[0] = m["x"];

@@ -150,6 +150,7 @@ class RewriteDriver {
     const ValueId first_new_value(graph_.value_capacity());
     match_.new_nodes_.clear();
     match_.new_constants_.clear();
+    match_.likenesses_.clear();
     match_.replacements_.clear();
     const ValueId replacement = rewrite_->build(match_);
     std::vector<Replacement>& replacements = match_.replacements_;
@@ -207,7 +208,22 @@ class RewriteDriver {
         if (seen_[user]) readers.push_back(user);  // The sweep is still to reach the others.
       });
     }
+    // A node that goes leaves its name to the one made like it, or the root to the one that takes its place.
+    std::vector<std::pair<NodeId, NodeId>>& heirs = match_.likenesses_;
+    if (const ValueId last = match_.replacements_[0].new_value;
+        last.index() >= first_new_value.index() && graph_.value(last).producer)
+      heirs.emplace_back(match_.root_, graph_.value(last).producer);
+    std::vector<Node> labels;
+    labels.reserve(heirs.size());
+    for (const auto& [old_node, heir] : heirs) labels.push_back(graph_.node(old_node));
     if (!rewriter_.Replace(match_.replacements_, first_new_value)) return false;
+    absl::flat_hash_set<NodeId> settled;
+    for (size_t i = 0; i < heirs.size(); ++i) {
+      const auto [old_node, heir] = heirs[i];
+      if (!graph_.node(old_node).erased || settled.contains(old_node) || settled.contains(heir)) continue;
+      graph_.CopyLabels(labels[i], heir);
+      settled.insert({old_node, heir});
+    }
     worklist_.insert(worklist_.end(), readers.begin(), readers.end());
     worklist_.insert(worklist_.end(), match_.new_nodes_.rbegin(), match_.new_nodes_.rend());
     ++context_.fired[rewrite_->name];

@@ -158,7 +158,9 @@ ValueId Match::EmitLike(ValueId like, ValueList inputs, const Attributes& change
     std::erase_if(copy.attributes, [&](const Attribute& attribute) { return attribute.name == change.name; });
     copy.attributes.push_back(change);
   }
-  return EmitNode(std::move(copy), 1)[0];
+  const ValueId made = EmitNode(std::move(copy), 1)[0];
+  if (made) likenesses_.emplace_back(graph_.value(like).producer, graph_.value(made).producer);
+  return made;
 }
 
 ValueId Match::EmitLike(ValueId like, ValueId input) {

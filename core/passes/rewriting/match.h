@@ -98,6 +98,7 @@ class Match {
 
   std::vector<NodeId> new_nodes_;
   ValueList new_constants_;
+  std::vector<std::pair<NodeId, NodeId>> likenesses_;  // An old node, and a new one that was made like it.
   std::vector<Replacement> replacements_;
 };
 
