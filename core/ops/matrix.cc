@@ -45,7 +45,8 @@ Status InferQLinearMatMul(OpCall& call) { return MultiplyInputs(call, 3, call.ty
 Status InferGemm(OpCall& call) {
   GK_ASSIGN_OR_RETURN(call.result().dtype, CommonDType(call));
   // Some opsets and runtimes take other ranks than 2 on the left, so an unknown rank says nothing.
-  if (call.type(0).rank() != 2) return OkStatus();
+  if (call.type(0).rank() != 2 && (call.opset() < 29 || !call.shape(0) || call.Int("transA", 0) != 0))
+    return OkStatus();
   Dims left = *call.shape(0);
   Dims right = call.type(1).rank() == 2 ? *call.shape(1) : Dims(2);
   if (call.Int("transA", 0) != 0) std::swap(left[0], left[1]);

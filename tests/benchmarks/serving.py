@@ -4,6 +4,7 @@ Usage: serving.py BINARY
 """
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -61,7 +62,9 @@ def scaling() -> float:
     ratios = [two / one for (one, _), (two, _) in pairs]
     generator = statistics.median(cores for _, (_, cores) in pairs)
     print(f"two threads / one: {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
-    print(f"  the generator took {generator:.2f} cores, which is not corrected for")
+    print(f"  the generator took {generator:.2f} cores")
+    if (cores := len(os.sched_getaffinity(0))) - generator < 2:
+        print(f"  scaled to two whole cores: {statistics.median(ratios) * 2 / (cores - generator):.2f}")
     return statistics.median(one for (one, _), _ in pairs)
 
 

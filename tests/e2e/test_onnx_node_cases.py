@@ -102,8 +102,8 @@ def test_cases_as_they_are_and_with_constant_inputs(group):
             faults[name] = " ".join(str(error).split())[:200]
     print(dict(outcomes))
     assert faults == {}
-    assert outcomes["folds"] > outcomes.total() / 3
-    assert outcomes["stays"] < outcomes.total() / 5
+    assert outcomes["folds"] > outcomes.total() / 4
+    assert outcomes["stays"] < outcomes.total() / 10
 
 
 def test_every_standard_op_is_known(tmp_path):

@@ -63,14 +63,16 @@ def test_a_bad_option_is_named(tmp_path, flag, cause):
 
 
 OLD_FORMS = {
-    7: "a = Upsample<scales=[1.0,1.0,2.0,1.0]>(x)  b, i = TopK<k=2>(a)  c = Dropout<ratio=0.5>(b)  y = Softmax(c)",
+    7: """a = Upsample<scales=[1.0,1.0,2.0,1.0]>(x)  b, i = TopK<k=2>(a)  c = Dropout<ratio=0.5>(b)
+          y = Softmax(c)""",
     9: """a = Slice<starts=[1], ends=[9], axes=[2]>(x)  b = Pad<pads=[0,0,1,0,0,0,0,1], value=2.0>(a)
           c = Clip<min=-1.0>(b)  d, e = Split<axis=1>(c)  f = ReduceSum<axes=[3]>(d)  y = Add(f, e)""",
     10: 'k = Constant<value=float[4] {1,1,1.5,2}>()  a = Resize<mode="linear">(x, k)  y = Resize(a, k)',
     12: """a = Unsqueeze<axes=[0]>(x)  b = ReduceMean<axes=[-1]>(a)  c = Squeeze<axes=[0]>(b)
            d, e = Split<axis=2, split=[1,2]>(c)  f = LogSoftmax<axis=-3>(e)  y = Mul(f, d)""",
     16: """g = Slice(x, k0, k2, k3)  y = GridSample<mode="bicubic">(x, g)
-           k0 = Constant<value=int64[1] {0}>()  k2 = Constant<value=int64[1] {2}>()  k3 = Constant<value=int64[1] {3}>()""",
+           k0 = Constant<value=int64[1] {0}>()  k2 = Constant<value=int64[1] {2}>()
+           k3 = Constant<value=int64[1] {3}>()""",
 }
 
 
@@ -109,7 +111,8 @@ FUNCTIONS = """(float[n] x, bool c) => (float[n] y, float[n] z) {
         w = If(c) <then_branch = t() => (float[n] p) { p, a = acme.Leak<alpha: float = @slope>(v) },
                    else_branch = e() => (float[n] q) { q = Neg(v) }> }
     <domain: "acme", opset_import: ["" : 17]>
-    Leak<alpha: float = 0.25>(v, low) => (w, a) { a = LeakyRelu<alpha: float = @alpha>(v)  w = Clip(a, low) }"""
+    Leak<alpha: float = 0.25>(v, low) => (w, a) {
+        a = LeakyRelu<alpha: float = @alpha>(v)  w = Clip(a, low) }"""
 
 
 def test_local_functions_are_inlined_with_their_attributes(optimise):
@@ -132,7 +135,8 @@ def test_functions_without_end_are_refused(tmp_path, last, cause):
 def test_equal_weights_are_stored_once_and_untrained_ones_still_hit_the_cache(server, tmp_path):
     def compile_with(gain, other_gain):
         model = parse("""(float[n,8] x) => (float[n,8] y) {
-            a = MatMul(x, w)  b = LayerNormalization(a, g)  c = MatMul(b, tied)  y = LayerNormalization(c, h) }""")
+            a = MatMul(x, w)  b = LayerNormalization(a, g)  c = MatMul(b, tied)
+            y = LayerNormalization(c, h) }""")
         matrix = np.random.default_rng().random((8, 8))
         for name, array in {"w": matrix, "tied": matrix, "g": gain, "h": other_gain}.items():
             model.graph.initializer.append(numpy_helper.from_array(array.astype(np.float32), name))
@@ -149,8 +153,9 @@ def test_equal_weights_are_stored_once_and_untrained_ones_still_hit_the_cache(se
 def test_a_quantised_pattern_stays(optimise):
     model = parse("""(float[n,2] x) => (float[n,2] y)
         <float s = {0.1}, int8 z = {0}, int8[2,2] q = {1,2,3,4}, float[2] b = {1,2}> {
-        xq = QuantizeLinear(x, s, z)  a = DequantizeLinear(xq, s, z)  w = DequantizeLinear(q, s, z)  t = Transpose(w)
-        p = MatMul(a, t)  r = Add(p, b)  yq = QuantizeLinear(r, s, z)  y = DequantizeLinear(yq, s, z) }""")
+        xq = QuantizeLinear(x, s, z)  a = DequantizeLinear(xq, s, z)  w = DequantizeLinear(q, s, z)
+        t = Transpose(w)  p = MatMul(a, t)  r = Add(p, b)
+        yq = QuantizeLinear(r, s, z)  y = DequantizeLinear(yq, s, z) }""")
     assert optimise(model) == model
 
 

@@ -14,28 +14,37 @@ ValueId SpreadLike(Match& m, ValueId value, int64_t axis, ValueId like, int64_t 
   return m.Emit("Expand", {value, m.Emit("Concat", {length, ones}, {{"axis", int64_t{0}}})});
 }
 
-// Runtimes take an exact number of heads, and broadcast nothing but the mask's first two axes.
+// The op broadcasts nothing but the mask, and takes three axes for one head.
 bool AreHeads(const Match& m, ValueId value) {
-  return m.rank(value) == 4 && m.type(value).dtype == DType::kF32 && m.dim(value, 1).constant() > 0 &&
-         m.dim(value, 1) == m.dim(m["q"], 1) && ProvablyEqual(m.dim(value, 0), m.dim(m["q"], 0));
+  const ValueId q = m["q"];
+  const bool has_heads = m.rank(q) == 4 && m.dim(q, 1).constant() > 0 && m.dim(value, 1) == m.dim(q, 1);
+  return m.rank(value) == m.rank(q) && (has_heads || m.rank(q) == 3) && m.type(value).dtype == DType::kF32 &&
+         ProvablyEqual(m.dim(value, 0), m.dim(q, 0));
 }
 
 ValueId Attention(Match& m) {
   const ValueId q = m["q"];
-  if (!AreHeads(m, q) || !AreHeads(m, m["keys"]) || !AreHeads(m, m["v"]) || AxisOf(m, m["weights"], -1) != 3)
+  const int64_t last = m.rank(q) - 1;
+  if (!AreHeads(m, q) || !AreHeads(m, m["keys"]) || !AreHeads(m, m["v"]) ||
+      AxisOf(m, m["weights"], -1) != last)
     return {};
+  const bool is_one_head = last == 2;
   const ValueId factor = m["factor"] ? m["factor"] : m["divisor"];
   const double number = factor ? m.Real(factor).value_or(0) : 1;
   if (!(number > 0x1p-20 && number < 0x1p20) || (factor && !IsScalarBeside(m, factor, q))) return {};
-  ValueList inputs = {q, m.Transpose(m["keys"], {0, 1, 3, 2}), m["v"]};
+  ValueList inputs = {q, m.Transpose(m["keys"], is_one_head ? Numbers{0, 2, 1} : Numbers{0, 1, 3, 2}),
+                      m["v"]};
   if (const ValueId mask = m["mask"]) {
     if (m.rank(mask) < 2 || !ops::Absorbs(m.type(m["product"]).shape, m.type(mask).shape) ||
         !ProvablyEqual(m.dim(mask, -1), m.dim(m["keys"], -1)))
       return {};
-    inputs.push_back(SpreadLike(m, mask, -2, q, 2));
+    inputs.push_back(
+        SpreadLike(m, is_one_head && m.rank(mask) == 3 ? m.Unsqueeze(mask, {1}) : mask, -2, q, last - 1));
   }
-  return m.Emit("Attention", inputs,
-                {{"scale", double{static_cast<float>(m["divisor"] ? 1 / number : number)}}});
+  Attributes attributes = {{"scale", double{static_cast<float>(m["divisor"] ? 1 / number : number)}}};
+  if (is_one_head)
+    attributes.insert(attributes.end(), {{"q_num_heads", int64_t{1}}, {"kv_num_heads", int64_t{1}}});
+  return m.Emit("Attention", inputs, std::move(attributes));
 }
 
 // What has each of its heads repeated in the value, as grouped queries need.
