@@ -55,6 +55,7 @@ uint32_t MergeEqualConstants(Graph& graph) {
   for (const RegionId region : AllRegions(graph)) {
     TensorIndex index;
     for (const ValueId value : graph.region(region).constants) {
+      if (IsUpdatedInPlace(graph, value)) continue;
       const ValueId first(index.FirstEqual(*graph.constant(value), value.index()));
       if (first == value || graph.value(value).is_result()) continue;
       graph.RedirectUses(value, first);

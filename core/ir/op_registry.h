@@ -54,6 +54,7 @@ struct OpDef {
   InputSet settings;   // Inputs that say what to do (shapes, axes), so passes need their values.
   InputSet type_only;  // Inputs whose elements are never read.
   InputSet omissible;  // Inputs that may be left out although they come before `inputs.least`.
+  InputSet updated;    // Inputs that a runtime may change in place, if the node has more than one output.
 };
 
 class OpRegistry {

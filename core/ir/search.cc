@@ -59,6 +59,15 @@ std::vector<NodeId> FindNodes(const Graph& graph, std::string_view op) {
   return nodes;
 }
 
+bool IsUpdatedInPlace(const Graph& graph, ValueId value) {
+  bool is_updated = false;
+  graph.ForEachUse(value, [&](NodeId user, size_t position) {
+    const OpDef* def = graph.op(user).def;
+    is_updated |= def != nullptr && def->updated.contains(position) && graph.node(user).outputs.size() > 1;
+  });
+  return is_updated;
+}
+
 std::optional<int> LayerIndex(std::string_view scope) {
   const auto is_separator = [](char c) { return c == '.' || c == '/'; };
   for (size_t start = 0; start < scope.size(); ++start) {

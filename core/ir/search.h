@@ -26,6 +26,10 @@ std::vector<ValueId> ValuesOf(const Graph& graph, RegionId id);
 bool HasOp(const Graph& graph, NodeId node, std::string_view op);
 std::vector<NodeId> FindNodes(const Graph& graph, std::string_view op);
 
+// Whether a runtime may change the value in place, as it does running statistics. It then needs its own
+// memory.
+bool IsUpdatedInPlace(const Graph& graph, ValueId value);
+
 // Which repetition of a block a scope lies in: 3 for "blocks-CellList/3-Block", "layers.3.mlp" and
 // "/layer.3/attention". Where blocks nest, the outermost counts.
 std::optional<int> LayerIndex(std::string_view scope);

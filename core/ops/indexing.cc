@@ -52,15 +52,24 @@ struct Blocks {
   int64_t length = 1;
 };
 
-// What the indices of GatherElements and ScatterElements name.
+// Whether the indices of GatherElements or ScatterElements have a shape that suits the first input.
+bool ElementsFit(const OpCall& call) {
+  const Numbers shape = call.type(0).static_shape().value_or(Numbers());
+  const Numbers extent = call.type(1).static_shape().value_or(Numbers());
+  const StatusOr<size_t> axis = Axis(call.Int("axis", 0), shape.size());
+  if (!axis.ok() || extent.size() != shape.size()) return false;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (i != *axis && extent[i] > shape[i]) return false;
+  }
+  return true;
+}
+
+// What they name.
 std::optional<Blocks> NamedElements(const OpCall& call) {
-  const Numbers& shape = call.data(0)->shape;
+  if (!ElementsFit(call)) return std::nullopt;
+  const Numbers shape = *call.type(0).static_shape();
   const Numbers& extent = call.data(1)->shape;
   const size_t axis = *Axis(call.Int("axis", 0), shape.size());
-  if (extent.size() != shape.size()) return std::nullopt;
-  for (size_t i = 0; i < shape.size(); ++i) {
-    if (i != axis && extent[i] > shape[i]) return std::nullopt;
-  }
   const std::optional<Numbers> positions = Positions(call, std::span(shape).subspan(axis, 1));
   if (!positions) return std::nullopt;
   if (positions->empty()) return Blocks();
@@ -71,20 +80,26 @@ std::optional<Blocks> NamedElements(const OpCall& call) {
   return blocks;
 }
 
-// What those of GatherND and ScatterND name.
+// The same two for GatherND and ScatterND.
+bool SlicesFit(const OpCall& call) {
+  const Numbers shape = call.type(0).static_shape().value_or(Numbers());
+  const Numbers extent = call.type(1).static_shape().value_or(Numbers());
+  const int64_t batch_axes = call.Int("batch_dims", 0);
+  return batch_axes >= 0 && batch_axes < std::ssize(extent) && extent.back() >= 1 &&
+         extent.back() <= std::ssize(shape) - batch_axes &&
+         std::equal(shape.begin(), shape.begin() + batch_axes, extent.begin());
+}
+
 std::optional<Blocks> NamedSlices(const OpCall& call) {
-  const std::span<const int64_t> shape = call.data(0)->shape;
+  if (!SlicesFit(call)) return std::nullopt;
+  const Numbers shape = *call.type(0).static_shape();
   const Numbers& extent = call.data(1)->shape;
   const int64_t batch_axes = call.Int("batch_dims", 0);
-  if (batch_axes < 0 || batch_axes >= std::ssize(extent) || extent.back() < 1 ||
-      extent.back() > std::ssize(shape) - batch_axes ||
-      !std::ranges::equal(shape.first(batch_axes), std::span(extent).first(batch_axes)))
-    return std::nullopt;
-  const std::span<const int64_t> lengths = shape.subspan(batch_axes, extent.back());
+  const std::span<const int64_t> lengths = std::span(shape).subspan(batch_axes, extent.back());
   const std::optional<Numbers> positions = Positions(call, lengths);
   if (!positions) return std::nullopt;
   const int64_t per_batch = batch_axes == 0 ? std::ssize(*positions) : Strides(extent)[batch_axes - 1];
-  Blocks blocks{.length = Strides(call.data(0)->shape)[batch_axes + lengths.size() - 1]};
+  Blocks blocks{.length = Strides(shape)[batch_axes + lengths.size() - 1]};
   for (int64_t next = 0; next < std::ssize(*positions);) {
     int64_t& place = blocks.places.emplace_back(next / per_batch);
     for (const int64_t length : lengths) place = place * length + (*positions)[next++];
@@ -103,6 +118,11 @@ std::optional<Tensor> EvaluatePicking(const OpCall& call) {
 }
 
 bool Reduces(const OpCall& call) { return call.Text("reduction", "none") != "none"; }
+
+template <bool (*kFit)(const OpCall&), std::optional<Blocks> (*kNamed)(const OpCall&)>
+bool MayNameNothing(const OpCall& call) {
+  return Reduces(call) || !kFit(call) || (call.data(1) != nullptr && !kNamed(call));
+}
 
 // Of two updates to one place, which ONNX forbids, the later stays.
 template <std::optional<Blocks> (*kNamed)(const OpCall&)>
@@ -209,27 +229,32 @@ std::optional<Tensor> EvaluateNonZero(const OpCall& call) {
 
 void AddIndexingOps(OnnxOps& ops) {
   const auto add_gather = [&](std::string_view name, int since, decltype(OpDef::infer) infer,
-                              decltype(OpDef::evaluate) evaluate) {
+                              decltype(OpDef::evaluate) evaluate,
+                              decltype(OpDef::may_decline) may_decline = nullptr) {
     ops.Add(name, {.since = since,
                    .inputs = {2},
                    .traits = kPure | kMovesData,
                    .infer = infer,
                    .evaluate = evaluate,
+                   .may_decline = may_decline,
                    .settings = {1}});
   };
   add_gather("Gather", 1, InferGather, EvaluateGather);
-  add_gather("GatherElements", 11, InferGatherElements, EvaluatePicking<NamedElements>);
-  add_gather("GatherND", 11, InferGatherND, EvaluatePicking<NamedSlices>);
-  ops.AddEach({{"Scatter", 9}, {"ScatterElements", 11}}, {.inputs = {3},
-                                                          .infer = InferScatterElements,
-                                                          .evaluate = EvaluateScatter<NamedElements>,
-                                                          .may_decline = Reduces,
-                                                          .settings = {1}});
+  add_gather("GatherElements", 11, InferGatherElements, EvaluatePicking<NamedElements>,
+             MayNameNothing<ElementsFit, NamedElements>);
+  add_gather("GatherND", 11, InferGatherND, EvaluatePicking<NamedSlices>,
+             MayNameNothing<SlicesFit, NamedSlices>);
+  ops.AddEach({{"Scatter", 9}, {"ScatterElements", 11}},
+              {.inputs = {3},
+               .infer = InferScatterElements,
+               .evaluate = EvaluateScatter<NamedElements>,
+               .may_decline = MayNameNothing<ElementsFit, NamedElements>,
+               .settings = {1}});
   ops.Add("ScatterND", {.since = 11,
                         .inputs = {3},
                         .infer = InferLikeInput,
                         .evaluate = EvaluateScatter<NamedSlices>,
-                        .may_decline = Reduces,
+                        .may_decline = MayNameNothing<SlicesFit, NamedSlices>,
                         .settings = {1}});
   ops.Add("TensorScatter", {.since = 24, .inputs = {2, 3}, .infer = InferLikeInput});
   ops.Add("Compress", {.since = 9, .inputs = {2}, .infer = InferSelection});

@@ -1,5 +1,6 @@
 // Ops that rearrange, repeat, join or divide whole tensors.
 #include <algorithm>
+#include <numeric>
 
 #include "core/ops/evaluation.h"
 #include "core/ops/families.h"
@@ -120,7 +121,14 @@ Status InferSplit(OpCall& call) {
   for (size_t i = 0; i < call.output_count(); ++i) call.result(i) = {call.type(0).dtype, call.shape(0)};
   if (!call.shape(0)) return OkStatus();
   GK_ASSIGN_OR_RETURN(const size_t axis, Axis(call.Int("axis", 0), call.shape(0)->size()));
-  const Dims lengths = SplitLengths(call, (*call.shape(0))[axis]);
+  const Dim whole = call.dim(0, static_cast<int64_t>(axis));
+  const Dims lengths = SplitLengths(call, whole);
+  const bool must_be_even = call.opset() < 18 && !call.HasList("split", 1);
+  const Dim sum = must_be_even ? lengths[0] * std::ssize(lengths)
+                               : std::accumulate(lengths.begin(), lengths.end(), Dim(0));
+  if (!Unify(sum, whole))
+    return Invalid("its {} parts do not make up axis {} of {}", lengths.size(), axis,
+                   ToString(*call.shape(0)));
   for (size_t i = 0; i < lengths.size(); ++i) (*call.result(i).shape)[axis] = lengths[i];
   return OkStatus();
 }

@@ -60,6 +60,8 @@ Status InferGroupedMatMul(OpCall& call) {
 }
 
 Status InferDet(OpCall& call) {
+  if (call.shape(0) && (call.type(0).rank() < 2 || !Unify(call.dim(0, -1), call.dim(0, -2))))
+    return Invalid("{} is not the shape of square matrices", ToString(*call.shape(0)));
   if (call.type(0).rank() >= 2) call.result().shape = Dims(call.shape(0)->begin(), call.shape(0)->end() - 2);
   return InferDTypeOfInput(call);
 }

@@ -50,8 +50,10 @@ Status InferRmsNorm(OpCall& call) {
 
 void AddNormalizationOps(OnnxOps& ops) {
   ops.AddEach({{"Softmax"}, {"LogSoftmax"}, {"Hardmax"}}, {.infer = InferSoftmax});
-  ops.Add("BatchNormalization", {.inputs = {5}, .outputs = {1, 5}, .infer = InferBatchNorm});
-  ops.Add("BatchNormalization", {.since = 14, .inputs = {5}, .outputs = {1, 3}, .infer = InferBatchNorm});
+  ops.Add("BatchNormalization",
+          {.inputs = {5}, .outputs = {1, 5}, .infer = InferBatchNorm, .updated = {3, 4}});
+  ops.Add("BatchNormalization",
+          {.since = 14, .inputs = {5}, .outputs = {1, 3}, .infer = InferBatchNorm, .updated = {3, 4}});
   ops.Add("LayerNormalization", {.since = 17, .inputs = {2, 3}, .outputs = {1, 3}, .infer = InferLayerNorm});
   ops.Add("RMSNormalization", {.since = 23, .inputs = {2}, .infer = InferRmsNorm});
   ops.Add("NegativeLogLikelihoodLoss", {.since = 12, .inputs = {2, 3}, .infer = InferLoss});

@@ -124,7 +124,10 @@ Status InferTopK(OpCall& call) {
   std::optional<Dims> shape = call.shape(0);
   if (shape) {
     GK_ASSIGN_OR_RETURN(const size_t axis, Axis(call.Int("axis", -1), shape->size()));
-    (*shape)[axis] = call.has(1) ? call.Element(1) : call.Int("k", 0);
+    const Dim count = call.has(1) ? call.Element(1) : call.Int("k", 0);
+    if ((count - (*shape)[axis]).constant() > 0)
+      return Invalid("it takes {} from axis {} of {}", count.ToString(), axis, ToString(*shape));
+    (*shape)[axis] = count;
   }
   call.result(0) = {call.type(0).dtype, shape};
   call.result(1) = {DType::kI64, shape};

@@ -42,7 +42,8 @@ class Signature {
 };
 
 bool IsMergeable(const Graph& graph, NodeId id) {
-  return !HasEffects(graph.traits(id)) &&
+  const auto is_updated = [&](ValueId output) { return output && IsUpdatedInPlace(graph, output); };
+  return !HasEffects(graph.traits(id)) && std::ranges::none_of(graph.node(id).outputs, is_updated) &&
          std::ranges::none_of(graph.node(id).attributes, [](const Attribute& attribute) {
            return std::holds_alternative<OpaqueAttribute>(attribute.value) ||
                   std::holds_alternative<std::vector<RegionId>>(attribute.value);
@@ -86,7 +87,7 @@ bool Encloses(const Graph& graph, RegionId outer, RegionId inner) {
 void MergeConstants(Graph& graph, RegionId region, Rewriter& rewriter) {
   absl::flat_hash_map<std::string, ValueId> seen;
   for (const ValueId constant : graph.region(region).constants) {
-    if (rewriter.IsWritten(constant)) continue;
+    if (rewriter.IsWritten(constant) || IsUpdatedInPlace(graph, constant)) continue;
     Signature signature;
     signature.Add(*graph.constant(constant));
     const auto [first, is_new] = seen.try_emplace(signature.Take(), constant);

@@ -10,6 +10,17 @@
 namespace graphkiln {
 namespace {
 
+bool CanLeaveItsNode(const Graph& graph, const Region& branch) {
+  // Results pass through an Identity, which takes sequences and optionals only from opset 16.
+  const auto may_be_no_tensor = [&](ValueId result) { return graph.type(result) == Type(); };
+  // Such as a sparse initializer, which the file stores with the branch.
+  const auto is_unknown_source = [&](NodeId node) {
+    return graph.op(node).def == nullptr && graph.node(node).inputs.empty();
+  };
+  return (graph.opset(kOnnxDomain) >= 16 || std::ranges::none_of(branch.results, may_be_no_tensor)) &&
+         std::ranges::none_of(branch.nodes, is_unknown_source);
+}
+
 RegionId TakenBranch(const Graph& graph, NodeId id) {
   if (!graph.op(id).IsOnnx("If")) return {};
   const std::optional<bool> condition = OpCall(graph, id).Flag(0);
@@ -20,7 +31,7 @@ RegionId TakenBranch(const Graph& graph, NodeId id) {
   if (branch == nullptr || branch->size() != 1) return {};
   const Region& region = graph.region(branch->front());
   const bool fits = region.params.empty() && region.results.size() == node.outputs.size();
-  return fits ? branch->front() : RegionId();
+  return fits && CanLeaveItsNode(graph, region) ? branch->front() : RegionId();
 }
 
 class Inliner {

@@ -14,7 +14,8 @@ namespace {
 // One node, on its way into one version. The graph already has that version.
 class Upgrade {
  public:
-  Upgrade(Graph& graph, NodeId id) : graph_(graph), id_(id), builder_(graph, graph.node(id).region) {}
+  Upgrade(Graph& graph, NodeId id, int64_t from, int64_t target)
+      : graph_(graph), id_(id), from_(from), target_(target), builder_(graph, graph.node(id).region) {}
 
   OpCall call() const { return {graph_, id_}; }
   void Set(std::string_view name, AttributeValue value) { graph_.SetAttribute(id_, name, std::move(value)); }
@@ -37,8 +38,11 @@ class Upgrade {
     } else if (const auto* reals = FindAttribute<std::vector<double>>(attributes, name)) {
       SetInput(position, MakeTensor(DType::kF32, {std::ssize(*reals)}, *reals));
     } else if (const auto* real = FindAttribute<double>(attributes, name)) {
-      if (!IsFloat(call().type(0).dtype)) return Invalid("the element type of its input is unknown");
-      SetInput(position, MakeTensor<double>(call().type(0).dtype, {}, {*real}));
+      const ValueId output = graph_.node(id_).outputs[0];
+      const DType dtype =
+          (IsFloat(call().type(0).dtype) || !output ? call().type(0) : graph_.type(output)).dtype;
+      if (!IsFloat(dtype)) return Invalid("the element type of its input is unknown");
+      SetInput(position, MakeTensor<double>(dtype, {}, {*real}));
     }
     Remove(name);
     return OkStatus();
@@ -52,11 +56,21 @@ class Upgrade {
     return has_more ? Invalid("its further outputs change their meaning") : OkStatus();
   }
 
+  Status BatchNormInto14() {
+    GK_RETURN_IF_ERROR(RequireOneOutput());
+    Node node = graph_.node(id_);
+    graph_.EraseNode(id_);
+    node.outputs.resize(1);
+    graph_.AddNode(node.region, node);
+    return OkStatus();
+  }
+
   Status ResizeInto11() {
     const Tensor* scales = call().data(1);
     if (call().Text("mode", "nearest") == "nearest") {
-      if (scales == nullptr ||
-          std::ranges::any_of(ReadElements<double>(*scales), [](double scale) { return scale < 1; }))
+      const bool was_upsample = from_ < 10;
+      if (!was_upsample && (scales == nullptr || std::ranges::any_of(ReadElements<double>(*scales),
+                                                                     [](double scale) { return scale < 1; })))
         return Invalid("it may shrink an image, for which no later rounding is the same");
       Set("nearest_mode", "floor");
     }
@@ -77,7 +91,9 @@ class Upgrade {
     const std::string op = graph_.op(id_).name;
     const ValueId rows =
         builder_.Emit(op, {builder_.Emit("Flatten", {input}, {{"axis", axis}})}, old.attributes);
-    const ValueId restored = builder_.Emit("Reshape", {rows, builder_.Emit("Shape", {input})});
+    const ValueId restored =
+        builder_.Emit("Reshape", {rows, builder_.Emit("Shape", {input})},
+                      target_ < 14 ? Attributes() : Attributes{{"allowzero", int64_t{1}}});
     graph_.EraseNode(id_);
     graph_.MoveDefinition(restored, output);
     return builder_.status();
@@ -86,6 +102,8 @@ class Upgrade {
  private:
   Graph& graph_;
   NodeId id_;
+  int64_t from_;
+  int64_t target_;
   Builder builder_;
 };
 
@@ -154,7 +172,7 @@ constexpr auto kOpsetChanges = std::to_array<OpsetChange>({
                   ? Invalid("later versions have no tf_half_pixel_for_nn")
                   : OkStatus();
      }},
-    {14, " BatchNormalization ", [](Upgrade& node) { return node.RequireOneOutput(); }},
+    {14, " BatchNormalization ", [](Upgrade& node) { return node.BatchNormInto14(); }},
     {16, " RoiAlign ",
      [](Upgrade& node) {
        node.Set("coordinate_transformation_mode", "output_half_pixel");
@@ -201,7 +219,7 @@ StatusOr<bool> UpgradeOpset(Graph& graph, PassContext& context) {
       const Op& op = graph.op(id);
       if (op.def == nullptr || change.ops.find(' ' + op.name + ' ') == std::string_view::npos) continue;
       const std::string place = fmt::format("{} cannot go to opset {}", Describe(graph, id), change.version);
-      Upgrade node(graph, id);
+      Upgrade node(graph, id, from, target);
       GK_RETURN_IF_ERROR(At(place, change.restate(node)));
     }
   }

@@ -61,7 +61,8 @@ bool Rewriter::CanTakeOver(ValueId result, ValueId replacement) const {
 
 // A registered op gives values. The caller's own give memory, whose layout and sharing can be seen.
 bool Rewriter::WouldShow(NodeId node, ValueId output, ValueId replacement) const {
-  if (!HaveSameLayout(graph_.type(output), graph_.type(replacement))) return true;
+  if (!HaveSameLayout(graph_.type(output), graph_.type(replacement)) || IsUpdatedInPlace(graph_, output))
+    return true;
   if (graph_.op(node).def != nullptr) return false;
   const NodeId producer = graph_.value(replacement).producer;
   if (graph_.value(output).is_result() && producer && Has(graph_.traits(producer), kView)) return true;

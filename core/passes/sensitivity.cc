@@ -28,10 +28,9 @@ bool Hides(const Graph& graph, NodeId id, size_t input) {
   return op.IsOnnx("Exp") || op.IsOnnx("Sigmoid") || op.IsOnnx("Softmax") || op.IsOnnx("Abs");
 }
 
-// The floats among `worklist`, and all that they are computed from.
-ValueSet WithSources(const Graph& graph, ValueList worklist,
-                     bool (*hides)(const Graph&, NodeId, size_t) = nullptr) {
-  ValueSet found(graph);
+// Adds the floats among `worklist`, and all that they are computed from.
+void AddWithSources(const Graph& graph, ValueList worklist, ValueSet& found,
+                    bool (*hides)(const Graph&, NodeId, size_t) = nullptr) {
   SideTable<NodeId, bool> done;
   while (!worklist.empty()) {
     const ValueId value = worklist.back();
@@ -47,7 +46,6 @@ ValueSet WithSources(const Graph& graph, ValueList worklist,
     for (const RegionId body : RegionsOf(node))
       std::ranges::copy(graph.region(body).results, std::back_inserter(worklist));
   }
-  return found;
 }
 
 // A float that a running sum or a Fourier transform gives, with only plain steps in between.
@@ -69,6 +67,21 @@ bool Magnifies(const Graph& graph, NodeId id) {
          IsAccumulated(graph, graph.node(id).inputs[0], steps_left);
 }
 
+// Ops whose result jumps where that input passes a whole number, as a size computed in floats does exactly.
+bool Steps(const Graph& graph, NodeId id, size_t input) {
+  const Op& op = graph.op(id);
+  if (op.IsOnnx("Cast") || op.IsOnnx("CastLike")) {
+    const ValueId output = graph.node(id).outputs[0];
+    return input == 0 && output && !IsFloat(graph.type(output).dtype);
+  }
+  if (op.IsOnnx("Resize") || op.IsOnnx("Upsample")) return input > 0;
+  return op.IsOnnx("Floor") || op.IsOnnx("Ceil") || op.IsOnnx("Round") || op.IsOnnx("Mod") ||
+         op.IsOnnx("Range");
+}
+
+// A long sum's last bits depend on the machine anyway.
+bool Blurs(const Graph& graph, NodeId id, size_t /*input*/) { return Has(graph.traits(id), kCostly); }
+
 }  // namespace
 
 ValueSet FindWhereZeroSignsMatter(const Graph& graph) {
@@ -81,15 +94,25 @@ ValueSet FindWhereZeroSignsMatter(const Graph& graph) {
       if (Reveals(graph, id, i)) revealed.push_back(graph.node(id).inputs[i]);
     }
   }
-  return WithSources(graph, std::move(revealed), Hides);
+  ValueSet found(graph);
+  AddWithSources(graph, std::move(revealed), found, Hides);
+  return found;
 }
 
 ValueSet FindWhereRoundingGrows(const Graph& graph) {
   ValueList magnified;
+  ValueList stepped;
   for (const NodeId id : AllNodes(graph)) {
-    if (Magnifies(graph, id)) magnified.push_back(graph.node(id).inputs[0]);
+    const ValueList& inputs = graph.node(id).inputs;
+    if (Magnifies(graph, id)) magnified.push_back(inputs[0]);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (Steps(graph, id, i)) stepped.push_back(inputs[i]);
+    }
   }
-  return WithSources(graph, std::move(magnified));
+  ValueSet found(graph);
+  AddWithSources(graph, std::move(magnified), found);
+  AddWithSources(graph, std::move(stepped), found, Blurs);
+  return found;
 }
 
 }  // namespace graphkiln

@@ -29,7 +29,7 @@ class ValueSet {
 // x + 0 is x, except that it turns -0 into +0. The two compare equal, but 1 / x tells them apart.
 ValueSet FindWhereZeroSignsMatter(const Graph& graph);
 
-// What a quantiser or a phase is computed from. A last bit there moves a whole step, or a turn of an angle.
+// What a quantiser, a whole number or a phase is computed from. A last bit there moves a step, or a turn.
 ValueSet FindWhereRoundingGrows(const Graph& graph);
 
 }  // namespace graphkiln

@@ -130,7 +130,7 @@ def check_rules(prometheus):
 
 def test_every_query_has_data(tmp_path):
     token_file = tmp_path / "token"
-    token_file.write_text("a-token-for-the-callers-in-this-test")
+    token_file.write_text("tester a-token-for-the-callers-in-this-test")
     flags = ["--threads=1", "--token-file", token_file, "--memory-cache-max-bytes=10000"]
     flags += ["--dump-dir", tmp_path / "dumps", "--cache-dir", tmp_path / "cache"]
     with Server(*flags) as server, scraping(server, tmp_path) as prometheus:

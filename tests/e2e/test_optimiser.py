@@ -87,6 +87,70 @@ def test_a_raised_opset_keeps_each_ops_meaning(optimise, opset, target):
     assert_equivalent(model, optimised)
 
 
+@pytest.mark.parametrize(
+    ("opset", "text"),
+    [
+        (11, "(float[2,n,3] x) => (float[2,n,3] y) { y = Softmax<axis=0>(x) }"),
+        (
+            9,
+            """(float[1,1,n,2] x, float[4] k) => (float[?,?,?,?] y) <float[4] s = {1,1,2,3}> {
+               z = Sub(k, k)  t = Add(z, s)  y = Upsample(x, t) }""",
+        ),
+        (10, "(float[n] x) => (float[n] y) { a = com.microsoft.Gelu(x)  y = Clip<min=0.5>(a) }"),
+    ],
+    ids=["empty_softmax", "computed_scales", "unknown_type"],
+)
+def test_a_raised_opset_needs_no_more_than_the_model_says(optimise, opset, text):
+    model = parse(text, opset, 6)
+    assert_equivalent(model, optimise(model, "--target-opset=17"), sizes=(0, 2) if opset == 11 else (2,))
+
+
+def test_a_raised_opset_drops_outputs_that_were_left_out(optimise):
+    model = parse(
+        "(float[n,2] x) => (float[n,2] y) <float[2] k = {1,2}> { y = BatchNormalization(x, k, k, k, k) }", 13
+    )
+    padded = onnx.ModelProto.FromString(model.SerializeToString())
+    padded.graph.node[0].output.extend([""] * 4)
+    assert_equivalent(model, optimise(padded, "--target-opset=17"))
+
+
+def test_a_size_computed_in_floats_keeps_its_last_bit(optimise):
+    model = parse("""(float[n] x) => (int64[1] y) <float a = {0.1}, float b = {3.0}, float c = {3.3333333}> {
+        s = Shape(x)  f = Cast<to=1>(s)  g = Mul(f, a)  h = Mul(g, b)  i = Mul(h, c)  y = Cast<to=7>(i) }""")
+    assert_equivalent(model, optimise(model), sizes=range(1, 60))
+
+
+@pytest.mark.parametrize(
+    "unfit",
+    [
+        "p, i = TopK(r, five)",
+        "p, q, u, v = Split<axis=1>(r)",
+        "p, q = Split<axis=1>(r, lengths)",
+        "d = Det(r)  p = Add(r, d)",
+        "p = GatherElements(w, far)",
+        "p = GatherND(w, far)",
+    ],
+)
+def test_a_branch_that_could_not_run_leaves_the_model_loadable(optimise, unfit):
+    model = parse(f"""(float[2,3] x, bool c) => (float[?,?] y)
+        <int64[1] five = {{5}}, int64[2] lengths = {{1,1}}, float[2,1] w = {{1,2}}, int64[1,1] far = {{9}}> {{
+        s = Shape(x)  t = Abs(s)  r = Reshape(x, t)
+        y = If(c) <then_branch = a() => (float[?,?] p) {{ {unfit} }},
+                   else_branch = b() => (float[?,?] n) {{ n = Neg(r) }}> }}""")
+    assert_equivalent(model, optimise(model), sizes=(2,))
+
+
+def test_a_branch_that_gives_a_sequence_stays_valid_in_an_old_opset(optimise):
+    model = parse(
+        """(float[n] x) => (float[?] y) <bool c = {1}> {
+        s = If(c) <then_branch = a() => (seq(float[?]) p) { p = SequenceConstruct(x, x) },
+                   else_branch = b() => (seq(float[?]) q) { q = SequenceConstruct(x) }>
+        y = ConcatFromSequence<axis=0>(s) }""",
+        13,
+    )
+    assert_equivalent(model, optimise(model, "--pipeline=quick", "--disable=sequences"))
+
+
 def test_a_raised_opset_lets_more_fuse_and_each_rewrite_can_be_left_out(server, tmp_path):
     def fired(*flags):
         report = server.compile(EXAMPLE, tmp_path / "out.onnx", *flags)
@@ -120,6 +184,20 @@ def test_local_functions_are_inlined_with_their_attributes(optimise):
     optimised = optimise(model)
     assert (ops_of(optimised), len(optimised.functions)) == (["If", "LeakyRelu", "Clip"], 0)
     assert_equivalent(model, optimised)
+
+
+def test_a_body_may_hide_a_name_of_its_function(optimise):
+    model = parse(
+        """(float[n] x) => (float[n] y) { y = acme.Twice(x) }
+        <domain: "acme", opset_import: ["" : 17]>
+        Twice(v) => (w) {
+            two = Constant<value=int64 {2}>()  start = Neg(v)  on = Constant<value=bool {1}>()
+            last = Loop(two, on, start) <body = b(int64 i, bool c, float[?] v) => (bool d, float[?] u) {
+                d = Identity(c)  u = Add(v, v) }>
+            w = Add(last, v) }""",
+        ir_version=9,
+    )
+    assert_equivalent(model, optimise(model))
 
 
 @pytest.mark.parametrize(("last", "cause"), [("acme.F0", "call themselves"), ("Neg", "over the limit")])

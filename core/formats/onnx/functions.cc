@@ -134,20 +134,39 @@ class FunctionInliner {
     return body;
   }
 
-  Status Localise(Nodes& nodes, Scope& scope) {
-    const auto rename = [&](std::string& name) {
-      const auto [entry, is_new] = scope.names.try_emplace(name);
-      if (is_new) entry->second = Fresh(scope.prefix + name);
-      name = entry->second;
+  void Rename(Scope& scope, std::string& name) {
+    const auto [entry, is_new] = scope.names.try_emplace(name);
+    if (is_new) entry->second = Fresh(scope.prefix + name);
+    name = entry->second;
+  }
+
+  // What a body defines may hide a name of the function's.
+  Status Localise(GraphProto& body, Scope& scope) {
+    std::vector<std::pair<std::string, std::string>> hidden;
+    const auto hide = [&](const std::string& name) {
+      if (!name.empty() && scope.names.contains(name))
+        hidden.emplace_back(name, scope.names.extract(name).mapped());
     };
+    for (const ValueInfoProto& input : body.input()) hide(input.name());
+    for (const TensorProto& tensor : body.initializer()) hide(tensor.name());
+    for (const SparseTensorProto& sparse : body.sparse_initializer()) hide(sparse.values().name());
+    GK_RETURN_IF_ERROR(EditNodes(*body.mutable_node(), [&](const NodeProto& node) {
+      std::ranges::for_each(node.output(), hide);
+      return OkStatus();
+    }));
+    ForEachName(body, [&](std::string& name) { Rename(scope, name); });
+    GK_RETURN_IF_ERROR(Localise(*body.mutable_node(), scope));
+    for (const auto& [name, outer] : hidden) scope.names[name] = outer;
+    return OkStatus();
+  }
+
+  Status Localise(Nodes& nodes, Scope& scope) {
+    const auto rename = [&](std::string& name) { Rename(scope, name); };
     return EditNodes(nodes, [&](NodeProto& node) {
       if (!node.name().empty()) node.set_name(Fresh(scope.prefix + node.name()));
       std::ranges::for_each(*node.mutable_input(), rename);
       std::ranges::for_each(*node.mutable_output(), rename);
-      GK_RETURN_IF_ERROR(ForEachBody(node, [&](GraphProto& body) {
-        ForEachName(body, rename);
-        return Localise(*body.mutable_node(), scope);
-      }));
+      GK_RETURN_IF_ERROR(ForEachBody(node, [&](GraphProto& body) { return Localise(body, scope); }));
       for (AttributeProto& attribute : std::exchange(*node.mutable_attribute(), {})) {
         if (attribute.ref_attr_name().empty()) {
           *node.add_attribute() = std::move(attribute);

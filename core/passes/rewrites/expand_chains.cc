@@ -34,7 +34,8 @@ ValueId Unexpanded(Match& m, ValueId value) {
 ValueId BroadcastByReader(Match& m) {
   constexpr size_t kMostOperands = 8;
   if (m.root().input_count() > kMostOperands) return {};
-  for (size_t i = 0; i < m.root().input_count(); ++i) {
+  // Runtimes have other kernels for a single exponent, which round differently.
+  for (size_t i = 0; i < (m.root().Is("Pow") ? 1 : m.root().input_count()); ++i) {
     ValueList inputs = m.node(m.result()).inputs;
     inputs[i] = Unexpanded(m, inputs[i]);
     if (std::ranges::count(inputs, ValueId()) > 0) continue;

@@ -57,6 +57,7 @@ ValueId KnownInsert(Match& m) {
 }
 
 ValueId KnownErase(Match& m) {
+  if (std::ssize(m.node(m["list"]).inputs) > kMostMembers) return {};
   ValueList members = MembersOf(m);
   const std::optional<int64_t> place = PlaceAmong(m, 1, std::ssize(members), -1);
   if (!place) return {};

@@ -1,6 +1,7 @@
 #include "core/passes/rewriting/match.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/ops/permutation.h"
 #include "core/passes/load_stage_rules.h"
@@ -11,7 +12,7 @@ namespace {
 
 using Numbers = Match::Numbers;
 
-// Keeps a look at a value's readers from making a pass quadratic.
+// Keeps a look at a value's readers, or a node's inputs, from making a pass quadratic.
 constexpr size_t kMostReaders = 256;
 
 // A constant Reshape target that takes `from` to `to` for every value of the symbols.
@@ -70,7 +71,8 @@ bool Match::MayTouch(NodeId id) const {
   };
   return !rewriter_.IsFrozen(id) && node.stage == Stage::kRun && node.region == graph_.node(root_).region &&
          !node.outputs.empty() && node.outputs[0] && (id == root_ || !HasEffects(graph_.traits(id))) &&
-         (may_touch_quantised_ || std::ranges::none_of(node.inputs, is_dequantised));
+         (may_touch_quantised_ ||
+          std::ranges::none_of(node.inputs | std::views::take(kMostReaders), is_dequantised));
 }
 
 bool Match::IsComputed(ValueId value) const {
@@ -206,7 +208,8 @@ ValueId Match::Reshape(ValueId value, const Dims& shape) {
   if (from.shape && ProvablyEqual(*from.shape, shape)) return value;
   if (const std::optional<Numbers> target = LiteralTarget(from, shape))
     return Emit("Reshape", {value, Ints(*target)});
-  if (!from.shape) return {};
+  // Runtimes have Squeeze and Unsqueeze for fewer element types than Reshape.
+  if (!from.shape || !IsComputable(from.dtype)) return {};
   if (const Numbers added = ExtraAxes(shape, *from.shape); !added.empty()) return Unsqueeze(value, added);
   if (const Numbers dropped = ExtraAxes(*from.shape, shape); !dropped.empty()) return Squeeze(value, dropped);
   return {};
