@@ -1,17 +1,56 @@
 #include "server/compilation.h"
 
 #include <algorithm>
-#include <limits>
+#include <bit>
 
 #include <fmt/format.h>
 
 #include "core/base/digest.h"
+#include "core/base/text.h"
 #include "core/formats/wire.h"
 #include "core/ops/standard_ops.h"
 #include "core/plan/checker.h"
-#include "core/plan/planner.h"
 
 namespace graphkiln {
+namespace {
+
+constexpr int kMaxBounds = 1024;
+
+int64_t AsSigned(uint64_t number, int64_t most) {
+  return static_cast<int64_t>(std::min<uint64_t>(number, most));
+}
+
+StatusOr<PlanOptions> ReadPlanOptions(const v1::CompileOptions& options) {
+  PlanOptions planning{.streams = std::max(options.streams(), 1U), .keeps_order = options.keep_order()};
+  if (planning.streams > kMaxStreams)
+    return Invalid("{} streams are over the limit of {}", options.streams(), kMaxStreams);
+  if (const uint64_t alignment = options.alignment(); alignment > 0) {
+    if (!std::has_single_bit(alignment) || alignment > kMaxAlignment)
+      return Invalid("the alignment {} is not a power of two up to {}", alignment, kMaxAlignment);
+    planning.terms.alignment = static_cast<int64_t>(alignment);
+  }
+  if (options.has_memory_budget()) planning.memory_budget = AsSigned(options.memory_budget(), INT64_MAX);
+  if (options.reserved_bytes() > kMaxValueBytes)
+    return Invalid("reserved_bytes is over the limit of {}", kMaxValueBytes);
+  planning.terms.reserved_bytes = static_cast<int64_t>(options.reserved_bytes());
+  if (options.bounds_size() > kMaxBounds)
+    return Invalid("{} bounds are over the limit of {}", options.bounds_size(), kMaxBounds);
+  for (const v1::Bound& bound : options.bounds()) {
+    if (!planning.terms.bounds.emplace(bound.symbol(), AsSigned(bound.most(), INT64_MAX)).second)
+      return Invalid("the symbol {} has two bounds", Cite(bound.symbol()));
+  }
+  return planning;
+}
+
+std::string CiteSome(std::span<const std::string> names) {
+  constexpr size_t kMostNamed = 5;
+  std::string text;
+  for (const std::string& name : names.first(std::min(names.size(), kMostNamed)))
+    text += (text.empty() ? "" : ", ") + Cite(name);
+  return names.size() > kMostNamed ? text + " and more" : text;
+}
+
+}  // namespace
 
 StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options) {
   CompileSettings settings;
@@ -23,10 +62,9 @@ StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options) {
                       .disabled = {options.disabled_passes().begin(), options.disabled_passes().end()},
                       .keeps_rounding = options.keep_rounding(),
                       .target_opset = options.target_opset()}));
-  if (options.has_fold_budget_bytes()) {
-    settings.fold_budget_bytes =
-        std::min<uint64_t>(options.fold_budget_bytes(), std::numeric_limits<int64_t>::max());
-  }
+  if (options.has_fold_budget_bytes())
+    settings.fold_budget_bytes = AsSigned(options.fold_budget_bytes(), INT64_MAX);
+  GK_ASSIGN_OR_RETURN(settings.planning, ReadPlanOptions(options));
   return settings;
 }
 
@@ -39,16 +77,21 @@ std::string DigestOf(const CompileSettings& settings) {
                   settings.fold_budget_bytes.value_or(-1), pipeline.options.keeps_rounding,
                   pipeline.options.target_opset, fmt::join(pipeline.options.disabled_rewrites, "-"));
   for (const Pass* pass : pipeline.passes) text.append(" ").append(pass->name);
+  const PlanOptions& planning = settings.planning;
+  text += fmt::format("; {} {} {} {} {}", planning.streams, planning.memory_budget.value_or(-1),
+                      planning.keeps_order, planning.terms.alignment, planning.terms.reserved_bytes);
+  for (const auto& [symbol, most] : planning.terms.bounds) text += fmt::format(" {}={}", Quote(symbol), most);
   return Digest(text);
 }
 
 StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings,
-                              std::span<PassObserver* const> observers, const std::stop_token& stop) {
+                              std::span<PassObserver* const> observers, const std::stop_token& stop,
+                              const std::function<void()>& before_planning) {
   OpCounts before = CountOps(graph);
   PassContext context{FoldBudget(graph, settings.fold_budget_bytes), stop};
   GK_ASSIGN_OR_RETURN(PipelineOutcome outcome, RunPipeline(settings.pipeline, graph, context, observers));
-  GK_ASSIGN_OR_RETURN(Plan plan, MakePlan(graph));
-  GK_RETURN_IF_ERROR(CheckStop(stop));
+  before_planning();
+  GK_ASSIGN_OR_RETURN(Plan plan, MakePlan(graph, settings.planning, stop));
   GK_RETURN_IF_ERROR(CheckPlan(graph, plan));
   OpCounts after = CountOps(graph);
   return Compilation{std::move(graph),  std::move(plan),  settings.pipeline.name,  std::move(outcome),
@@ -79,7 +122,7 @@ std::string EncodeResult(const Compilation& compilation) {
   return bytes;
 }
 
-std::vector<std::string> WarningsAbout(const Compilation& compilation) {
+std::vector<std::string> WarningsAbout(const Compilation& compilation, const CompileSettings& settings) {
   std::vector<std::string> warnings;
   if (const auto& passes = compilation.outcome.still_changing; !passes.empty()) {
     warnings.push_back(
@@ -90,6 +133,16 @@ std::vector<std::string> WarningsAbout(const Compilation& compilation) {
       !compilation.graph.registry().Covers(kOnnxDomain, opset)) {
     warnings.push_back(fmt::format("ONNX opset {} is outside {} to {}, so its ops are left as they are",
                                    opset, kFirstOnnxOpset, kLastOnnxOpset));
+  }
+  const PlanSummary& summary = compilation.plan.summary;
+  const bool has_bounds = !settings.planning.terms.bounds.empty();
+  if (summary.unsized_values > 0 &&
+      (settings.planning.memory_budget || (has_bounds && !summary.unbounded_symbols.empty()))) {
+    warnings.push_back(fmt::format(
+        "the plan{} out {} values of unknown size{}{}",
+        settings.planning.memory_budget ? " and its memory_budget leave" : " leaves", summary.unsized_values,
+        summary.unbounded_symbols.empty() ? "" : "; there is no bound on ",
+        CiteSome(summary.unbounded_symbols)));
   }
   return warnings;
 }

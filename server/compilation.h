@@ -2,12 +2,13 @@
 // caller.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 
 #include "core/ir/search.h"
 #include "core/passes/pass_manager.h"
-#include "core/plan/plan.h"
+#include "core/plan/planner.h"
 #include "graphkiln/v1/compiler.pb.h"
 
 namespace graphkiln {
@@ -15,6 +16,7 @@ namespace graphkiln {
 struct CompileSettings {
   Pipeline pipeline;
   std::optional<int64_t> fold_budget_bytes;
+  PlanOptions planning;
 };
 
 StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options);
@@ -35,12 +37,13 @@ struct Compilation {
 };
 
 StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings,
-                              std::span<PassObserver* const> observers, const std::stop_token& stop);
+                              std::span<PassObserver* const> observers, const std::stop_token& stop,
+                              const std::function<void()>& before_planning);
 
 // A serialised CompileResult.
 std::string EncodeResult(const Compilation& compilation);
 
 // What its caller should know although the compile succeeded.
-std::vector<std::string> WarningsAbout(const Compilation& compilation);
+std::vector<std::string> WarningsAbout(const Compilation& compilation, const CompileSettings& settings);
 
 }  // namespace graphkiln

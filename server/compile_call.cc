@@ -132,7 +132,8 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     GK_ASSIGN_OR_RETURN(const Compilation compilation, CompileObserved(std::move(graph), stop));
     service_.metrics_.GraphCompiled(Total(compilation.before), Total(compilation.after));
     if (!compilation.outcome.still_changing.empty()) service_.metrics_.FixedPointMissed(compilation.pipeline);
-    CachedResult result{.warnings = WarningsAbout(compilation), .steps = compilation.plan.steps.size()};
+    CachedResult result{.warnings = WarningsAbout(compilation, settings_),
+                        .steps = compilation.plan.steps.size()};
     if (service_.recorder_.is_on() || service_.disk_cache_) {  // A later run may have its recorder on.
       std::string order = FormatExecutionOrder(compilation.graph, compilation.plan);
       order.shrink_to_fit();
@@ -146,7 +147,11 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     PassTimer timer([&](const PassRun& run, microseconds duration) { NotePass(run, duration); });
     std::vector<PassObserver*> observers = {&timer};
     if (saver_) observers.push_back(&*saver_);
-    StatusOr<Compilation> compilation = graphkiln::Compile(std::move(graph), settings_, observers, stop);
+    std::chrono::steady_clock::time_point planning_start;
+    StatusOr<Compilation> compilation = graphkiln::Compile(std::move(graph), settings_, observers, stop, [&] {
+      planning_start = std::chrono::steady_clock::now();
+    });
+    if (compilation.ok()) NotePlan(compilation->plan, std::chrono::steady_clock::now() - planning_start);
     if (saver_ && Kept("the graphs", saver_->status()))
       response_.set_saved_graphs_directory(AsUtf8(saver_->path()));
     return compilation;
@@ -161,6 +166,12 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     entry.set_microseconds(duration.count());
     service_.metrics_.PassRan(run, duration);
     log_->info("{} took {} us{}", entry.full_name(), duration.count(), run.changed ? ", changed" : "");
+  }
+
+  void NotePlan(const Plan& plan, std::chrono::nanoseconds duration) {
+    response_.set_plan_microseconds(std::chrono::ceil<microseconds>(duration).count());
+    service_.metrics_.PlanMade(duration);
+    log_->info("planning took {} us, peak {} bytes", response_.plan_microseconds(), plan.summary.peak_bytes);
   }
 
   void SaveReproducer(std::string_view request) {

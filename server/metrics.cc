@@ -44,6 +44,8 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
   };
   for (const Pipeline& pipeline : AllPipelines()) add_pipeline(pipeline.name, pipeline.passes);
   add_pipeline(kCustomPipeline, EveryPass());
+  plan_duration_ = &family(BuildHistogram(), "plan_duration_seconds", "Time of making and checking one plan.")
+                        .Add({}, SecondsBuckets());
 
   auto& requests = family(BuildCounter(), "requests_total", "Compile requests, by how they ended.");
   for (const StatusCode code :
@@ -110,6 +112,10 @@ std::string Metrics::Page(const std::vector<Reading>& readings) const {
 
 void Metrics::PassRan(const PassRun& run, std::chrono::microseconds duration) const {
   pass_durations_.at({run.pipeline, run.pass->name})->Observe(Seconds(duration));
+}
+
+void Metrics::PlanMade(std::chrono::nanoseconds duration) const {
+  plan_duration_->Observe(Seconds(duration));
 }
 
 void Metrics::FixedPointMissed(std::string_view pipeline) const {

@@ -43,6 +43,7 @@ class Metrics {
 
   void PassRan(const PassRun& run, std::chrono::microseconds duration) const;
   void FixedPointMissed(std::string_view pipeline) const;
+  void PlanMade(std::chrono::nanoseconds duration) const;
   void GraphCompiled(size_t nodes_before, size_t nodes_after) const;
   void RequestEnded(absl::StatusCode code) const;
   void RequestServed(size_t bytes, std::chrono::microseconds duration) const;
@@ -58,6 +59,7 @@ class Metrics {
   std::map<std::pair<std::string_view, std::string_view>, prometheus::Histogram*> pass_durations_;
   std::map<std::string_view, prometheus::Counter*> fixed_point_limits_;
   std::map<absl::StatusCode, prometheus::Counter*> requests_;
+  prometheus::Histogram* plan_duration_;
   prometheus::Histogram* request_duration_;
   prometheus::Histogram* request_size_;
   prometheus::Histogram* nodes_before_;

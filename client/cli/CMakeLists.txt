@@ -12,5 +12,16 @@ if(GRAPHKILN_LINK_ARCHIVES)
 endif()
 target_link_libraries(graphkiln PRIVATE graphkiln_client graphkiln_edge nlohmann_json::nlohmann_json
                                         PkgConfig::cli11 PkgConfig::graphviz)
+
+# The report's page is built into the binary.
+foreach(part page.html page.css charts.js graph.js)
+  string(MAKE_C_IDENTIFIER ${part} variable)
+  file(READ page/${part} ${variable})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/${part})
+endforeach()
+string(CONFIGURE "${page_html}" page @ONLY)
+file(CONFIGURE OUTPUT report_page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
+target_include_directories(graphkiln PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
 target_compile_definitions(graphkiln PRIVATE GRAPHKILN_VERSION="${PROJECT_VERSION}")
 set_target_properties(graphkiln PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,4 +1,4 @@
-// The commands of the graphkiln binary. main.cc and serve_flags.cc turn flags into these structs.
+// The commands of the graphkiln binary. main.cc and the files named *_flags.cc turn flags into these structs.
 #pragma once
 
 #include <optional>
@@ -38,6 +38,24 @@ struct CompileCommand {
   v1::CompileRequest settings;
   client::FileOptions file_options;
   std::string save_request;
+  std::string plan;
+  bool json = false;
+};
+
+struct ReportCommand {
+  Target target;
+  std::string input;
+  std::string output;
+  std::string trace;
+  v1::CompileRequest settings;
+  client::FileOptions file_options;
+};
+
+struct PackCommand {
+  std::string input;
+  std::string output;
+  std::optional<uint64_t> capacity;
+  int effort = 0;  // In millions of steps. 0 for the default.
   bool json = false;
 };
 
@@ -109,6 +127,8 @@ struct BenchCommand {
 
 Status Run(const ServeCommand& command);
 Status Run(const CompileCommand& command);
+Status Run(const ReportCommand& command);
+Status Run(const PackCommand& command);
 Status Run(const ReplayCommand& command);
 Status Run(const InspectCommand& command);
 Status Run(const DrawCommand& command);

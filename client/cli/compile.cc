@@ -4,8 +4,9 @@
 #include <malloc.h>
 
 #include "client/cli/commands.h"
+#include "client/cli/compile_table.h"
+#include "client/cli/plan_json.h"
 #include "client/cli/progress.h"
-#include "client/cli/report.h"
 #include "client/cli/target.h"
 #include "core/base/files.h"
 #include "core/formats/stored.h"
@@ -28,9 +29,14 @@ class SavingBackend : public client::Backend {
   std::string path_;
 };
 
-StatusOr<client::Report> CompileShowingProgress(client::Backend& backend, const CompileCommand& command) {
+StatusOr<client::Report> CompileShowingProgress(client::Backend& backend, const CompileCommand& command,
+                                                std::string& plan_file) {
   ProgressLine line;
   client::FileOptions options = command.file_options;
+  if (!command.plan.empty())
+    options.observer = [&](const client::Compiled& compiled) {
+      plan_file = Dump(PlanAsJson(compiled)) + '\n';
+    };
   if (ProgressLine::IsWanted()) options.progress = std::bind_front(&ProgressLine::Show, &line);
   return client::CompileFile(backend, command.input, command.output, command.settings, options);
 }
@@ -54,7 +60,9 @@ Status Run(const CompileCommand& command) {
   }
   GK_ASSIGN_OR_RETURN(const std::unique_ptr<client::Backend> target, OpenBackend(command.target));
   SavingBackend backend(*target, command.save_request);
-  GK_ASSIGN_OR_RETURN(const client::Report report, CompileShowingProgress(backend, command));
+  std::string plan_file;
+  GK_ASSIGN_OR_RETURN(const client::Report report, CompileShowingProgress(backend, command, plan_file));
+  if (!command.plan.empty()) GK_RETURN_IF_ERROR(AtFile(command.plan, WriteFile(command.plan, plan_file)));
   PrintReport(report, command.json);
   return OkStatus();
 }

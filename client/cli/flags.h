@@ -7,8 +7,17 @@
 #include <CLI/CLI.hpp>
 
 #include "client/cli/commands.h"
+#include "core/base/text.h"
 
 namespace graphkiln::cli {
+
+inline CLI::Validator Utf8() {
+  return {[](const std::string& text) { return IsUtf8(text) ? "" : "the value is not UTF-8"; }, ""};
+}
+
+inline void AddText(CLI::App& app, const std::string& flag, std::string* field, const std::string& help) {
+  app.add_option(flag, *field, help)->check(Utf8())->type_name("NAME");
+}
 
 // Sizes may have a unit, as in 64MiB.
 CLI::Option* AddSize(CLI::App& app, const std::string& flag, auto& size, const std::string& help) {
@@ -61,6 +70,9 @@ inline void ReadFromEnvironment(CLI::Option& option, const std::string& prefix) 
   for (char& c : name) c = c == '-' ? '_' : static_cast<char>(std::toupper(c));
   option.envname(prefix + name);
 }
+
+// All that decides a compile's result.
+void AddCompileOptions(CLI::App& app, v1::CompileOptions& options, client::FileOptions& file_options);
 
 // Each also comes from the environment, or else from a config file.
 void AddFlags(CLI::App& app, ServeCommand& command);

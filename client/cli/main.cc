@@ -5,7 +5,6 @@
 #include <functional>
 
 #include "client/cli/flags.h"
-#include "core/base/text.h"
 
 namespace graphkiln::cli {
 namespace {
@@ -13,24 +12,6 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
 constexpr const char* kInputHelp = "An ONNX model, a graph as text (.ir) or a stored graph (.dat)";
-
-CLI::Validator Utf8() {
-  return {[](const std::string& text) { return IsUtf8(text) ? "" : "the value is not UTF-8"; }, ""};
-}
-
-void AddText(CLI::App& app, const std::string& flag, std::string* field, const std::string& help) {
-  app.add_option(flag, *field, help)->check(Utf8())->type_name("NAME");
-}
-
-void AddNames(CLI::App& app, const std::string& flag, google::protobuf::RepeatedPtrField<std::string>* field,
-              const std::string& help) {
-  app.add_option_function<std::vector<std::string>>(
-         flag, [field](const auto& names) { field->Assign(names.begin(), names.end()); }, help)
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(Utf8())
-      ->type_name("PASS,...");
-}
 
 void AddServer(CLI::App& app, Target& target, const std::string& help) {
   app.add_option("--server", target.server, help)->envname("GRAPHKILN_SERVER")->type_name("HOST:PORT");
@@ -90,40 +71,12 @@ void AddCacheMode(CLI::App& app, v1::CompileRequest& settings) {
 
 void AddFlags(CLI::App& app, CompileCommand& command) {
   v1::CompileRequest& settings = command.settings;
-  v1::CompileOptions& options = *settings.mutable_options();
   app.add_option("input", command.input, kInputHelp)->required()->type_name("FILE");
   app.add_option("-o,--output", command.output, "The result: .onnx, .ir or .dat")
       ->required()
       ->type_name("FILE");
   AddTarget(app, command.target);
-  AddText(app, "--pipeline", options.mutable_pipeline(), "A pipeline that `graphkiln passes` lists");
-  AddNames(app, "--passes", options.mutable_passes(), "Run these passes, in place of a pipeline");
-  app.add_flag_callback(
-      "--fixed-point", [&] { options.set_fixed_point(true); }, "Repeat the passes until nothing changes");
-  AddNames(app, "--disable", options.mutable_disabled_passes(), "Leave these passes or rewrites out");
-  app.add_flag_callback(
-      "--keep-rounding", [&] { options.set_keep_rounding(true); },
-      "Leave out all that could change the last bit of a float");
-  app.add_option_function<uint32_t>(
-         "--target-opset", [&](uint32_t opset) { options.set_target_opset(opset); },
-         "Raise the ONNX opset, so that more rewrites apply")
-      ->check(CLI::Range(1, 1000).description(""))
-      ->type_name("N");
-  app.add_option("--input-shape", command.file_options.input_shapes,
-                 "Fix dimensions, as in x:1,3,224,224 or batch=1. May be repeated")
-      ->allow_extra_args(false)
-      ->type_name("NAME:SIZES");
-  app.add_option("--outputs", command.file_options.outputs,
-                 "Give these values in place of the model's outputs")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->type_name("NAME,...");
-  const auto budget = std::make_shared<uint64_t>();
-  AddSize(app, "--fold-budget", *budget,
-          "How much folding may add. By default 5% of the weights, at least 64KiB")
-      ->each([&options, budget](const std::string& bytes) {
-        options.set_fold_budget_bytes(std::stoull(bytes));
-      });
+  AddCompileOptions(app, *settings.mutable_options(), command.file_options);
   AddCacheMode(app, settings);
   AddText(app, "--module", settings.mutable_module(), "The flight record's module. By default graphkiln");
   AddText(app, "--name", settings.mutable_name(), "The flight record's name. By default the input's");
@@ -135,6 +88,27 @@ void AddFlags(CLI::App& app, CompileCommand& command) {
       "Save the graph after each pass in the dump directory");
   app.add_option("--save-request", command.save_request, "Save all that is sent, for `graphkiln replay`")
       ->type_name("FILE");
+  AddFile(app, "--plan", command.plan, "Save the plan as JSON: order, streams and offsets");
+  AddJson(app, command.json);
+}
+
+void AddFlags(CLI::App& app, ReportCommand& command) {
+  AddFile(app, "input", command.input, "A model, as for compile, or a saved request")->required();
+  CLI::App& outputs = *app.add_option_group("Outputs")->require_option(1, 2);
+  AddFile(outputs, "-o,--output", command.output, "The page, as HTML");
+  AddFile(outputs, "--trace", command.trace, "The schedule as JSON that Perfetto opens");
+  AddTarget(app, command.target);
+  AddCompileOptions(app, *command.settings.mutable_options(), command.file_options);
+}
+
+void AddFlags(CLI::App& app, PackCommand& command) {
+  AddFile(app, "input", command.input, "A CSV file with the columns id, lower, upper and size")->required();
+  AddFile(app, "-o,--output", command.output, "The same, with a column of offsets")->required();
+  AddSize(app, "--capacity", command.capacity, "Any height up to this will do, and none above");
+  app.add_option("--effort", command.effort,
+                 "Millions of steps of work. By default 300, or 3000 with a capacity")
+      ->check(CLI::Range(1, 1'000'000'000).description(""))
+      ->type_name("N");
   AddJson(app, command.json);
 }
 
@@ -241,6 +215,10 @@ int Main(int argc, char** argv) {
   app.get_formatter()->column_width(34);
   Status outcome;
   AddCommand<CompileCommand>(app, "compile", "Optimise a model", " model.onnx -o optimised.onnx", outcome);
+  AddCommand<ReportCommand>(app, "report", "Show a model's plan in one HTML page",
+                            " model.onnx -o plan.html --bound batch=8", outcome);
+  AddCommand<PackCommand>(app, "pack", "Give buffers their offsets in one arena",
+                          " buffers.csv -o placed.csv", outcome);
   AddCommand<InspectCommand>(app, "inspect", "Count a model's ops and layers, or search it",
                              " model.onnx --op MatMul --layer 3", outcome);
   AddCommand<DrawCommand>(app, "draw", "Draw a model with Graphviz", " model.onnx -o model.svg --op Softmax",

@@ -12,6 +12,11 @@ namespace graphkiln::cli {
 using Json = nlohmann::ordered_json;
 
 void PrintJson(const Json& json);
+// On one line.
+std::string Dump(const Json& json);
+
+// Such as "1.5 MiB".
+std::string InUnits(int64_t bytes);
 
 using Row = std::vector<std::string>;
 

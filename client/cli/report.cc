@@ -1,130 +1,49 @@
-#include "client/cli/report.h"
-
-#include <algorithm>
-
 #include <absl/strings/str_replace.h>
 
-#include "client/cli/output.h"
-#include "core/base/text.h"
-#include "server/parts/cache_types.h"
+#include "client/cli/commands.h"
+#include "client/cli/compile_table.h"
+#include "client/cli/plan_json.h"
+#include "client/cli/target.h"
+#include "core/base/files.h"
+#include "core/formats/stored.h"
 
 namespace graphkiln::cli {
 namespace {
 
-v1::OpCount TotalOps(const v1::CompileResult& result) {
-  v1::OpCount total;
-  total.set_op("total");
-  for (const v1::OpCount& count : result.op_counts()) {
-    total.set_before(total.before() + count.before());
-    total.set_after(total.after() + count.after());
-  }
-  return total;
+constexpr std::string_view kPage =
+#include "report_page.inc"
+    ;
+
+// The page shows the passes' times, which an answer from the cache lacks.
+StatusOr<client::Compiled> CompileAnew(client::Backend& backend, const ReportCommand& command) {
+  v1::CompileRequest settings = command.settings;
+  settings.set_cache(v1::CACHE_MODE_BYPASS);
+  GK_ASSIGN_OR_RETURN(const Bytes content, AtFile(command.input, Bytes::MapFile(command.input)));
+  const StatusOr<std::string> request = LoadRequest(content.view());
+  if (!request.ok()) return client::CompileModel(backend, command.input, settings, command.file_options);
+  if (!command.file_options.input_shapes.empty() || !command.file_options.outputs.empty())
+    return Invalid("--input-shape and --outputs need a model, and {} is a request", Cite(command.input));
+  // Protobuf merges messages that follow one another.
+  return AtFile(command.input, client::SendRequest(backend, *request + settings.SerializeAsString()));
 }
 
-void PrintOps(const v1::CompileResult& result) {
-  std::vector<Row> rows = {{"op", "before", "after", "change"}};
-  const auto add = [&](const v1::OpCount& count) {
-    const int64_t change = int64_t{count.after()} - count.before();
-    rows.push_back({Escape(count.op()), std::to_string(count.before()), std::to_string(count.after()),
-                    change == 0 ? "" : fmt::format("{:+}", change)});
-  };
-  for (const v1::OpCount& count : result.op_counts()) add(count);
-  add(TotalOps(result));
-  PrintTable("<>>>", rows);
-}
-
-void PrintRewrites(const v1::CompileResult& result) {
-  if (result.rewrite_counts().empty()) return;
-  std::vector<Row> rows = {{"rewrite", "fired"}};
-  for (const v1::RewriteCount& count : result.rewrite_counts())
-    rows.push_back({Escape(count.rewrite()), std::to_string(count.count())});
-  PrintTable("<>", rows);
-  fmt::print("\n");
-}
-
-void PrintPasses(const v1::CompileResponse& response) {
-  std::vector<Row> rows = {{"pass", "time (us)"}};
-  uint64_t total = 0;
-  for (const v1::PassRun& run : response.pass_runs()) {
-    rows.push_back(
-        {Escape(run.full_name()), std::to_string(run.microseconds()), run.changed() ? "changed" : ""});
-    total += run.microseconds();
-  }
-  rows.push_back({"total", std::to_string(total)});
-  PrintTable("<><", rows);
-}
-
-// A newer server may have reasons that this program does not know.
-std::string_view ReasonOf(const v1::CompileResponse& response) {
-  return v1::MissReason_IsValid(response.miss_reason())
-             ? NameOf(static_cast<MissReason>(response.miss_reason()))
-             : "";
-}
-
-void PrintTables(const client::Report& report) {
-  const v1::CompileResponse& response = report.response;
-  PrintOps(response.result());
-  fmt::print("\n");
-  PrintRewrites(response.result());
-  if (response.cache() == v1::CACHE_RESULT_MISS) {
-    PrintPasses(response);
-  } else {
-    fmt::print("no pass ran: the server had this result from an equal request\n");
-  }
-  fmt::print("\nrequest {}: {} bytes sent, {} steps planned\n", Escape(response.request_id()),
-             report.request_bytes, report.steps);
-  if (!ReasonOf(response).empty() && response.miss_reason() != v1::MISS_REASON_BYPASSED)
-    fmt::print("cache miss: {}\n", absl::StrReplaceAll(std::string(ReasonOf(response)), {{"_", " "}}));
-  if (!response.record_path().empty()) fmt::print("execution order: {}\n", Escape(response.record_path()));
-  if (!response.saved_graphs_directory().empty())
-    fmt::print("saved graphs: {}\n", Escape(response.saved_graphs_directory()));
-}
-
-Json ToJson(const client::Report& report) {
-  const v1::CompileResponse& response = report.response;
-  const v1::CompileResult& result = response.result();
-  const v1::OpCount total = TotalOps(result);
-  Json json = {{"request_id", response.request_id()},
-               {"request_bytes", report.request_bytes},
-               {"cache", NameOf(static_cast<CacheSource>(response.cache()))},
-               {"miss_reason", ReasonOf(response)},
-               {"pipeline", result.pipeline()},
-               {"rounds", result.rounds()},
-               {"still_changing_passes", result.still_changing_passes()},
-               {"ops_before", total.before()},
-               {"ops_after", total.after()},
-               {"steps", report.steps},
-               {"record_path", response.record_path()},
-               {"saved_graphs_directory", response.saved_graphs_directory()},
-               {"warnings", response.warnings()},
-               {"op_counts", Json::array()},
-               {"rewrite_counts", Json::array()},
-               {"pass_runs", Json::array()}};
-  for (const v1::OpCount& count : result.op_counts()) {
-    json["op_counts"].push_back({{"op", count.op()}, {"before", count.before()}, {"after", count.after()}});
-  }
-  for (const v1::RewriteCount& count : result.rewrite_counts())
-    json["rewrite_counts"].push_back({{"rewrite", count.rewrite()}, {"count", count.count()}});
-  for (const v1::PassRun& run : response.pass_runs()) {
-    json["pass_runs"].push_back({{"full_name", run.full_name()},
-                                 {"pass_name", run.pass_name()},
-                                 {"round", run.round()},
-                                 {"changed", run.changed()},
-                                 {"microseconds", run.microseconds()}});
-  }
-  return json;
+Status WritePage(const client::Compiled& compiled, const ReportCommand& command) {
+  GK_ASSIGN_OR_RETURN(const Json data,
+                      PageDataAsJson(compiled, std::filesystem::path(command.input).stem().native()));
+  // Without '<', no text can end the element that holds the data.
+  const std::string text = absl::StrReplaceAll(Dump(data), {{"<", "\\u003c"}});
+  return WriteFile(command.output, absl::StrReplaceAll({kPage.data(), kPage.size()}, {{"{{data}}", text}}));
 }
 
 }  // namespace
 
-void PrintReport(const client::Report& report, bool as_json) {
-  if (as_json) {
-    PrintJson(ToJson(report));
-  } else {
-    PrintTables(report);
-  }
-  for (const std::string& warning : report.response.warnings())
-    fmt::print(stderr, "graphkiln: warning: {}\n", warning);
+Status Run(const ReportCommand& command) {
+  GK_ASSIGN_OR_RETURN(const std::unique_ptr<client::Backend> backend, OpenBackend(command.target));
+  GK_ASSIGN_OR_RETURN(const client::Compiled compiled, CompileAnew(*backend, command));
+  PrintWarnings(compiled.report);
+  if (!command.output.empty()) GK_RETURN_IF_ERROR(AtFile(command.output, WritePage(compiled, command)));
+  if (command.trace.empty()) return OkStatus();
+  return AtFile(command.trace, WriteFile(command.trace, Dump(TraceAsJson(compiled)) + '\n'));
 }
 
 }  // namespace graphkiln::cli

@@ -34,16 +34,20 @@ StatusOr<Compiled> ReadResponse(std::string_view bytes) {
   if (!graph_bytes) return Invalid("it does not parse");
   GK_ASSIGN_OR_RETURN(Graph graph, DecodeGraph(*graph_bytes, StandardOps()));
   GK_ASSIGN_OR_RETURN(Plan plan, FromProto(result.plan(), graph));
-  result.clear_plan();
+  v1::Plan summarised;
+  *summarised.mutable_summary() = result.plan().summary();
+  *result.mutable_plan() = std::move(summarised);
   report.steps = plan.steps.size();
   return Compiled{std::move(graph), std::move(plan), std::move(report)};
 }
 
+bool HasEveryPass(const v1::CompileOptions& options) {
+  if (options.pipeline().empty()) return options.passes().empty();
+  return options.pipeline() == kDefaultPipeline || options.pipeline() == kQuickPipeline;
+}
+
 bool Wants(const v1::CompileOptions& options, std::string_view client_rewrite) {
-  const bool has_every_pass = options.pipeline().empty() ? options.passes().empty()
-                                                         : options.pipeline() == kDefaultPipeline ||
-                                                               options.pipeline() == kQuickPipeline;
-  return has_every_pass && std::ranges::count(options.disabled_passes(), client_rewrite) == 0;
+  return HasEveryPass(options) && std::ranges::count(options.disabled_passes(), client_rewrite) == 0;
 }
 
 void NoteFired(std::string_view rewrite, uint32_t times, Report& report) {
@@ -73,6 +77,34 @@ Status StoreEqualWeightsOnce(Compiled& compiled) {
   return OkStatus();
 }
 
+// For runtimes that go by a file's order. The load stage comes first, and nodes that never run last.
+void PutNodesInPlannedOrder(Compiled& compiled) {
+  const PlanSummary& summary = compiled.plan.summary;
+  if (summary.peak_bytes == summary.submitted_peak_bytes || summary.recomputed_steps > 0) return;
+  Graph& graph = compiled.graph;
+  SideTable<NodeId, size_t> places(graph.node_capacity());
+  for (size_t i = 0; i < compiled.plan.steps.size(); ++i) places[compiled.plan.steps[i].node] = i + 1;
+  std::vector<NodeId> nodes = graph.region(kMainRegion).nodes;
+  std::ranges::stable_sort(nodes, {}, [&](NodeId node) {
+    return places[node] == 0 && graph.node(node).stage == Stage::kRun ? SIZE_MAX : places[node];
+  });
+  graph.Reorder(kMainRegion, std::move(nodes));
+}
+
+// Takes the model's graph.
+StatusOr<Compiled> ReadAndCompile(Backend& backend, const std::filesystem::path& input,
+                                  v1::CompileRequest settings, const FileOptions& options,
+                                  std::optional<Model>& model) {
+  const bool inlines = Wants(settings.options(), kInlineFunctions);
+  GK_ASSIGN_OR_RETURN(model, ReadModel(input, inlines ? LocalFunctions::kInline : LocalFunctions::kKeep));
+  GK_RETURN_IF_ERROR(AtFile(input, ApplyInterface(options, *model)));
+  if (settings.name().empty()) settings.set_name(Escape(input.stem().native()));
+  GK_ASSIGN_OR_RETURN(Compiled compiled,
+                      AtFile(input, CompileGraph(backend, std::move(model->graph), settings)));
+  NoteFired(kInlineFunctions, model->inlined_calls, compiled.report);
+  return compiled;
+}
+
 }  // namespace
 
 StatusOr<Compiled> SendRequest(Backend& backend, const std::string& request) {
@@ -91,21 +123,24 @@ StatusOr<Compiled> CompileGraph(Backend& backend, Graph graph, const v1::Compile
   return compiled;
 }
 
+StatusOr<Compiled> CompileModel(Backend& backend, const std::filesystem::path& input,
+                                v1::CompileRequest settings, const FileOptions& options) {
+  std::optional<Model> model;
+  return ReadAndCompile(backend, input, std::move(settings), options, model);
+}
+
 StatusOr<Report> CompileFile(Backend& backend, const std::filesystem::path& input,
                              const std::filesystem::path& output, v1::CompileRequest settings,
                              const FileOptions& options) {
-  GK_ASSIGN_OR_RETURN(Model model,
-                      ReadModel(input, Wants(settings.options(), kInlineFunctions) ? LocalFunctions::kInline
-                                                                                   : LocalFunctions::kKeep));
-  GK_RETURN_IF_ERROR(AtFile(input, ApplyInterface(options, model)));
-  if (settings.name().empty()) settings.set_name(Escape(input.stem().native()));
-  GK_ASSIGN_OR_RETURN(Compiled compiled,
-                      AtFile(input, CompileGraph(backend, std::move(model.graph), settings)));
-  NoteFired(kInlineFunctions, model.inlined_calls, compiled.report);
-  if (Wants(settings.options(), kEqualWeights) && !compiled.graph.has_stated_traits())
+  const v1::CompileOptions chosen = settings.options();
+  std::optional<Model> model;
+  GK_ASSIGN_OR_RETURN(Compiled compiled, ReadAndCompile(backend, input, std::move(settings), options, model));
+  if (options.observer) options.observer(compiled);
+  if (HasEveryPass(chosen)) PutNodesInPlannedOrder(compiled);
+  if (Wants(chosen, kEqualWeights) && !compiled.graph.has_stated_traits())
     GK_RETURN_IF_ERROR(AtFile(input, StoreEqualWeightsOnce(compiled)));
-  GK_RETURN_IF_ERROR(WriteModel({std::move(compiled.graph), model.format, std::move(model.envelope)}, output,
-                                options.progress));
+  GK_RETURN_IF_ERROR(WriteModel({std::move(compiled.graph), model->format, std::move(model->envelope)},
+                                output, options.progress));
   return std::move(compiled.report);
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 #include "client/cpp/backend.h"
@@ -15,7 +16,7 @@
 namespace graphkiln::client {
 
 struct Report {
-  v1::CompileResponse response;  // Without the graph and the plan.
+  v1::CompileResponse response;  // Without the graph, and with only the summary of the plan.
   size_t request_bytes = 0;
   size_t steps = 0;
 };
@@ -34,7 +35,12 @@ struct FileOptions {
   std::vector<std::string> input_shapes;  // As FixInputShapes takes them.
   std::vector<std::string> outputs;       // Values to give in place of the model's outputs.
   Progress progress;
+  std::function<void(const Compiled&)> observer;  // Sees the result before it is written.
 };
+
+// Reads a model, and compiles it as CompileFile does.
+StatusOr<Compiled> CompileModel(Backend& backend, const std::filesystem::path& input,
+                                v1::CompileRequest settings = {}, const FileOptions& options = {});
 
 // File to file. The request's name defaults to the input's, without its extension.
 StatusOr<Report> CompileFile(Backend& backend, const std::filesystem::path& input,

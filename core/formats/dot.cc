@@ -116,10 +116,19 @@ StatusOr<Drawable> AsSubmitted(const Graph& graph) {
 
 Drawable AsPlanned(const Graph& graph, const Plan& plan) {
   Drawable drawable{graph};
-  for (const Step& step : plan.steps) drawable.order.push_back(step.node);
-  drawable.caption = [steps = plan.steps](size_t place) {
-    return fmt::format("step {}, stream {}", place, steps[place].stream);
-  };
+  std::vector<std::string> captions;
+  SideTable<NodeId, std::optional<size_t>> places;
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    const Step& step = plan.steps[i];
+    if (places[step.node]) {
+      captions[*places[step.node]] += fmt::format("; again at step {}", i);
+      continue;
+    }
+    places[step.node] = captions.size();
+    drawable.order.push_back(step.node);
+    captions.push_back(fmt::format("step {}, stream {}", i, step.stream));
+  }
+  drawable.caption = [captions = std::move(captions)](size_t place) { return captions[place]; };
   return drawable;
 }
 

@@ -3,8 +3,6 @@
 #include "core/formats/messages.h"
 #include "core/formats/text/types.h"
 #include "core/formats/wire.h"
-#include "core/ir/search.h"
-#include "core/plan/checker.h"
 #include "graphkiln/v1/graph.pb.h"
 
 namespace graphkiln {
@@ -153,19 +151,6 @@ StatusOr<Graph> DecodeGraph(const Pieces& bytes, const OpRegistry& registry, con
   GK_RETURN_IF_ERROR(Reader(graph, binder, stop).ReadRegion(main, *nodes, kMainRegion));
   GK_RETURN_IF_ERROR(binder.Finish());
   return graph;
-}
-
-StatusOr<Plan> FromProto(const v1::Plan& proto, const Graph& graph) {
-  if (proto.order_size() != proto.streams_size())
-    return Internal("the plan's order and streams differ in length");
-  const std::vector<NodeId> nodes = AllNodes(graph);
-  Plan plan;
-  for (int i = 0; i < proto.order_size(); ++i) {
-    plan.steps.push_back(
-        {proto.order(i) < nodes.size() ? nodes[proto.order(i)] : NodeId(), proto.streams(i)});
-  }
-  GK_RETURN_IF_ERROR(CheckPlan(graph, plan));
-  return plan;
 }
 
 }  // namespace graphkiln

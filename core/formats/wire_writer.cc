@@ -1,7 +1,6 @@
 #include <bit>
 
 #include "core/formats/wire.h"
-#include "core/ir/search.h"
 #include "graphkiln/v1/graph.pb.h"
 
 namespace graphkiln {
@@ -127,16 +126,6 @@ std::string EncodeGraph(const Graph& graph) {
   std::string bytes = proto.SerializeAsString();
   AppendField(bytes, v1::Graph::kMainFieldNumber, Writer(graph).EncodeMain());
   return bytes;
-}
-
-void ToProto(const Graph& graph, const Plan& plan, v1::Plan& proto) {
-  SideTable<NodeId, uint32_t> numbers(graph.node_capacity());
-  uint32_t next = 0;
-  for (const NodeId node : AllNodes(graph)) numbers[node] = next++;
-  for (const Step& step : plan.steps) {
-    proto.add_order(numbers[step.node]);
-    proto.add_streams(step.stream);
-  }
 }
 
 }  // namespace graphkiln

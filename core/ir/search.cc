@@ -68,7 +68,7 @@ bool IsUpdatedInPlace(const Graph& graph, ValueId value) {
   return is_updated;
 }
 
-std::optional<int> LayerIndex(std::string_view scope) {
+std::string_view LayerName(std::string_view scope) {
   const auto is_separator = [](char c) { return c == '.' || c == '/'; };
   for (size_t start = 0; start < scope.size(); ++start) {
     if (!absl::ascii_isdigit(scope[start]) || (start > 0 && !is_separator(scope[start - 1]))) continue;
@@ -77,9 +77,15 @@ std::optional<int> LayerIndex(std::string_view scope) {
     const auto [end, error] = std::from_chars(scope.data() + start, last, index);
     if (error != std::errc()) continue;
     if (end == last || is_separator(*end) || (*end == '-' && scope.substr(0, start).ends_with("CellList/")))
-      return index;
+      return {scope.data(), end};
   }
-  return std::nullopt;
+  return {};
+}
+
+std::optional<int> LayerIndex(std::string_view scope) {
+  const std::string_view layer = LayerName(scope);
+  if (layer.empty()) return std::nullopt;
+  return std::stoi(std::string(layer.substr(layer.find_last_of("./") + 1)));
 }
 
 OpCounts CountOps(const Graph& graph) {

@@ -33,6 +33,8 @@ bool IsUpdatedInPlace(const Graph& graph, ValueId value);
 // Which repetition of a block a scope lies in: 3 for "blocks-CellList/3-Block", "layers.3.mlp" and
 // "/layer.3/attention". Where blocks nest, the outermost counts.
 std::optional<int> LayerIndex(std::string_view scope);
+// The scope as far as that number, such as "layers.3". Empty if it has none.
+std::string_view LayerName(std::string_view scope);
 inline std::optional<int> LayerIndex(const Graph& graph, NodeId node) {
   return LayerIndex(graph.text(graph.node(node).scope));
 }

@@ -24,14 +24,16 @@ enum Trait : Traits {
   kApproximate = 1U << 9U,  // A float result's last bit depends on the machine, or on the order of a sum.
   kRestrides =
       1U << 10U,  // Views its first input's memory from the same start, in the shape and strides stated.
-  kSetsShape = 1U << 11U,      // Reshapes, and would give the same from any shape of its first input.
-  kFoldable = 1U << 12U,       // The caller can compute it at the load stage.
-  kCommutative = 1U << 13U,    // Its two inputs may change places.
-  kZeroIsNeutral = 1U << 14U,  // f(x, 0) is x, but for the sign of a zero if it is commutative.
-  kOneIsNeutral = 1U << 15U,   // f(x, 1) is x.
-  kSelfInverse = 1U << 16U,    // f(f(x)) is x.
-  kIdempotent = 1U << 17U,     // f(f(x)) is f(x).
-  kCostly = 1U << 18U,         // Does much arithmetic for each element, as a matrix product does.
+  kSetsShape = 1U << 11U,       // Reshapes, and would give the same from any shape of its first input.
+  kFoldable = 1U << 12U,        // The caller can compute it at the load stage.
+  kCommutative = 1U << 13U,     // Its two inputs may change places.
+  kZeroIsNeutral = 1U << 14U,   // f(x, 0) is x, but for the sign of a zero if it is commutative.
+  kOneIsNeutral = 1U << 15U,    // f(x, 1) is x.
+  kSelfInverse = 1U << 16U,     // f(f(x)) is x.
+  kIdempotent = 1U << 17U,      // f(f(x)) is f(x).
+  kCostly = 1U << 18U,          // Does much arithmetic for each element, as a matrix product does.
+  kOnlyFirstInput = 1U << 19U,  // No input but its first is viewed or written, and a view is never a copy.
+  kStartsBackward = 1U << 20U,  // An effect that parts a forward pass from its backward pass.
 };
 
 inline constexpr auto kTraitNames = std::to_array<std::pair<Trait, std::string_view>>({
@@ -54,6 +56,8 @@ inline constexpr auto kTraitNames = std::to_array<std::pair<Trait, std::string_v
     {kSelfInverse, "self_inverse"},
     {kIdempotent, "idempotent"},
     {kCostly, "costly"},
+    {kOnlyFirstInput, "only_first_input"},
+    {kStartsBackward, "starts_backward"},
 });
 
 constexpr bool Has(Traits traits, Trait trait) { return (traits & trait) != 0; }

@@ -139,7 +139,7 @@ void AddReshapeOps(OnnxOps& ops) {
   const auto add = [&](std::string_view name, int since, Arity inputs, decltype(OpDef::infer) infer) {
     ops.Add(name, {.since = since,
                    .inputs = inputs,
-                   .traits = kPure | kView | kMovesData | kReshapes,
+                   .traits = kPure | kView | kOnlyFirstInput | kMovesData | kReshapes,
                    .infer = infer,
                    .evaluate = EvaluateReshaped,
                    .settings = {1}});

@@ -7,10 +7,16 @@
 
 namespace graphkiln {
 
-//  1. Each step is a run-stage node, taken once, and the steps of a region follow its owner without a gap.
-//  2. A step's inputs are ready, and were made on its own stream: a plan has no waits.
-//  3. Every region's results are ready at its end.
-//  4. Every node with effects runs, in the order that the graph has them.
+// "Before" means on the same stream, or through waits.
+//  1. Each step is a run-stage node. The steps of a region follow its owner, in order and on its stream.
+//  2. A step's inputs are made before it, and every region's results by its end.
+//  3. Every node with effects runs once, each before the next in the graph's order.
+//  4. Reads and writes of memory that may be shared keep the graph's order.
+//  5. A node runs at most twice, and only if nothing writes its outputs.
+//  6. Every intermediate of known size has an aligned place in the arena.
+//  7. Two share bytes only if one's last use is before the other's definition, or is an elementwise step that
+//     overwrites it exactly.
+//  8. The peak is the one stated, and its lower bound is not above it.
 // `graph` is verified.
 Status CheckPlan(const Graph& graph, const Plan& plan);
 

@@ -1,16 +1,111 @@
 #include "core/plan/planner.h"
 
 #include "core/ir/order.h"
+#include "core/plan/arena.h"
+#include "core/plan/recomputation/chooser.h"
+#include "core/plan/scheduler.h"
+#include "core/plan/timeline.h"
 
 namespace graphkiln {
+namespace planning {
+namespace {
 
-StatusOr<Plan> MakePlan(const Graph& graph) {
-  GK_ASSIGN_OR_RETURN(const std::vector<NodeId> order, TopologicalOrder(graph));
-  Plan plan;
-  plan.steps.reserve(order.size());
-  for (const NodeId node : order) {
-    if (graph.node(node).stage == Stage::kRun) plan.steps.push_back({node});
+// A round that finds nothing would find nothing again, so planning a planned order changes nothing.
+constexpr int kMaxOrderingRounds = 8;
+
+struct Ordered {
+  Workload workload;
+  int64_t lower_bound = 0;
+};
+
+Ordered Reorder(const Graph& graph, const ValueSizes& sizes, Workload workload, const std::stop_token& stop) {
+  int64_t lower_bound = 0;
+  for (int round = 0; round < kMaxOrderingRounds; ++round) {
+    const Schedule schedule = FindOrder(workload, stop);
+    lower_bound = std::max(lower_bound, schedule.lower_bound);
+    if (!schedule.order) break;
+    workload = Workload(graph, sizes, workload.StepsOf(*schedule.order), Halves::kFixed);
   }
+  lower_bound = std::min(lower_bound, workload.peak);
+  return {std::move(workload), lower_bound};
+}
+
+Ordered ChooseSteps(const Graph& graph, const ValueSizes& sizes, Workload submitted,
+                    const PlanOptions& options, const std::stop_token& stop) {
+  if (submitted.backward_start != kNoIndex) {
+    std::vector<NodeId> steps = submitted.steps;
+    if (!options.keeps_order) {
+      std::optional<int64_t> budget = options.memory_budget;
+      if (budget) *budget -= options.terms.reserved_bytes;
+      steps = submitted.StepsOf(ChooseRecomputation(graph, submitted, budget, stop));
+    }
+    submitted = Workload(graph, sizes, std::move(steps), Halves::kFixed);
+  }
+  if (!options.keeps_order) return Reorder(graph, sizes, std::move(submitted), stop);
+  const int64_t lower_bound = PeakLowerBound(submitted);
+  return {std::move(submitted), lower_bound};
+}
+
+void AddEstimates(const Graph& graph, const ValueSizes& sizes, Plan& plan) {
+  const std::vector<TimeSpan> times = EstimateTimes(graph, sizes, plan);
+  const std::vector<bool> repeats = FindRepeats(graph, plan);
+  PlanSummary& summary = plan.summary;
+  for (size_t step = 0; step < times.size(); ++step) {
+    summary.estimated_nanoseconds = std::max(summary.estimated_nanoseconds, times[step].end);
+    summary.serial_nanoseconds += times[step].end - times[step].start;
+    if (!repeats[step]) continue;
+    summary.recomputation_nanoseconds += times[step].end - times[step].start;
+    ++summary.recomputed_steps;
+  }
+}
+
+}  // namespace
+}  // namespace planning
+
+StatusOr<std::vector<NodeId>> SubmittedOrder(const Graph& graph) {
+  GK_ASSIGN_OR_RETURN(std::vector<NodeId> order, TopologicalOrder(graph));
+  std::erase_if(order, [&](NodeId node) { return graph.node(node).stage != Stage::kRun; });
+  return order;
+}
+
+StatusOr<Plan> MakePlan(const Graph& graph, const PlanOptions& options, const std::stop_token& stop) {
+  Plan plan{.terms = options.terms};
+  PlanSummary& summary = plan.summary;
+  const int64_t reserved = options.terms.reserved_bytes;
+  const ValueSizes sizes(graph, options.terms.bounds);
+  for (const std::string& symbol : sizes.symbols()) {
+    if (!options.terms.bounds.contains(symbol)) summary.unbounded_symbols.push_back(symbol);
+  }
+  GK_ASSIGN_OR_RETURN(std::vector<NodeId> order, SubmittedOrder(graph));
+  planning::Workload submitted(graph, sizes, std::move(order), planning::Halves::kOpen);
+  summary.submitted_peak_bytes = reserved + submitted.peak;
+  summary.unsized_values = submitted.unsized_values;
+
+  const auto [workload, lower_bound] =
+      planning::ChooseSteps(graph, sizes, std::move(submitted), options, stop);
+  GK_RETURN_IF_ERROR(CheckStop(stop));
+  summary.peak_bytes = reserved + workload.peak;
+  summary.peak_lower_bound_bytes = reserved + lower_bound;
+  summary.saved_bytes = workload.saved_bytes;
+  if (options.memory_budget && summary.peak_bytes > *options.memory_budget) {
+    return Invalid(
+        "no plan was found for a memory_budget of {} bytes; the smallest found needs {} ({:.1f} MiB)",
+        *options.memory_budget, summary.peak_bytes, static_cast<double>(summary.peak_bytes) / 0x1p20);
+  }
+
+  planning::Streams streams = planning::AssignStreams(workload, options.streams);
+  planning::ArenaLayout arena = LayOutArena(workload, streams, options.terms.alignment, stop);
+  GK_RETURN_IF_ERROR(CheckStop(stop));
+  plan.steps.reserve(workload.steps.size());
+  for (size_t task = 0; task < workload.tasks.size(); ++task) {
+    while (plan.steps.size() < workload.tasks[task].end_step)
+      plan.steps.push_back({workload.steps[plan.steps.size()], streams.of_task[task]});
+  }
+  plan.waits = std::move(streams.waits);
+  plan.placements = std::move(arena.placements);
+  summary.arena_bytes = arena.bytes;
+  summary.arena_lower_bound_bytes = arena.lower_bound;
+  planning::AddEstimates(graph, sizes, plan);
   return plan;
 }
 

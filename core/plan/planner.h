@@ -1,11 +1,25 @@
 #pragma once
 
+#include <optional>
+
 #include "core/base/status.h"
 #include "core/plan/plan.h"
 
 namespace graphkiln {
 
-// The live nodes on one stream, in the submitted order as far as the passes kept it.
-StatusOr<Plan> MakePlan(const Graph& graph);
+struct PlanOptions {
+  MemoryTerms terms;
+  uint32_t streams = 1;  // Up to kMaxStreams.
+  std::optional<int64_t> memory_budget;
+  bool keeps_order = false;  // And so recomputes nothing.
+};
+
+// The live run-stage nodes in the order that they came in, as far as the passes kept it.
+StatusOr<std::vector<NodeId>> SubmittedOrder(const Graph& graph);
+
+// Recomputation, order, streams and offsets, in that order. A budget that cannot be met is an error, which
+// gives the smallest that can.
+StatusOr<Plan> MakePlan(const Graph& graph, const PlanOptions& options = {},
+                        const std::stop_token& stop = {});
 
 }  // namespace graphkiln

@@ -97,8 +97,14 @@ def passes() -> Dashboard:
         "short",
         {"{{pipeline}}": increase("fixed_point_limit_total", "pipeline", PIPELINES)},
     )
+    planning = lines(
+        "Planning",
+        "The time to make and check one plan, after the passes.",
+        "s",
+        percentiles("plan_duration_seconds"),
+    )
     sections: Sections = {
-        "Latency": [latency, [spread]],
+        "Latency": [latency, [spread, planning]],
         "Where the time goes": [[shares, slowest], [frequency, limits]],
     }
     return board("passes", variables, sections)

@@ -93,14 +93,14 @@ def convolutions():
 def test_training_with_accumulated_gradients(server, make, device):
     model, batches = make().to(device), torch.randn(4, 3, 5, 8, device=device)
     assert_same(train(model, lambda m: compiled(m, server), batches, 2), train(model, aot_eager, batches, 2))
-    assert len(planned(server)) >= 2
+    assert planned(server)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_one_compile_serves_many_batch_sizes(server, device):
     model, batches = Stack().to(device), [torch.randn(n, n + 3, 8, device=device) for n in (3, 5, 9, 6)]
     actual = train(model, lambda m: compiled(m, server, dynamic=True), batches)
-    assert len(planned(server)) == 2
+    assert len(planned(server)) == 1
     torch.testing.assert_close(actual, train(model, lambda m: m, batches))
 
 
@@ -284,13 +284,11 @@ def test_modules_become_scopes_and_no_weight_travels(tmp_path):
         parameter.data.fill_(0.123456)
     with Server("--dump-dir", tmp_path) as server:
         compiled(model, server, {"save_graphs": True})(torch.full((2, 5, 8), 0.123456)).sum().backward()
-    graphs = sorted(tmp_path.glob("job-*.rank_0.*.graphs/*_0_shape_inference.dat"))
-    assert len(graphs) == 2
-    for graph in graphs:
-        found = run_json("inspect", graph, "--layer", "1")["nodes"]
-        assert {"layers.1.qkv", "layers.1.norm"} <= {node["scope"] for node in found}
-        assert b"test_torch_backend.py:" in graph.read_bytes()
-        assert torch.tensor(0.123456).numpy().tobytes() not in graph.read_bytes()
+    [graph] = tmp_path.glob("job-*.rank_0.*.graphs/*_0_shape_inference.dat")
+    found = {(node["scope"], node["op"]) for node in run_json("inspect", graph, "--layer", "1")["nodes"]}
+    assert {("layers.1.qkv", "aten::addmm"), ("layers.1.norm", "aten::native_layer_norm_backward")} <= found
+    assert b"test_torch_backend.py:" in graph.read_bytes()
+    assert torch.tensor(0.123456).numpy().tobytes() not in graph.read_bytes()
 
 
 def test_a_failing_op_names_its_line(server):

@@ -5,7 +5,9 @@ import json
 import math
 import os
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Literal, TypedDict, TypeVar, Unpack
 
 import grpc
@@ -19,6 +21,7 @@ from graphkiln.private_server import find_binary, private_address
 from graphkiln.retries import Retries
 from graphkiln.v1 import compiler_pb2 as pb
 from graphkiln.v1.graph_pb2 import Graph
+from graphkiln.v1.stored_pb2 import StoredFile
 
 _Path = str | os.PathLike[str]
 _Response = TypeVar("_Response", bound=Message)
@@ -34,6 +37,12 @@ class CompileOptions(TypedDict, total=False):
     fold_budget_bytes: int
     keep_rounding: bool
     target_opset: int
+    memory_budget: int
+    reserved_bytes: int
+    bounds: Mapping[str, int]
+    streams: int
+    alignment: int
+    keep_order: bool
     module: str
     name: str
     eager: bool
@@ -91,12 +100,43 @@ class Client:
         **options: Unpack[CompileOptions],
     ) -> pb.CompileResponse:
         """The graphkiln program reads and writes the files, and folds the weights, on this machine. The
-        response has no graph and no plan. `input_shapes` has inputs' shapes, or symbols' sizes."""
+        response has no graph, and of the plan only its summary. `input_shapes` has inputs' shapes, or
+        symbols' sizes."""
         flags = _flags_for(_request_with(options)) + [f"--outputs={name}" for name in outputs]
         for name, sizes in (input_shapes or {}).items():
             flags.append(f"--input-shape={name}:{sizes if isinstance(sizes, int) else list(sizes)}")
+        report = json.loads(self._run("compile", source, target, ["--json", *flags]))
+        report |= {"cache": f"CACHE_RESULT_{report['cache'].upper()}", "result": report.copy()}
+        report["miss_reason"] = f"MISS_REASON_{report['miss_reason'].upper() or 'UNSPECIFIED'}"
+        return json_format.ParseDict(report, pb.CompileResponse(), ignore_unknown_fields=True)
+
+    def report(
+        self,
+        source: Graph | _Path,
+        target: _Path,
+        *,
+        trace: _Path | None = None,
+        **options: Unpack[CompileOptions],
+    ) -> None:
+        """Compiles a graph or a model file, and writes a page on its plan. `trace` is for Perfetto."""
+        request = _request_with(options)
+        flags = [f"--trace={os.fspath(trace)}"] if trace else []
+        if not isinstance(source, Graph):
+            self._run(
+                "report", source, target, flags + _flags_for(pb.CompileRequest(options=request.options))
+            )
+            return
+        request.graph.CopyFrom(source)
+        request.eager = True  # This second compile of a graph must not replace its flight record.
+        stored = StoredFile(magic="graphkiln", version=1, request=request.SerializeToString())
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, Path(target).stem + ".dat")
+            path.write_bytes(stored.SerializeToString())
+            self._run("report", path, target, flags)
+
+    def _run(self, name: str, source: _Path, target: _Path, flags: Sequence[str]) -> bytes:
         self.list_passes()  # Waits for a server that is away.
-        command = [find_binary(self._binary), "compile", "--json", f"--server={self.address}", *flags]
+        command = [find_binary(self._binary), name, f"--server={self.address}", *flags]
         command += [f"--timeout={math.ceil(self._timeout)}", f"--output={os.fspath(target)}"]
         command += [f"--connect-timeout={math.ceil(self._connect_timeout)}", os.path.abspath(source)]
         done = subprocess.run(
@@ -105,10 +145,7 @@ class Client:
         if done.returncode != 0:
             complaint = done.stderr.decode(errors="replace").strip().removeprefix("graphkiln: ")
             raise CompileError(complaint or f"the graphkiln program ended with status {done.returncode}")
-        report = json.loads(done.stdout)
-        report |= {"cache": f"CACHE_RESULT_{report['cache'].upper()}", "result": report.copy()}
-        report["miss_reason"] = f"MISS_REASON_{report['miss_reason'].upper() or 'UNSPECIFIED'}"
-        return json_format.ParseDict(report, pb.CompileResponse(), ignore_unknown_fields=True)
+        return done.stdout
 
     def list_passes(self) -> pb.ListPassesResponse:
         return self._call("ListPasses", pb.ListPassesRequest(), pb.ListPassesResponse)
@@ -155,6 +192,8 @@ def _request_with(options: CompileOptions) -> pb.CompileRequest:
             if value not in ("use", "bypass", "refresh"):
                 raise ValueError(f"the option 'cache' needs 'use', 'bypass' or 'refresh', not {value!r}")
             value = f"CACHE_MODE_{value}".upper()
+        if name == "bounds" and isinstance(value, Mapping):
+            value = [{"symbol": symbol, "most": most} for symbol, most in sorted(value.items())]
         owner = request.options if name in pb.CompileOptions.DESCRIPTOR.fields_by_name else request
         try:
             json_format.ParseDict({name: list(value) if isinstance(value, tuple) else value}, owner)
@@ -170,6 +209,8 @@ def _flags_for(request: pb.CompileRequest) -> list[str]:
         flag = "--" + renamed.get(field.name, field.name.replace("_", "-"))
         if field.name == "cache":
             flags.append(f"{flag}={pb.CacheMode.Name(value).removeprefix('CACHE_MODE_')}")
+        elif field.name == "bounds":
+            flags += [f"--bound={bound.symbol}={bound.most}" for bound in value]
         elif isinstance(value, bool):
             flags.append(flag)
         elif not isinstance(value, Message):

@@ -2,7 +2,10 @@
 
 import functools
 import logging
+import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
@@ -12,17 +15,25 @@ from torch.fx import GraphModule
 
 from graphkiln.client import Client
 from graphkiln.errors import ServerUnavailableError
+from graphkiln.pytorch.budget import BudgetWatch, warn_if_split
 from graphkiln.pytorch.collectives import has_collectives
 from graphkiln.pytorch.export import Export
 from graphkiln.pytorch.gate import GatedProgram
+from graphkiln.pytorch.halves import as_planned, split
+from graphkiln.pytorch.hints import add_hints, overhead_of
 from graphkiln.pytorch.job import Job, current_job, default_group
+from graphkiln.pytorch.joint import mark_halves
 from graphkiln.pytorch.options import Options, read_options
 from graphkiln.pytorch.program import Program
 from graphkiln.pytorch.reporter import Reporter
+from graphkiln.pytorch.sizes import Sizes, find_declared_bounds
+from graphkiln.v1.compiler_pb2 import CompileResult
+from graphkiln.v1.graph_pb2 import PlanSummary
 
 _log = logging.getLogger("graphkiln")
 _reporters: dict[tuple[str, Job], Reporter] = {}
 _unreachable: set[str | None] = set()
+_reports: Counter[Path] = Counter()
 
 
 def backend(
@@ -35,46 +46,112 @@ def backend(
 ) -> Callable[..., Any]:
     if mode is not None:
         raise ValueError(f"the mode {mode!r} is Inductor's; graphkiln takes only `options`")
-    settings = read_options(options or {})
+    compiler = _Compiler(read_options(options or {}), find_declared_bounds(module, example_inputs))
+    if compiler.budget is not None:
+        warn_if_split(module, compiler.budget)
     return aot_autograd(
-        fw_compiler=functools.partial(_compile, settings, "forward"),
-        bw_compiler=functools.partial(_compile, settings, "backward"),
-        inference_compiler=functools.partial(_compile, settings, "inference"),
-        partition_fn=min_cut_rematerialization_partition,
+        fw_compiler=compiler.run_forward,
+        bw_compiler=compiler.run_backward,
+        inference_compiler=compiler.run_inference,
+        partition_fn=compiler.partition,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
 
 
-def _compile(options: Options, kind: str, module: GraphModule, example_inputs: Any) -> Callable[..., Any]:
-    client = Client(**options.client)
-    if options.on_unreachable == "uncompiled" and client.server in _unreachable:
-        impatient: dict[str, Any] = {"connect_timeout": 0}
-        client = Client(**options.client | impatient)
-    job, export = current_job(), Export(module, kind)
-    try:
-        response = client.compile(
-            export.graph, **options.request | {"module": job.id, "name": f"rank_{job.rank}"}
+class _Compiler:
+    """What AOTAutograd calls for one of Dynamo's graphs."""
+
+    def __init__(self, options: Options, declared_bounds: Mapping[Any, int]) -> None:
+        self._options = options
+        self._declared_bounds = declared_bounds
+        self._client = Client(**options.client)
+        self.budget = options.request.get("memory_budget")
+        self._summary: PlanSummary | None = None  # Of the joint graph, once it is planned.
+        self._watch: BudgetWatch | None = None
+
+    def partition(
+        self, joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **others: Any
+    ) -> tuple[GraphModule, GraphModule]:
+        export = Export(joint, "training", mark_halves(joint, num_fwd_outputs, self.budget is not None))
+        result = self._compile(export)
+        self._summary = result and result.plan.summary
+        if result is None:
+            return min_cut_rematerialization_partition(
+                joint, inputs, num_fwd_outputs=num_fwd_outputs, **others
+            )
+        forward, backward = split(joint, export, result, num_fwd_outputs)
+        if self.budget is not None:
+            self._watch = BudgetWatch(self.budget, result.plan.summary, forward, num_fwd_outputs)
+        return forward, backward
+
+    def run_forward(self, module: GraphModule, example_inputs: Any) -> Callable[..., Any]:
+        program = self._half(module, "forward", example_inputs)
+        return _boxed(self._watch.around(program) if self._watch else program)
+
+    def run_backward(self, module: GraphModule, example_inputs: Any) -> Callable[..., Any]:
+        return _boxed(self._half(module, "backward", example_inputs))
+
+    def run_inference(self, module: GraphModule, example_inputs: Any) -> Callable[..., Any]:
+        export = Export(module, "inference")
+        result = self._compile(export)
+        return _boxed(self._program(export, result) if result else boxed_nop(module, example_inputs))
+
+    def _half(self, module: GraphModule, name: str, example_inputs: Any) -> Callable[[list[Any]], Any]:
+        if self._summary is None:
+            return boxed_nop(module, example_inputs)
+        export = Export(module, name)
+        return self._program(export, as_planned(export))
+
+    def _program(self, export: Export, result: CompileResult) -> Callable[[list[Any]], Any]:
+        if reporter := _find_reporter(self._options, self._client, current_job(), export):
+            return GatedProgram(export, result, reporter, self._options.rank_timeout)
+        return Program(export, result)
+
+    def _compile(self, export: Export) -> CompileResult | None:
+        """Nothing if the graph is to run uncompiled."""
+        options, client, job, kind = self._options, self._client, current_job(), export.graph.main.name
+        if options.on_unreachable == "uncompiled" and client.server in _unreachable:
+            impatient: dict[str, Any] = {"connect_timeout": 0}
+            client = Client(**options.client | impatient)
+        sizes = Sizes(export, self._declared_bounds, are_guarded=self.budget is not None)
+        add_hints(export, sizes)
+        request = options.request | {"module": job.id, "name": f"rank_{job.rank}", "bounds": sizes.bounds}
+        request["reserved_bytes"] = int(request.get("reserved_bytes", 0)) + overhead_of(export)
+        try:
+            response = client.compile(export.graph, **request)
+        except ServerUnavailableError as error:
+            if options.on_unreachable == "error":
+                raise
+            _unreachable.add(client.server)
+            unbounded = "" if self.budget is None else ", and without its memory_budget"
+            _log.warning("graphkiln: the %s graph runs uncompiled%s: %s", kind, unbounded, error)
+            return None
+        for warning in response.warnings:
+            _log.warning("graphkiln: %s", warning)
+        summary = response.result.plan.summary
+        _log.info(
+            "graphkiln: the %s graph is planned for a peak of %d bytes, with %d steps recomputed",
+            *(kind, summary.peak_bytes, summary.recomputed_steps),
+            extra={"plan": summary},
         )
-    except ServerUnavailableError as error:
-        if options.on_unreachable == "error":
-            raise
-        _unreachable.add(client.server)
-        _log.warning("graphkiln: a %s graph runs uncompiled: %s", kind, error)
-        return boxed_nop(module, example_inputs)
-    for warning in response.warnings:
-        _log.warning("graphkiln: %s", warning)
+        if options.report:
+            client.report(export.graph, _next_report(options.report, job), **request | {"save_graphs": False})
+        return response.result
 
-    program: Callable[[list[Any]], Any]
-    if reporter := _find_reporter(options, client, job, export):
-        program = GatedProgram(export, response.result, reporter, options.rank_timeout)
-    else:
-        program = Program(export, response.result)
 
+def _boxed(program: Callable[[list[Any]], Any]) -> Callable[..., Any]:
     def run(arguments: list[Any]) -> Any:
         return program(arguments)
 
     run._boxed_call = True  # type: ignore[attr-defined]
     return run
+
+
+def _next_report(given: str | os.PathLike[str], job: Job) -> Path:
+    path = Path(given).absolute()
+    _reports[path] += 1
+    rank = f"-rank_{job.rank}" if job.world_size > 1 else ""
+    return path.with_stem(path.stem + rank + (f"-{_reports[path]}" if _reports[path] > 1 else ""))
 
 
 def _find_reporter(options: Options, client: Client, job: Job, export: Export) -> Reporter | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 from graphkiln.builder import make_attribute, make_tensor
@@ -37,22 +37,25 @@ class Call:
 
 
 class Export:
-    def __init__(self, module: GraphModule, name: str) -> None:
+    def __init__(self, module: GraphModule, name: str, graph: Graph | None = None) -> None:
+        """`graph` stands in for the module's own."""
         self.graph = pb.Graph(main=pb.Region(name=name))
         self.calls: dict[int, Call] = {}  # By origin, in the traced order.
         self.arguments: list[Node] = []
+        self.attributes: list[Node] = []
         self.held: dict[str, Any] = {}  # Values that the graph has without being given them.
         self.results: Any = None  # With an Input for each of the graph's outputs.
         self._names: dict[Node, str] = {}
         self._devices: dict[torch.device, int] = {}
 
-        nodes = list(module.graph.nodes)
+        nodes = list((graph or module.graph).nodes)
         self._copies_can_go = not any(traits.addresses_storage(node.target) for node in nodes)
         for node in nodes:
             if node.op == "placeholder":
                 self.arguments.append(node)
                 self._add_input(node)
             elif node.op == "get_attr":
+                self.attributes.append(node)
                 self.held[node.name] = operator.attrgetter(str(node.target))(module)
                 self._add_input(node)
             elif node.op == "output":
@@ -102,7 +105,7 @@ class Export:
 
     def _add_outputs(self, node: Node, proto: pb.Node) -> bool:
         result = node.meta.get("val")
-        if not (isinstance(result, list | tuple) and result and all(map(_picks_item, node.users))):
+        if not (isinstance(result, list | tuple) and result and all(map(traits.picks_item, node.users))):
             self._names[node] = node.name
             proto.outputs.add(name=node.name, type=type_of(result))
             return False
@@ -144,10 +147,6 @@ def _name_of(target: Any) -> tuple[str, str]:
         domain, _, name = target.name().partition("::")
         return domain, name
     return getattr(target, "namespace", "python"), getattr(target, "__name__", type(target).__name__)
-
-
-def _picks_item(node: Node) -> bool:
-    return node.target is operator.getitem and type(node.args[1]) is int
 
 
 def _is_int64(value: object) -> bool:

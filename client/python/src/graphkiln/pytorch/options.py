@@ -1,6 +1,7 @@
 """What `torch.compile(options=...)` may say. docs/pytorch.md explains each."""
 
 import difflib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -24,8 +25,12 @@ _OF_REQUEST = (
     "fold_budget_bytes",
     "save_graphs",
     "cache",
+    "memory_budget",
+    "reserved_bytes",
+    "streams",
+    "keep_order",
 )
-_OF_BACKEND = ("on_unreachable", "check_ranks", "rank_timeout")
+_OF_BACKEND = ("on_unreachable", "check_ranks", "rank_timeout", "report")
 _NAMES = _OF_CLIENT + _OF_REQUEST + _OF_BACKEND
 
 
@@ -36,15 +41,26 @@ class Options:
     on_unreachable: str = "error"
     check_ranks: bool = True
     rank_timeout: float = 30
+    report: str | os.PathLike[str] | None = None
+
+
+def _is_byte_count(value: object) -> bool:
+    """8e9 is one. 0.5 is not: it is how PyTorch's own budget is given."""
+    return isinstance(value, int | float) and 0 <= value < 2**62 and value == int(value)
 
 
 def read_options(given: Mapping[str, Any]) -> Options:
+    given = {name: value for name, value in given.items() if value is not None or name not in _NAMES}
     for name, value in given.items():
         if name not in _NAMES:
             [nearest] = difflib.get_close_matches(str(name), _NAMES, n=1, cutoff=0)
             raise ValueError(f"graphkiln has no option named {name!r}; did you mean {nearest!r}?")
         if name.endswith("timeout") and not (isinstance(value, int | float) and 0 <= value <= 1e6):
             raise ValueError(f"the option {name!r} needs seconds from 0 to 1,000,000, not {value!r}")
+        if name in ("memory_budget", "reserved_bytes") and not _is_byte_count(value):
+            raise ValueError(f"the option {name!r} needs a whole number of bytes, not {value!r}")
+        if name == "report" and not isinstance(value, str | os.PathLike):
+            raise ValueError(f"the option {name!r} needs the path of an HTML file, not {value!r}")
         if name == "on_unreachable" and value not in ("error", "uncompiled"):
             raise ValueError(f"the option {name!r} needs 'error' or 'uncompiled', not {value!r}")
         if name in ("check_ranks", "tls") and not isinstance(value, bool):

@@ -21,7 +21,7 @@ class Program:
         main = result.graph.main
         steps = [main.nodes[index] for index in result.plan.order]
         loads = [node for node in main.nodes if node.stage == pb.STAGE_LOAD]
-        _check_effects(export, steps)
+        check_effects(export, steps)
         read = {name for node in steps for name in node.inputs}
         loaded = [value.name for node in loads for value in node.outputs if value.name in read]
         arguments = [node.name for node in export.arguments]
@@ -39,7 +39,7 @@ class Program:
         return self._run(arguments, self._loaded, hook)
 
 
-def _check_effects(export: Export, steps: Sequence[pb.Node]) -> None:
+def check_effects(export: Export, steps: Sequence[pb.Node]) -> None:
     traced = {origin: None for origin, call in export.calls.items() if has_effects(call.traits)}
     if [node.origin for node in steps if node.origin in traced] != list(traced):
         raise CompileError("the server's plan drops or reorders a collective, a random op or a write")

@@ -49,12 +49,21 @@ _LAWS = {
 }
 
 
+def start_backward(*exposed: Any) -> Any:
+    """Stands for what the job does between the two passes: it may change these, and gives the tangents."""
+    raise AssertionError("no planned graph has this node")
+
+
 def has_effects(traits: Traits) -> bool:
     return pb.TRAIT_PURE not in traits or bool(traits & _EFFECTS)
 
 
 def may_hide_collectives(node: Node, traits: Traits) -> bool:
     return has_effects(traits) and getattr(node.target, "namespace", None) not in _BUILT_IN
+
+
+def picks_item(node: Node) -> bool:
+    return node.target is operator.getitem and type(node.args[1]) is int
 
 
 def is_neutral_candidate(argument: object) -> bool:
@@ -80,6 +89,8 @@ def traits_of(node: Node, copies_can_go: bool) -> Traits:
     traits = _declared_traits(op)
     if _may_alias_undeclared(node):
         traits |= {pb.TRAIT_VIEW}
+    if _exposes_only_first_input(node):
+        traits |= {pb.TRAIT_ONLY_FIRST_INPUT}
     if has_effects(traits) or op.namespace not in _BUILT_IN:
         return traits
     device = node.kwargs.get("device")
@@ -112,7 +123,25 @@ def _may_alias_undeclared(node: Node) -> bool:
     return any(tensor.untyped_storage() in storages for tensor in results)
 
 
+def _exposes_only_first_input(node: Node) -> bool:
+    op: Any = node.target
+    if op.name() == "_c10d_functional::wait_tensor":
+        return True
+    declared = _declared_traits(op)
+    first, *others = op._schema.arguments or [None]
+    if pb.TRAIT_VIEW not in declared or op.namespace not in _BUILT_IN or any(a.alias_info for a in others):
+        return False
+    if pb.TRAIT_WRITES_INPUT in declared and not (first and first.alias_info and first.alias_info.is_write):
+        return False
+    source, results = _value(node.args[0]) if node.args else None, _tensors(node)
+    return is_plain(source) and all(
+        is_plain(r) and r.untyped_storage() is source.untyped_storage() for r in results
+    )
+
+
 def _traits_of_python(node: Node) -> Traits:
+    if node.target is start_backward:
+        return frozenset({pb.TRAIT_STARTS_BACKWARD, pb.TRAIT_WRITES_INPUT})
     if node.target is operator.getitem:
         return frozenset({pb.TRAIT_PURE, pb.TRAIT_VIEW})
     is_arithmetic = getattr(node.target, "__module__", None) in ("_operator", "math", "torch") and all(

@@ -3,6 +3,7 @@ and so a recompile."""
 
 import functools
 import json
+from collections.abc import Iterator
 from typing import Any, TypeGuard
 
 import sympy
@@ -63,6 +64,24 @@ def type_of(value: Any) -> str:
     return f"i64[]{{{_join([value])}}}" if isinstance(value, torch.SymInt) else ""
 
 
+def symbols_in(size: Any) -> Iterator[Any]:
+    """The parts of an expression that the server takes for symbols. Each is named by its text."""
+    for term in sympy.Add.make_args(size):
+        for factor in sympy.Mul.make_args(term):
+            if _is_small_power(factor) or _is_quotient(factor):
+                yield from symbols_in(factor.base)
+            elif not factor.is_Integer:
+                yield factor
+
+
+def _is_small_power(size: Any) -> bool:
+    return bool(size.is_Pow and size.exp.is_Integer and 0 < size.exp < 8 and size.base.is_Symbol)
+
+
+def _is_quotient(size: Any) -> bool:
+    return bool(isinstance(size, FloorDiv) and size.divisor.is_Integer and size.divisor > 0)
+
+
 def _join(sizes: Any) -> str:
     return ",".join(str(size) if type(size) is int else _sum(expression(size)) for size in sizes)
 
@@ -76,8 +95,8 @@ def _sum(size: Any) -> str:
 def _factor(size: Any) -> str:
     if size.is_Integer or size.is_Symbol:
         return str(size)
-    if size.is_Pow and size.exp.is_Integer and 0 < size.exp < 8:
+    if _is_small_power(size):
         return "*".join([_factor(size.base)] * int(size.exp))
-    if isinstance(size, FloorDiv) and size.divisor.is_Integer and size.divisor > 0:
+    if _is_quotient(size):
         return f"div({_sum(size.base)},{size.divisor})"
     return json.dumps(str(size))  # To the server it is one more symbol, which equals only itself.

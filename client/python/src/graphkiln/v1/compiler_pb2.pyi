@@ -44,22 +44,34 @@ class CheckRanksResponse(_message.Message):
     def __init__(self, verdict: _Optional[_Union[_ranks_pb2.Verdict, _Mapping]] = ..., cleared: _Optional[int] = ..., rank_is_waiting: bool = ..., records_directory: _Optional[str] = ...) -> None: ...
 
 class CompileOptions(_message.Message):
-    __slots__ = ["disabled_passes", "fixed_point", "fold_budget_bytes", "keep_rounding", "passes", "pipeline", "target_opset"]
+    __slots__ = ["alignment", "bounds", "disabled_passes", "fixed_point", "fold_budget_bytes", "keep_order", "keep_rounding", "memory_budget", "passes", "pipeline", "reserved_bytes", "streams", "target_opset"]
+    ALIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    BOUNDS_FIELD_NUMBER: _ClassVar[int]
     DISABLED_PASSES_FIELD_NUMBER: _ClassVar[int]
     FIXED_POINT_FIELD_NUMBER: _ClassVar[int]
     FOLD_BUDGET_BYTES_FIELD_NUMBER: _ClassVar[int]
+    KEEP_ORDER_FIELD_NUMBER: _ClassVar[int]
     KEEP_ROUNDING_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BUDGET_FIELD_NUMBER: _ClassVar[int]
     PASSES_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
+    RESERVED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_FIELD_NUMBER: _ClassVar[int]
     TARGET_OPSET_FIELD_NUMBER: _ClassVar[int]
+    alignment: int
+    bounds: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Bound]
     disabled_passes: _containers.RepeatedScalarFieldContainer[str]
     fixed_point: bool
     fold_budget_bytes: int
+    keep_order: bool
     keep_rounding: bool
+    memory_budget: int
     passes: _containers.RepeatedScalarFieldContainer[str]
     pipeline: str
+    reserved_bytes: int
+    streams: int
     target_opset: int
-    def __init__(self, pipeline: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ..., disabled_passes: _Optional[_Iterable[str]] = ..., fold_budget_bytes: _Optional[int] = ..., keep_rounding: bool = ..., target_opset: _Optional[int] = ...) -> None: ...
+    def __init__(self, pipeline: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ..., disabled_passes: _Optional[_Iterable[str]] = ..., fold_budget_bytes: _Optional[int] = ..., keep_rounding: bool = ..., target_opset: _Optional[int] = ..., memory_budget: _Optional[int] = ..., reserved_bytes: _Optional[int] = ..., bounds: _Optional[_Iterable[_Union[_graph_pb2.Bound, _Mapping]]] = ..., streams: _Optional[int] = ..., alignment: _Optional[int] = ..., keep_order: bool = ...) -> None: ...
 
 class CompileRequest(_message.Message):
     __slots__ = ["cache", "eager", "graph", "module", "name", "options", "save_graphs"]
@@ -80,10 +92,11 @@ class CompileRequest(_message.Message):
     def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., options: _Optional[_Union[CompileOptions, _Mapping]] = ..., module: _Optional[str] = ..., name: _Optional[str] = ..., eager: bool = ..., save_graphs: bool = ..., cache: _Optional[_Union[CacheMode, str]] = ...) -> None: ...
 
 class CompileResponse(_message.Message):
-    __slots__ = ["cache", "miss_reason", "pass_runs", "record_path", "request_id", "result", "saved_graphs_directory", "warnings"]
+    __slots__ = ["cache", "miss_reason", "pass_runs", "plan_microseconds", "record_path", "request_id", "result", "saved_graphs_directory", "warnings"]
     CACHE_FIELD_NUMBER: _ClassVar[int]
     MISS_REASON_FIELD_NUMBER: _ClassVar[int]
     PASS_RUNS_FIELD_NUMBER: _ClassVar[int]
+    PLAN_MICROSECONDS_FIELD_NUMBER: _ClassVar[int]
     RECORD_PATH_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
@@ -92,12 +105,13 @@ class CompileResponse(_message.Message):
     cache: CacheResult
     miss_reason: MissReason
     pass_runs: _containers.RepeatedCompositeFieldContainer[PassRun]
+    plan_microseconds: int
     record_path: str
     request_id: str
     result: CompileResult
     saved_graphs_directory: str
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, result: _Optional[_Union[CompileResult, _Mapping]] = ..., request_id: _Optional[str] = ..., pass_runs: _Optional[_Iterable[_Union[PassRun, _Mapping]]] = ..., record_path: _Optional[str] = ..., saved_graphs_directory: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., cache: _Optional[_Union[CacheResult, str]] = ..., miss_reason: _Optional[_Union[MissReason, str]] = ...) -> None: ...
+    def __init__(self, result: _Optional[_Union[CompileResult, _Mapping]] = ..., request_id: _Optional[str] = ..., pass_runs: _Optional[_Iterable[_Union[PassRun, _Mapping]]] = ..., record_path: _Optional[str] = ..., saved_graphs_directory: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., cache: _Optional[_Union[CacheResult, str]] = ..., miss_reason: _Optional[_Union[MissReason, str]] = ..., plan_microseconds: _Optional[int] = ...) -> None: ...
 
 class CompileResult(_message.Message):
     __slots__ = ["graph", "op_counts", "pipeline", "plan", "rewrite_counts", "rounds", "still_changing_passes"]

@@ -19,6 +19,7 @@ TRAIT_FOLDABLE: Trait
 TRAIT_IDEMPOTENT: Trait
 TRAIT_MOVES_DATA: Trait
 TRAIT_ONE_IS_NEUTRAL: Trait
+TRAIT_ONLY_FIRST_INPUT: Trait
 TRAIT_PURE: Trait
 TRAIT_RANDOM: Trait
 TRAIT_REDUCTION: Trait
@@ -26,6 +27,7 @@ TRAIT_RESHAPES: Trait
 TRAIT_RESTRIDES: Trait
 TRAIT_SELF_INVERSE: Trait
 TRAIT_SETS_SHAPE: Trait
+TRAIT_STARTS_BACKWARD: Trait
 TRAIT_UNSPECIFIED: Trait
 TRAIT_VIEW: Trait
 TRAIT_WRITES_INPUT: Trait
@@ -69,6 +71,14 @@ class Attribute(_message.Message):
     strings: Attribute.Strings
     tensor: Tensor
     def __init__(self, name: _Optional[str] = ..., int_value: _Optional[int] = ..., float_value: _Optional[float] = ..., string_value: _Optional[bytes] = ..., ints: _Optional[_Union[Attribute.Ints, _Mapping]] = ..., floats: _Optional[_Union[Attribute.Floats, _Mapping]] = ..., strings: _Optional[_Union[Attribute.Strings, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., opaque: _Optional[int] = ..., regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ...) -> None: ...
+
+class Bound(_message.Message):
+    __slots__ = ["most", "symbol"]
+    MOST_FIELD_NUMBER: _ClassVar[int]
+    SYMBOL_FIELD_NUMBER: _ClassVar[int]
+    most: int
+    symbol: str
+    def __init__(self, symbol: _Optional[str] = ..., most: _Optional[int] = ...) -> None: ...
 
 class Constant(_message.Message):
     __slots__ = ["name", "tensor"]
@@ -121,12 +131,70 @@ class Opset(_message.Message):
     def __init__(self, domain: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ["order", "streams"]
+    __slots__ = ["alignment", "bounds", "order", "placements", "reserved_bytes", "streams", "summary", "waits"]
+    class Placement(_message.Message):
+        __slots__ = ["bytes", "offset", "output", "step"]
+        BYTES_FIELD_NUMBER: _ClassVar[int]
+        OFFSET_FIELD_NUMBER: _ClassVar[int]
+        OUTPUT_FIELD_NUMBER: _ClassVar[int]
+        STEP_FIELD_NUMBER: _ClassVar[int]
+        bytes: int
+        offset: int
+        output: int
+        step: int
+        def __init__(self, step: _Optional[int] = ..., output: _Optional[int] = ..., offset: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
+    class Wait(_message.Message):
+        __slots__ = ["after", "step"]
+        AFTER_FIELD_NUMBER: _ClassVar[int]
+        STEP_FIELD_NUMBER: _ClassVar[int]
+        after: int
+        step: int
+        def __init__(self, step: _Optional[int] = ..., after: _Optional[int] = ...) -> None: ...
+    ALIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    BOUNDS_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
+    PLACEMENTS_FIELD_NUMBER: _ClassVar[int]
+    RESERVED_BYTES_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    WAITS_FIELD_NUMBER: _ClassVar[int]
+    alignment: int
+    bounds: _containers.RepeatedCompositeFieldContainer[Bound]
     order: _containers.RepeatedScalarFieldContainer[int]
+    placements: _containers.RepeatedCompositeFieldContainer[Plan.Placement]
+    reserved_bytes: int
     streams: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, order: _Optional[_Iterable[int]] = ..., streams: _Optional[_Iterable[int]] = ...) -> None: ...
+    summary: PlanSummary
+    waits: _containers.RepeatedCompositeFieldContainer[Plan.Wait]
+    def __init__(self, order: _Optional[_Iterable[int]] = ..., streams: _Optional[_Iterable[int]] = ..., waits: _Optional[_Iterable[_Union[Plan.Wait, _Mapping]]] = ..., placements: _Optional[_Iterable[_Union[Plan.Placement, _Mapping]]] = ..., summary: _Optional[_Union[PlanSummary, _Mapping]] = ..., bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ..., alignment: _Optional[int] = ..., reserved_bytes: _Optional[int] = ...) -> None: ...
+
+class PlanSummary(_message.Message):
+    __slots__ = ["arena_bytes", "arena_lower_bound_bytes", "estimated_nanoseconds", "peak_bytes", "peak_lower_bound_bytes", "recomputation_nanoseconds", "recomputed_steps", "saved_bytes", "serial_nanoseconds", "submitted_peak_bytes", "unbounded_symbols", "unsized_values"]
+    ARENA_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ARENA_LOWER_BOUND_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ESTIMATED_NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
+    PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PEAK_LOWER_BOUND_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RECOMPUTATION_NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
+    RECOMPUTED_STEPS_FIELD_NUMBER: _ClassVar[int]
+    SAVED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTED_PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    UNBOUNDED_SYMBOLS_FIELD_NUMBER: _ClassVar[int]
+    UNSIZED_VALUES_FIELD_NUMBER: _ClassVar[int]
+    arena_bytes: int
+    arena_lower_bound_bytes: int
+    estimated_nanoseconds: int
+    peak_bytes: int
+    peak_lower_bound_bytes: int
+    recomputation_nanoseconds: int
+    recomputed_steps: int
+    saved_bytes: int
+    serial_nanoseconds: int
+    submitted_peak_bytes: int
+    unbounded_symbols: _containers.RepeatedScalarFieldContainer[str]
+    unsized_values: int
+    def __init__(self, peak_bytes: _Optional[int] = ..., peak_lower_bound_bytes: _Optional[int] = ..., submitted_peak_bytes: _Optional[int] = ..., saved_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., arena_lower_bound_bytes: _Optional[int] = ..., recomputed_steps: _Optional[int] = ..., unsized_values: _Optional[int] = ..., unbounded_symbols: _Optional[_Iterable[str]] = ..., estimated_nanoseconds: _Optional[int] = ..., serial_nanoseconds: _Optional[int] = ..., recomputation_nanoseconds: _Optional[int] = ...) -> None: ...
 
 class Region(_message.Message):
     __slots__ = ["constants", "inputs", "name", "nodes", "outputs"]

@@ -1,0 +1,98 @@
+#include <absl/strings/numbers.h>
+
+#include "client/cli/flags.h"
+#include "core/plan/plan.h"
+
+namespace graphkiln::cli {
+namespace {
+
+void AddNames(CLI::App& app, const std::string& flag, google::protobuf::RepeatedPtrField<std::string>* field,
+              const std::string& help) {
+  app.add_option_function<std::vector<std::string>>(
+         flag, [field](const auto& names) { field->Assign(names.begin(), names.end()); }, help)
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(Utf8())
+      ->type_name("PASS,...");
+}
+
+CLI::Option* AddSizeSetter(CLI::App& app, const std::string& flag, auto set, const std::string& help) {
+  const auto size = std::make_shared<uint64_t>();
+  return AddSize(app, flag, *size, help)->each([set, size](const std::string& bytes) {
+    set(std::stoull(bytes));
+  });
+}
+
+void AddBound(const std::string& text, v1::CompileOptions& options) {
+  const size_t equals = text.rfind('=');
+  uint64_t most = 0;
+  if (equals == std::string::npos || !absl::SimpleAtoi(text.substr(equals + 1), &most))
+    throw CLI::ValidationError("--bound", Cite(text) + " is not like batch=8");
+  v1::Bound& bound = *options.add_bounds();
+  bound.set_symbol(text.substr(0, equals));
+  bound.set_most(most);
+}
+
+void AddPlanOptions(CLI::App& app, v1::CompileOptions& options) {
+  for (CLI::Option* option : {
+           app.add_option_function<std::vector<std::string>>(
+                  "--bound",
+                  [&](const auto& bounds) {
+                    for (const std::string& bound : bounds) AddBound(bound, options);
+                  },
+                  "Plan for sizes up to this, as in batch=8. May be repeated")
+               ->allow_extra_args(false)
+               ->check(Utf8())
+               ->type_name("SYMBOL=N"),
+           app.add_option_function<uint32_t>(
+                  "--streams", [&](uint32_t count) { options.set_streams(count); },
+                  "How many streams the plan may use. By default 1")
+               ->check(CLI::Range(1U, kMaxStreams).description(""))
+               ->type_name("N"),
+           AddSizeSetter(
+               app, "--alignment", [&](uint64_t bytes) { options.set_alignment(bytes); },
+               "Of offsets in the arena. By default 64"),
+           AddSizeSetter(
+               app, "--memory-budget", [&](uint64_t bytes) { options.set_memory_budget(bytes); },
+               "Fail unless the plan's peak is within this"),
+           AddSizeSetter(
+               app, "--reserved-bytes", [&](uint64_t bytes) { options.set_reserved_bytes(bytes); },
+               "Count this much more in every peak"),
+           app.add_flag_callback(
+               "--keep-order", [&] { options.set_keep_order(true); }, "Keep the submitted order"),
+       }) {
+    option->group("Planning");
+  }
+}
+
+}  // namespace
+
+void AddCompileOptions(CLI::App& app, v1::CompileOptions& options, client::FileOptions& file_options) {
+  AddText(app, "--pipeline", options.mutable_pipeline(), "A pipeline that `graphkiln passes` lists");
+  AddNames(app, "--passes", options.mutable_passes(), "Run these passes, in place of a pipeline");
+  app.add_flag_callback(
+      "--fixed-point", [&] { options.set_fixed_point(true); }, "Repeat the passes until nothing changes");
+  AddNames(app, "--disable", options.mutable_disabled_passes(), "Leave these passes or rewrites out");
+  app.add_flag_callback(
+      "--keep-rounding", [&] { options.set_keep_rounding(true); },
+      "Leave out all that could change the last bit of a float");
+  app.add_option_function<uint32_t>(
+         "--target-opset", [&](uint32_t opset) { options.set_target_opset(opset); },
+         "Raise the ONNX opset, so that more rewrites apply")
+      ->check(CLI::Range(1, 1000).description(""))
+      ->type_name("N");
+  app.add_option("--input-shape", file_options.input_shapes,
+                 "Fix dimensions, as in x:1,3,224,224 or batch=1. May be repeated")
+      ->allow_extra_args(false)
+      ->type_name("NAME:SIZES");
+  app.add_option("--outputs", file_options.outputs, "Give these values in place of the model's outputs")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("NAME,...");
+  AddSizeSetter(
+      app, "--fold-budget", [&](uint64_t bytes) { options.set_fold_budget_bytes(bytes); },
+      "How much folding may add. By default 5% of the weights, at least 64KiB");
+  AddPlanOptions(app, options);
+}
+
+}  // namespace graphkiln::cli

@@ -1,0 +1,19 @@
+// Chooses what the forward pass saves for the backward pass, and what is computed again.
+#pragma once
+
+#include <optional>
+#include <stop_token>
+
+#include "core/plan/workload.h"
+
+namespace graphkiln::planning {
+
+// Without a budget, recomputation may add this share to the estimated time.
+inline constexpr double kNearlyFree = 0.04;
+
+// An order of the workload's tasks, in which some come twice. With a budget it is the cheapest found that
+// fits, or else the smallest. The workload has a backward pass, and open halves.
+std::vector<uint32_t> ChooseRecomputation(const Graph& graph, const Workload& workload,
+                                          std::optional<int64_t> budget, const std::stop_token& stop);
+
+}  // namespace graphkiln::planning

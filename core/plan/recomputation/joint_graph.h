@@ -1,0 +1,62 @@
+// A forward and a backward pass in one workload: what could be recomputed, and what a choice would bring.
+#pragma once
+
+#include "core/plan/effort.h"
+#include "core/plan/workload.h"
+
+namespace graphkiln::planning {
+
+// By forward task: whether it runs again if the backward pass needs its outputs. Any choice is valid.
+using Choice = std::vector<bool>;
+
+struct Outcome {
+  Choice choice;  // Without the tasks that were not needed after all.
+  std::vector<uint32_t> order;
+  int64_t peak = 0;
+  int64_t saved_bytes = 0;
+  int64_t cost = 0;  // Of the tasks that run twice.
+};
+
+class JointGraph {
+ public:
+  // The workload has a backward pass, and open halves. It outlives this.
+  JointGraph(const Graph& graph, const Workload& workload);
+
+  // Pure, and apart from all memory that is written or returned.
+  bool CanRepeat(uint32_t task) const { return facts_[task].can_repeat; }
+  bool IsCostly(uint32_t task) const { return facts_[task].is_costly; }
+  // Nothing for a task that the caller prefers to recompute, or that only the backward pass needs.
+  int64_t CostToRepeat(uint32_t task) const { return facts_[task].cost; }
+  bool has_preferences() const { return has_preferences_; }
+  uint32_t forward_size() const { return w_.backward_start; }
+
+  // Each chosen task runs just before the first that needs it.
+  Outcome Play(const Choice& choice, Effort& effort) const;
+
+  // Among the allowed tasks, the choice with the least cost, if each byte that is saved costs `price`.
+  std::optional<Choice> CheapestAt(double price, const Choice& allowed, Effort& effort) const;
+
+  // Takes out of `allowed` what the forward pass holds at narrow places, which split it into that many parts
+  // of like size. No recomputation then reaches back past one.
+  Choice Split(Choice allowed, size_t parts) const;
+
+ private:
+  struct Facts {
+    int64_t cost = 0;
+    uint32_t leader = kNoIndex;  // Itself; or for a view, the task whose output it views.
+    bool can_repeat = false;
+    bool is_costly = false;
+  };
+
+  void FindRepeatable(const Graph& graph);
+  bool IsChosen(const Choice& choice, uint32_t task) const;
+  std::vector<uint32_t> BackwardOrder(const Choice& choice, Choice& is_repeated) const;
+  void Measure(size_t forward_steps, Outcome& outcome) const;
+
+  const Workload& w_;
+  std::vector<Facts> facts_;      // By forward task.
+  std::vector<uint32_t> owners_;  // By storage: the forward task that allocates it, if it is the only one.
+  bool has_preferences_ = false;
+};
+
+}  // namespace graphkiln::planning
