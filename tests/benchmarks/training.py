@@ -30,16 +30,16 @@ MODELS: dict[str, dict[str, Any]] = {
 class Job:
     current: "Job"  # A worker's own.
 
-    def __init__(self, name: str, backend: str) -> None:
+    def __init__(self, name: str, backend: str | None) -> None:
         torch.manual_seed(0)
         config = transformers.AutoConfig.for_model(name, **MODELS[name])
         self.model = transformers.AutoModel.from_config(config).train()
-        self.forward = torch.compile(self.model, backend=backend)
+        self.forward = torch.compile(self.model, backend=backend) if backend else self.model
         is_text = "vocab_size" in MODELS[name]
         self.batch = torch.randint(1000, (BATCH, 128)) if is_text else torch.randn(BATCH, 3, 224, 224)
 
 
-def start(name: str, backend: str) -> None:
+def start(name: str, backend: str | None) -> None:
     Job.current = Job(name, backend)
 
 

@@ -12,40 +12,10 @@ from torch.utils.checkpoint import checkpoint
 
 from harness import Server, run_json, vacant_address
 from torch_harness import DEVICES, assert_same, compiled, planned, planned_ops, sharing, train
+from torch_harness import fresh_server as fresh_server
+from torch_models import Block, Stack, with_break
 
 aot_eager = functools.partial(torch.compile, backend="aot_eager")
-
-
-@pytest.fixture
-def server():
-    torch._dynamo.reset()
-    torch.manual_seed(0)
-    with Server() as running:
-        yield running
-
-
-class Block(nn.Module):
-    def __init__(self, dropout=0.0):
-        super().__init__()
-        self.norm, self.qkv, self.out = nn.LayerNorm(8), nn.Linear(8, 24), nn.Linear(8, 8)
-        self.dropout = nn.Dropout(dropout)
-
-    def forward(self, x):
-        q, k, v = (part.unflatten(-1, (2, 4)).transpose(1, 2) for part in self.qkv(self.norm(x)).chunk(3, -1))
-        weights = self.dropout((q @ k.transpose(-1, -2) * 0.5).softmax(-1))
-        return x + self.dropout(self.out((weights @ v).transpose(1, 2).flatten(2)))
-
-
-class Stack(nn.Module):
-    def __init__(self, dropout=0.0, call=lambda layer, x: layer(x)):
-        super().__init__()
-        self.layers = nn.ModuleList(Block(dropout) for _ in range(2))
-        self.call = call
-
-    def forward(self, x):
-        for layer in self.layers:
-            x = self.call(layer, x)
-        return x
 
 
 class Tied(nn.Module):
@@ -56,10 +26,6 @@ class Tied(nn.Module):
 
     def forward(self, x):
         return self.second(self.first(x).tanh()) + self.first(x)
-
-
-def with_break(layer, x):
-    return torch._dynamo.disable(lambda y: y + 1)(layer(x))
 
 
 def in_bfloat16(layer, x):
@@ -287,7 +253,7 @@ def test_modules_become_scopes_and_no_weight_travels(tmp_path):
     [graph] = tmp_path.glob("job-*.rank_0.*.graphs/*_0_shape_inference.dat")
     found = {(node["scope"], node["op"]) for node in run_json("inspect", graph, "--layer", "1")["nodes"]}
     assert {("layers.1.qkv", "aten::addmm"), ("layers.1.norm", "aten::native_layer_norm_backward")} <= found
-    assert b"test_torch_backend.py:" in graph.read_bytes()
+    assert b"torch_models.py:" in graph.read_bytes()
     assert torch.tensor(0.123456).numpy().tobytes() not in graph.read_bytes()
 
 

@@ -3,9 +3,20 @@
 import copy
 import re
 
+import pytest
 import torch
 
+from harness import Server
+
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+
+
+@pytest.fixture(name="server")
+def fresh_server():
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    with Server() as running:
+        yield running
 
 
 def compiled(function, server, options=(), **settings):

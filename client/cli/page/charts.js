@@ -6,6 +6,9 @@ const steps = data.steps.map(([op, name, scope, layer, source, type, stream, sta
   op: texts[op], name: texts[name], scope: texts[scope], layer: texts[layer], source: texts[source],
   type: texts[type], stream, start, end, repeats, inputs, index, matches: false,
 }));
+// A last step with no scope of its own, such as the write of a running mean, goes with what it reads.
+const readSteps = new Set(steps.flatMap((step) => step.inputs));
+for (const step of steps) if (!step.scope && !readSteps.has(step.index)) step.layer = steps[step.inputs.at(-1)]?.layer ?? "";
 const tensors = data.tensors.map(([name, first, last, bytes, offset]) => ({ name: texts[name], first, last, bytes, offset }));
 const colours = { before: "#c5ccd3", after: "#2b76c4", repeat: "#d9622b", match: "#ffd84d", text: "#5b6875" };
 const largest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), 0);

@@ -1,7 +1,7 @@
 // A price on saved bytes makes the choice a minimum cut. Raising the price gives a ladder of choices, each
 // dearer and smaller than the last; splitting the forward pass gives further ladders. A cut knows nothing of
 // the peak, so every rung is played. Between two rungs, the early layers take the dearer one, since what they
-// save is held the longest.
+// save is held the longest. If no rung fits, the lowest is changed one tensor at a time.
 #include "core/plan/recomputation/chooser.h"
 
 #include "core/plan/recomputation/joint_graph.h"
@@ -16,6 +16,7 @@ constexpr double kPriceStep = 1.5;
 constexpr size_t kMostParts = 128;
 // For each of the workload's dependencies.
 constexpr int64_t kStepsForCut = 4000;
+constexpr int64_t kStepsForLowering = 100'000;
 constexpr int64_t kStepsForTrimming = 20'000;
 
 class Chooser {
@@ -60,6 +61,9 @@ class Chooser {
     const Choice all = Allowed([](uint32_t) { return true; });
     for (size_t parts = 1; parts <= kMostParts; parts += (parts + 1) / 2)
       Climb(joint_.Split(all, parts), kHighestPrice, fits, consider);
+    if (!fits(best))
+      best =
+          effort_.Lend(kStepsForLowering * size_, [&](Effort& share) { return Lower(best, budget, share); });
     return fits(best) ? Trim(std::move(best), budget) : best;
   }
 
@@ -103,6 +107,33 @@ class Chooser {
       consider(outcome);
       (is_past(outcome) ? high : low) = middle;
     }
+  }
+
+  // Saves one tensor more or less, largest first, while that helps. The budget only says when to stop, so the
+  // smallest peak that an error gives is found again when it is asked for.
+  Outcome Lower(Outcome lowest, int64_t budget, Effort& effort) const {
+    std::vector<uint32_t> tasks;
+    for (uint32_t task = 0; task < joint_.forward_size(); ++task) {
+      if (joint_.CanRepeat(task) && !start_.choice[task]) tasks.push_back(task);
+    }
+    std::ranges::stable_sort(tasks, std::greater(), [&](uint32_t task) { return joint_.BytesOf(task); });
+    Choice choice = joint_.AllButSaved(lowest);
+    double pressure = lowest.pressure;
+    for (size_t next = 0, failures = 0; failures < tasks.size() && lowest.peak > budget && !effort.is_spent();
+         ++next) {
+      const uint32_t task = tasks[next % tasks.size()];
+      choice[task].flip();
+      Outcome other = joint_.Play(choice, effort);
+      if (other.pressure < pressure) {
+        pressure = other.pressure;
+        failures = 0;
+      } else {
+        choice[task].flip();
+        ++failures;
+      }
+      if (other.peak < lowest.peak) lowest = std::move(other);
+    }
+    return lowest;
   }
 
   // Saves after all what still fits, dearest first.

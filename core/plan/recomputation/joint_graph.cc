@@ -98,6 +98,18 @@ Outcome JointGraph::Play(const Choice& choice, Effort& effort) const {
   return outcome;
 }
 
+Choice JointGraph::AllButSaved(const Outcome& outcome) const {
+  Choice choice(forward_size());
+  for (uint32_t task = 0; task < forward_size(); ++task) choice[task] = CanRepeat(task);
+  for (auto task = std::ranges::find(outcome.order, forward_size()); task != outcome.order.end(); ++task) {
+    for (const uint32_t needed : w_.needs[*task]) {
+      if (IsChosen(choice, needed) && !IsChosen(outcome.choice, needed))
+        choice[facts_[needed].leader] = false;
+    }
+  }
+  return choice;
+}
+
 // From the end, where a storage's first appearance is its last use.
 void JointGraph::Measure(size_t forward_steps, Outcome& outcome) const {
   std::vector<uint8_t> is_live(w_.storages.size());
@@ -112,6 +124,9 @@ void JointGraph::Measure(size_t forward_steps, Outcome& outcome) const {
     for (const uint32_t storage : w_.touches[task])
       held += std::exchange(is_live[storage], 1) == 0 ? w_.storages[storage].bytes : 0;
     outcome.peak = std::max(outcome.peak, held + w_.tasks[task].scratch);
+    double pressure = static_cast<double>(held + w_.tasks[task].scratch) / static_cast<double>(w_.peak + 1);
+    for (int squaring = 0; squaring < 5; ++squaring) pressure *= pressure;
+    outcome.pressure += pressure;
     held -= w_.tasks[task].allocates;
     for (const uint32_t storage : w_.defines[task]) {
       if (owners_[storage] == task) is_live[storage] = 0;

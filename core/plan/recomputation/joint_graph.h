@@ -14,7 +14,8 @@ struct Outcome {
   std::vector<uint32_t> order;
   int64_t peak = 0;
   int64_t saved_bytes = 0;
-  int64_t cost = 0;  // Of the tasks that run twice.
+  int64_t cost = 0;     // Of the tasks that run twice.
+  double pressure = 0;  // Near to a power of the peak, but it falls with any high step.
 };
 
 class JointGraph {
@@ -28,10 +29,14 @@ class JointGraph {
   // Nothing for a task that the caller prefers to recompute, or that only the backward pass needs.
   int64_t CostToRepeat(uint32_t task) const { return facts_[task].cost; }
   bool has_preferences() const { return has_preferences_; }
+  int64_t BytesOf(uint32_t task) const { return w_.tasks[task].allocates; }
   uint32_t forward_size() const { return w_.backward_start; }
 
   // Each chosen task runs just before the first that needs it.
   Outcome Play(const Choice& choice, Effort& effort) const;
+
+  // The same outcome's choice, with every task that is not saved. One more then reaches back to a saved one.
+  Choice AllButSaved(const Outcome& outcome) const;
 
   // Among the allowed tasks, the choice with the least cost, if each byte that is saved costs `price`.
   std::optional<Choice> CheapestAt(double price, const Choice& allowed, Effort& effort) const;

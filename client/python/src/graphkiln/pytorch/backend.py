@@ -116,7 +116,7 @@ class _Compiler:
         sizes = Sizes(export, self._declared_bounds, are_guarded=self.budget is not None)
         add_hints(export, sizes)
         request = options.request | {"module": job.id, "name": f"rank_{job.rank}", "bounds": sizes.bounds}
-        request["reserved_bytes"] = int(request.get("reserved_bytes", 0)) + overhead_of(export)
+        request["reserved_bytes"] = int(request.get("reserved_bytes", 0)) + overhead_of(export, sizes)
         try:
             response = client.compile(export.graph, **request)
         except ServerUnavailableError as error:

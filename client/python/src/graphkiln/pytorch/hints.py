@@ -3,6 +3,7 @@ job has asked of it. The figures are from PyTorch's CPU kernels."""
 
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,11 +15,13 @@ from torch.utils.checkpoint import CheckpointPolicy
 from graphkiln.builder import make_attribute
 from graphkiln.pytorch import traits
 from graphkiln.pytorch.export import Call, Export
+from graphkiln.pytorch.rehearsal import Product, rehearse
 from graphkiln.pytorch.sizes import Sizes
 from graphkiln.pytorch.value_types import is_plain, is_row_major
 from graphkiln.v1 import graph_pb2 as pb
 
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
+_OF_BLAS = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _LIGHT = frozenset({pb.TRAIT_VIEW, pb.TRAIT_ELEMENTWISE, pb.TRAIT_REDUCTION, pb.TRAIT_MOVES_DATA})
 # The time for each element, beyond that of moving it, in multiply-adds. The first match counts.
 _WORK = {
@@ -33,6 +36,7 @@ _WORK = {
 _WORK_OF_OTHERS = 200
 _CHANNEL_BLOCK = 16  # oneDNN pads channels to this.
 _OVERHEAD_OF_CALL = 1024
+_BYTES_FOR_BYTE_OF_GAPS, _MOST_GAPS = 256, 5 * 2**20
 
 
 def add_hints(export: Export, sizes: Sizes) -> None:
@@ -51,9 +55,33 @@ def add_hints(export: Export, sizes: Sizes) -> None:
         )
 
 
-def overhead_of(export: Export) -> int:
-    """For what a run holds besides tensors' elements: their objects, and the ends of their pages."""
-    return _OVERHEAD_OF_CALL * len(export.calls)
+def overhead_of(export: Export, sizes: Sizes) -> int:
+    """For what a run holds besides tensors' elements: their objects, gaps in the heap, and BLAS's buffers."""
+    made = (
+        t
+        for call in export.calls.values()
+        if pb.TRAIT_VIEW not in call.traits
+        for t in _tensors_in(call.node.meta.get("val"))
+    )
+    gaps = min(sum(map(sizes.bytes, made)) // _BYTES_FOR_BYTE_OF_GAPS, _MOST_GAPS)
+    return _OVERHEAD_OF_CALL * len(export.calls) + gaps + rehearse(_products_on_cpu(export, sizes))
+
+
+def _products_on_cpu(export: Export, sizes: Sizes) -> Iterator[Product]:
+    for proto, call in zip(export.graph.main.nodes, export.calls.values(), strict=True):
+        if proto.domain != "aten" or proto.op.partition(".")[0] not in _PRODUCTS:
+            continue
+        *_, operand = (each for each in call.node.args if isinstance(each, Node))
+        result, right = call.node.meta.get("val"), operand.meta.get("val")
+        if (
+            is_plain(result)
+            and is_plain(right)
+            and result.device.type == "cpu"
+            and result.dtype in _OF_BLAS
+            and sizes.elements(result)
+        ):
+            *batch, rows, columns = sizes.shape(result)
+            yield Product(math.prod(batch), rows, sizes.shape(right)[-2], columns, result.dtype)
 
 
 def _wish(node: Node) -> str:
