@@ -105,24 +105,26 @@ WeightVault::WeightVault(Graph& graph, bool tells_ties) {
       if (!Travels(tensor, readings[value])) graph.SetTensor(value, Keep(tensor, tensor, readings[value]));
     }
   }
-  for (const NodeId id : AllNodes(graph)) {
-    const Node& node = graph.node(id);
-    const OpDef* def = graph.op(id).def;
-    const bool is_looked_into = def != nullptr && def->infer != nullptr;
-    const std::optional<Tensor> literal = LiteralOf(graph, id);
-    for (size_t i = 0; i < node.attributes.size(); ++i) {
-      const AttributeValue& value = node.attributes[i].value;
-      const auto* tensor = std::get_if<Tensor>(&value);
-      if (literal) {
-        const Reading& reading = readings[node.outputs[0]];
-        if (!Travels(*literal, reading)) graph.SetAttribute(id, i, Keep(value, *literal, reading));
-      } else if (tensor != nullptr) {
-        if (!Travels(*tensor, {.as_setting = is_looked_into}))
-          graph.SetAttribute(id, i, Keep(value, *tensor, {}));
-      } else if (std::holds_alternative<OpaqueAttribute>(value) ||
-                 (MayHoldWeights(value) && !graph.op(id).IsOnnx("Upsample"))) {
-        graph.SetAttribute(id, i, Keep(value));
-      }
+  for (const NodeId id : AllNodes(graph)) KeepAttributes(graph, id, readings);
+}
+
+void WeightVault::KeepAttributes(Graph& graph, NodeId id, const SideTable<ValueId, Reading>& readings) {
+  const Node& node = graph.node(id);
+  const OpDef* def = graph.op(id).def;
+  const bool is_looked_into = def != nullptr && def->infer != nullptr;
+  const std::optional<Tensor> literal = LiteralOf(graph, id);
+  for (size_t i = 0; i < node.attributes.size(); ++i) {
+    const AttributeValue& value = node.attributes[i].value;
+    const auto* tensor = std::get_if<Tensor>(&value);
+    if (literal) {
+      const Reading& reading = readings[node.outputs[0]];
+      if (!Travels(*literal, reading)) graph.SetAttribute(id, i, Keep(value, *literal, reading));
+    } else if (tensor != nullptr) {
+      if (!Travels(*tensor, {.as_setting = is_looked_into}))
+        graph.SetAttribute(id, i, Keep(value, *tensor, {}));
+    } else if (std::holds_alternative<OpaqueAttribute>(value) ||
+               (MayHoldWeights(value) && !graph.op(id).IsOnnx("Upsample"))) {
+      graph.SetAttribute(id, i, Keep(value));
     }
   }
 }

@@ -36,6 +36,7 @@ class WeightVault {
     std::optional<Tensor> tensor;
   };
 
+  void KeepAttributes(Graph& graph, NodeId id, const SideTable<ValueId, Reading>& readings);
   Tensor Keep(AttributeValue original, const Tensor& tensor, const Reading& reading);
   OpaqueAttribute Keep(AttributeValue original);
   StatusOr<const Entry*> Find(const Tensor& reference) const;

@@ -77,7 +77,7 @@ std::string_view LayerName(std::string_view scope) {
     const auto [end, error] = std::from_chars(scope.data() + start, last, index);
     if (error != std::errc()) continue;
     if (end == last || is_separator(*end) || (*end == '-' && scope.substr(0, start).ends_with("CellList/")))
-      return {scope.data(), end};
+      return scope.substr(0, end - scope.data());
   }
   return {};
 }

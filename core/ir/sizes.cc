@@ -86,7 +86,7 @@ class BoundFinder {
     size_t end = 0;
     while (rest_[end] != '"') end += rest_[end] == '\\' ? 2 : 1;
     std::string word;
-    absl::CUnescape({rest_.data(), end}, &word);
+    absl::CUnescape(std::string(rest_.substr(0, end)), &word);
     rest_.remove_prefix(end + 1);
     return word;
   }

@@ -27,7 +27,7 @@ Status ResizeAxes(OpCall& call, size_t entries, const auto& length) {
 // Only where float and double agree, since runtimes use either.
 Dim Scaled(const Dim& length, float scale) {
   constexpr float kLargest = 1024;
-  if (!(scale >= 1 / kLargest && scale <= kLargest)) return {};
+  if (std::isnan(scale) || scale < 1 / kLargest || scale > kLargest) return {};
   if (scale == std::trunc(scale)) return length * static_cast<int64_t>(scale);
   if (int exponent = 0; std::frexp(scale, &exponent) == 0.5F)
     return length.FloorDiv(static_cast<int64_t>(1 / scale));

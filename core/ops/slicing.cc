@@ -81,6 +81,14 @@ bool IsDoubtfulPad(const OpCall& call) {
   return call.HasAttribute("value") && IsNotFloat(call);
 }
 
+// The element that a place in or around an axis takes, or -1 for the fill.
+int64_t PaddingSource(std::string_view mode, int64_t place, int64_t length) {
+  if (mode == "edge") place = std::clamp<int64_t>(place, 0, length - 1);
+  if (mode == "wrap") place = (place + length) % length;
+  if (mode == "reflect") place = length - 1 - std::abs(length - 1 - std::abs(place));
+  return place < 0 || place >= length ? -1 : place;
+}
+
 std::optional<Tensor> EvaluatePad(const OpCall& call) {
   if (IsDoubtfulPad(call)) return std::nullopt;
   const Numbers pads = *AsConstants(**PadsOf(call));
@@ -96,12 +104,7 @@ std::optional<Tensor> EvaluatePad(const OpCall& call) {
       if (grows != (shape[axis] > length) || (pads[axis] == 0 && shape[axis] == length)) continue;
       Numbers sources(shape[axis]);
       std::iota(sources.begin(), sources.end(), -pads[axis]);
-      for (int64_t& source : sources) {
-        if (mode == "edge") source = std::clamp<int64_t>(source, 0, length - 1);
-        if (mode == "wrap") source = (source + length) % length;
-        if (mode == "reflect") source = length - 1 - std::abs(length - 1 - std::abs(source));
-        if (source < 0 || source >= length) source = -1;
-      }
+      for (int64_t& source : sources) source = PaddingSource(mode, source, length);
       padded = TakeAlong(padded, axis, sources, fill.bytes.view());
     }
   }
@@ -165,7 +168,7 @@ Run RunOf(const Cut& cut, const Dim& length) {
 }
 
 StatusOr<std::optional<Dims>> PadsOf(const OpCall& pad) {
-  const std::optional<Dims> stated = pad.SymbolicList("pads", 1);
+  std::optional<Dims> stated = pad.SymbolicList("pads", 1);
   const std::optional<Numbers> axes = pad.Ints(3);
   if (!stated || !pad.shape(0) || (pad.has(3) && !axes)) return std::nullopt;
   const size_t rank = pad.shape(0)->size();

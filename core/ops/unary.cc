@@ -43,22 +43,21 @@ T SignOf(T x) {
 
 bool IsHalf(const OpCall& call) { return IsFloat(call.type(0).dtype) && BitWidth(call.type(0).dtype) == 16; }
 
+// A bound that is left out is the type's largest number, and not infinity.
+template <typename T>
+std::vector<T> BoundOfClip(const OpCall& call, size_t input, std::string_view attribute, T widest) {
+  if (call.has(input)) return ReadElements<T>(*call.data(input));
+  const auto* stated = FindAttribute<double>(call.attributes(), attribute);
+  return {stated != nullptr && IsFloat(call.type(0).dtype) ? static_cast<T>(*stated) : widest};
+}
+
 std::optional<Tensor> EvaluateClip(const OpCall& call) {
   return WithComputeType(call.type(0).dtype, [&]<typename T>(T) -> std::optional<Tensor> {
+    const std::vector<T> least = BoundOfClip(call, 1, "min", std::numeric_limits<T>::lowest());
+    const std::vector<T> most = BoundOfClip(call, 2, "max", std::numeric_limits<T>::max());
+    if (least.size() != 1 || most.size() != 1 || IsHalf(call)) return std::nullopt;
     std::vector<T> elements = ReadElements<T>(*call.data(0));
-    // A bound that is left out is the type's largest number, and not infinity.
-    for (const size_t side : {1, 2}) {
-      const T widest = side == 1 ? std::numeric_limits<T>::lowest() : std::numeric_limits<T>::max();
-      const auto* stated = FindAttribute<double>(call.attributes(), side == 1 ? "min" : "max");
-      const std::vector<T> bound =
-          call.has(side)
-              ? ReadElements<T>(*call.data(side))
-              : std::vector{stated != nullptr && IsFloat(call.type(0).dtype) ? static_cast<T>(*stated)
-                                                                             : widest};
-      if (bound.size() != 1 || IsHalf(call)) return std::nullopt;
-      for (T& element : elements)
-        element = side == 1 ? std::max(element, bound[0]) : std::min(element, bound[0]);
-    }
+    for (T& element : elements) element = std::min(std::max(element, least[0]), most[0]);
     return ResultFromElements(call, elements);
   });
 }

@@ -127,11 +127,7 @@ void CompileEndpoint::Poll() {
       if (--call->endings_left == 0) delete call;
     } else if (step == kArrived) {
       AwaitCall();
-      if (call->grpc.method() != kCompileMethod) {
-        call->Finish(absl::UnimplementedError("this server has no method " + Cite(call->grpc.method())));
-      } else if (const Status admitted = Admit(*call); !admitted.ok()) {
-        Refuse(*call, admitted);
-      }
+      Welcome(*call);
     } else if (step == kRead && ok) {
       // An answer that overtakes the request's end resets the stream, and a proxy may then drop it.
       call->stream.Read(&call->surplus, &call->read_to_end);
@@ -143,6 +139,14 @@ void CompileEndpoint::Poll() {
                                 : Enqueue(*call);
       if (!queued.ok()) Refuse(*call, queued);
     }
+  }
+}
+
+void CompileEndpoint::Welcome(Call& call) {
+  if (call.grpc.method() != kCompileMethod) {
+    call.Finish(absl::UnimplementedError("this server has no method " + Cite(call.grpc.method())));
+  } else if (const Status admitted = Admit(call); !admitted.ok()) {
+    Refuse(call, admitted);
   }
 }
 

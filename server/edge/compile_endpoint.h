@@ -48,6 +48,7 @@ class CompileEndpoint {
 
   void AwaitCall();
   void Poll();
+  void Welcome(Call& call);
   Status Admit(Call& call);
   void Read(Call& call);
   void NoteRead(const Call& call);

@@ -14,7 +14,7 @@ from graphkiln.v1 import graph_pb2 as pb
 SIZES, REPEATS = (10_000, 100_000), 7
 
 
-def add(graph: pb.Graph, inputs: list[str], width: int, *traits: pb.Trait.ValueType) -> str:
+def add(graph: pb.Graph, inputs: list[str], width: int, *traits: pb.Trait) -> str:
     name = f"v{len(graph.main.nodes)}"
     output = pb.Value(name=name, type=f"f32[64,{width}]")
     graph.main.nodes.add(domain="bench", op="op", inputs=inputs, outputs=[output], traits=traits)

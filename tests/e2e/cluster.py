@@ -6,9 +6,9 @@ import signal
 import subprocess
 
 import grpc
-from deployment import KUBERNETES, container, daemon, fetch
 
 import graphkiln
+from deployment import KUBERNETES, container, daemon, fetch
 from harness import BINARY, vacant_address, wait_until
 
 TOKEN = "a-token-for-the-callers-in-this-test"

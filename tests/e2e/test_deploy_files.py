@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 from deployment import DEPLOY, KUBERNETES, container, load_yaml, manifest, rules
-
 from harness import ROOT, run
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text()

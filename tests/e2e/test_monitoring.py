@@ -12,9 +12,9 @@ import urllib.request
 
 import pytest
 import yaml
-from deployment import DEPLOY, daemon, fetch, load_yaml, rank_report, rules
 
 import graphkiln
+from deployment import DEPLOY, daemon, fetch, load_yaml, rank_report, rules
 from harness import BINARY, Server, chain, vacant_address, wait_until
 
 SCRAPE_SECONDS = 0.2

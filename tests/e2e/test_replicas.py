@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from cluster import TOKEN, Cluster, make_certificate
-from deployment import container, fetch, rank_report
 
 import graphkiln
+from cluster import TOKEN, Cluster, make_certificate
+from deployment import container, fetch, rank_report
 from graphkiln.v1 import compiler_pb2 as pb
 from graphkiln.v1 import ranks_pb2
 from harness import COMPILER, chain, run, run_json, wait_until

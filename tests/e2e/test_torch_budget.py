@@ -221,7 +221,8 @@ def test_a_fraction_is_no_budget(server):
 def test_the_report_names_layers_and_source_lines(server, tmp_path):
     options = {"report": tmp_path / "step.html", "binary": BINARY}
     compiled(Stack(depth=3), server, options)(torch.randn(8, 64, 8))
-    layers, sources = visit(tmp_path / "step.html", 'return [rows("by-layer"), rows("by-source")]')
+    [page] = tmp_path.glob("step*.html")
+    layers, sources = visit(page, 'return [rows("by-layer"), rows("by-source")]')
     assert {"layers.0", "layers.1"} <= {name for name, _ in layers}
     assert re.search(r"torch_models\.py:\d+", sources[0][0])
     assert len(server.records()) == 1

@@ -29,8 +29,8 @@ bool IsValid(const std::vector<Buffer>& buffers, const Packing& packing) {
 }
 
 // Any packing is as low as one that stacks the buffers in some order.
-bool CanStack(const std::vector<Buffer>& buffers, uint32_t left, std::vector<int64_t> tops, int64_t capacity,
-              std::set<std::pair<uint32_t, std::vector<int64_t>>>& tried) {
+bool CanStack(const std::vector<Buffer>& buffers, uint32_t left, const std::vector<int64_t>& tops,
+              int64_t capacity, std::set<std::pair<uint32_t, std::vector<int64_t>>>& tried) {
   if (left == 0) return true;
   if (!tried.emplace(left, tops).second) return false;
   for (size_t i = 0; i < buffers.size(); ++i) {

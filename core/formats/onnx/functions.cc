@@ -69,7 +69,7 @@ class FunctionInliner {
     });
   }
 
-  Status Expand(Nodes nodes, int depth, Nodes& expanded) {
+  Status Expand(const Nodes& nodes, int depth, Nodes& expanded) {
     if (depth > kDeepestCall)
       return Invalid("local functions call themselves, or nest deeper than the limit of {}", kDeepestCall);
     NodeProto node;
@@ -77,9 +77,9 @@ class FunctionInliner {
       if (!Parse(bytes, node)) return Invalid("a node is damaged");
       if (const auto called = functions_.find({node.domain(), node.op_type(), node.overload()});
           called != functions_.end()) {
-        GK_ASSIGN_OR_RETURN(Nodes body,
+        GK_ASSIGN_OR_RETURN(const Nodes body,
                             At("the function " + Cite(node.op_type()), BodyFor(node, *called->second)));
-        GK_RETURN_IF_ERROR(Expand(std::move(body), depth + 1, expanded));
+        GK_RETURN_IF_ERROR(Expand(body, depth + 1, expanded));
         continue;
       }
       GK_RETURN_IF_ERROR(ForEachBody(node, [&](GraphProto& body) {

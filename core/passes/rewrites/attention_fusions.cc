@@ -31,7 +31,8 @@ ValueId Attention(Match& m) {
   const bool is_one_head = last == 2;
   const ValueId factor = m["factor"] ? m["factor"] : m["divisor"];
   const double number = factor ? m.Real(factor).value_or(0) : 1;
-  if (!(number > 0x1p-20 && number < 0x1p20) || (factor && !IsScalarBeside(m, factor, q))) return {};
+  const bool is_moderate = number > 0x1p-20 && number < 0x1p20;
+  if (!is_moderate || (factor && !IsScalarBeside(m, factor, q))) return {};
   ValueList inputs = {q, m.Transpose(m["keys"], is_one_head ? Numbers{0, 2, 1} : Numbers{0, 1, 3, 2}),
                       m["v"]};
   if (const ValueId mask = m["mask"]) {

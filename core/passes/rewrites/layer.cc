@@ -10,6 +10,14 @@ bool UsesStoredStatistics(const OpCall& batch_norm) {
          batch_norm.Int("spatial", 1) == 1;
 }
 
+namespace {
+
+bool ScalesSecondAxis(const OpCall& call) {
+  return call.Is("InstanceNormalization") || (call.Is("BatchNormalization") && UsesStoredStatistics(call));
+}
+
+}  // namespace
+
 std::optional<Layer> Layer::Of(Match& m, ValueId result) {
   if (!m.IsComputed(result)) return std::nullopt;
   const OpCall call = m.call(result);
@@ -30,9 +38,7 @@ std::optional<Layer> Layer::Of(Match& m, ValueId result) {
   } else if ((call.Is("LayerNormalization") || call.Is("RMSNormalization")) && rank == 1 &&
              AxisOf(m, result, -1) == m.rank(result) - 1) {
     layer.takes_bias_ = call.Is("LayerNormalization");
-  } else if ((call.Is("InstanceNormalization") ||
-              (call.Is("BatchNormalization") && UsesStoredStatistics(call))) &&
-             rank == 1 && m.rank(result) >= 2) {
+  } else if (ScalesSecondAxis(call) && rank == 1 && m.rank(result) >= 2) {
     layer.axes_after_ = m.rank(result) - 2;
   } else {
     return std::nullopt;

@@ -19,7 +19,7 @@ std::optional<int64_t> PlaceAmong(const Match& m, size_t input, int64_t count, i
 }
 
 std::optional<Numbers> PieceLengths(const Match& m, int64_t whole) {
-  const std::optional<Numbers> stated = m.root().has(1) ? m.root().Ints(1) : Numbers{1};
+  std::optional<Numbers> stated = m.root().has(1) ? m.root().Ints(1) : Numbers{1};
   if (!stated || stated->empty() || m.root().type(1).rank() == 1) return stated;
   const int64_t length = stated->front();
   if (length < 1 || whole < 1 || whole / length > kMostMembers) return std::nullopt;

@@ -84,8 +84,9 @@ class Lifter {
   // Building costs more than looking, and most transposes have no other above them.
   bool ReachesTranspose(ValueId value, int& budget) const {
     if (m_.IsFrom(value, "Transpose")) return true;
-    return IsLiftable(value) && budget-- > 0 &&
-           std::ranges::any_of(m_.node(value).inputs,
+    if (!IsLiftable(value) || budget <= 0) return false;
+    --budget;
+    return std::ranges::any_of(m_.node(value).inputs,
                                [&](ValueId input) { return ReachesTranspose(input, budget); });
   }
 

@@ -184,8 +184,9 @@ class RewriteDriver {
       return !graph_.value(value).is_used() &&
              std::ranges::count(match_.replacements_, value, &Replacement::new_value) == 0;
     };
-    for (auto id = match_.new_nodes_.rbegin(); id != match_.new_nodes_.rend(); ++id) {
-      if (std::ranges::all_of(graph_.node(*id).outputs, is_unread)) graph_.EraseNode(*id);
+    for (size_t left = match_.new_nodes_.size(); left > 0; --left) {
+      const NodeId id = match_.new_nodes_[left - 1];
+      if (std::ranges::all_of(graph_.node(id).outputs, is_unread)) graph_.EraseNode(id);
     }
     for (const ValueId constant : match_.new_constants_) {
       if (graph_.constant(constant) != nullptr && is_unread(constant)) graph_.EraseConstant(constant);

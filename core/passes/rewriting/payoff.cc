@@ -27,7 +27,8 @@ Tally TallyFreed(const Graph& graph, std::span<const Replacement> replacements) 
       worklist.push_back(producer);
   }
   const auto is_unread = [&](ValueId value) {
-    return !value || (!graph.value(value).is_result() && lost_uses[value] == graph.value(value).use_count);
+    return !value || (!graph.value(value).is_result() &&
+                      std::cmp_equal(lost_uses[value], graph.value(value).use_count));
   };
   Tally freed;
   while (!worklist.empty() && freed.nodes < kMostFreedNodes) {

@@ -75,7 +75,7 @@ class Occupancy {
          width *= 2, left /= 2, right /= 2) {
       const bool cuts_left = (first & (width - 1)) != 0;
       if (cuts_left) visit(spans_[left], false);
-      if ((end & (width - 1)) != 0 && !(cuts_left && left == right)) visit(spans_[right], false);
+      if ((end & (width - 1)) != 0 && (!cuts_left || left != right)) visit(spans_[right], false);
     }
   }
 

@@ -100,7 +100,7 @@ class Searcher {
     for (const uint32_t i : left_) {
       const Item& item = items_[i];
       const auto level = std::ranges::count(FloorsUnder(item), lowest_[i]);
-      if (level == item.width()) {
+      if (std::cmp_equal(level, item.width())) {
         ++counts_[item.first];
         --counts_[item.end];
       } else if (level > 0) {

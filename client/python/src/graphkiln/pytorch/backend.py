@@ -28,7 +28,6 @@ from graphkiln.pytorch.program import Program
 from graphkiln.pytorch.reporter import Reporter
 from graphkiln.pytorch.sizes import Sizes, find_declared_bounds
 from graphkiln.v1.compiler_pb2 import CompileResult
-from graphkiln.v1.graph_pb2 import PlanSummary
 
 _log = logging.getLogger("graphkiln")
 _reporters: dict[tuple[str, Job], Reporter] = {}
@@ -66,7 +65,7 @@ class _Compiler:
         self._declared_bounds = declared_bounds
         self._client = Client(**options.client)
         self.budget = options.request.get("memory_budget")
-        self._summary: PlanSummary | None = None  # Of the joint graph, once it is planned.
+        self._is_planned = False  # Whether the server has answered for the joint graph.
         self._watch: BudgetWatch | None = None
 
     def partition(
@@ -74,7 +73,7 @@ class _Compiler:
     ) -> tuple[GraphModule, GraphModule]:
         export = Export(joint, "training", mark_halves(joint, num_fwd_outputs, self.budget is not None))
         result = self._compile(export)
-        self._summary = result and result.plan.summary
+        self._is_planned = result is not None
         if result is None:
             return min_cut_rematerialization_partition(
                 joint, inputs, num_fwd_outputs=num_fwd_outputs, **others
@@ -97,7 +96,7 @@ class _Compiler:
         return _boxed(self._program(export, result) if result else boxed_nop(module, example_inputs))
 
     def _half(self, module: GraphModule, name: str, example_inputs: Any) -> Callable[[list[Any]], Any]:
-        if self._summary is None:
+        if not self._is_planned:
             return boxed_nop(module, example_inputs)
         export = Export(module, name)
         return self._program(export, as_planned(export))

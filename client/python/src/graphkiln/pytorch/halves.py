@@ -5,7 +5,7 @@ from typing import Any
 
 from torch._functorch import partitioners
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.proxy_tensor import is_sym_node  # type: ignore[attr-defined]
+from torch.fx.experimental.proxy_tensor import is_sym_node
 from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_leaves
 
@@ -93,8 +93,8 @@ class _PlannedGraph:
         self._values.update(self._export.held)
         for node in self._export.attributes:
             self._values[node.name] = self.graph.node_copy(node)
-        for node in self._loads:
-            self._add_call(node)
+        for load in self._loads:
+            self._add_call(load)
 
     def _read(self, name: str) -> Any:
         value = self._values[name]
@@ -104,8 +104,9 @@ class _PlannedGraph:
 
     def _add_call(self, step: pb.Node) -> None:
         call, inputs = self._export.calls[step.origin], map(self._read, step.inputs)
-        arguments: Any = map_aggregate((call.args, call.kwargs), lambda a: next(inputs) if a is Input else a)  # type: ignore[type-var]
-        node = self.graph.create_node("call_function", call.node.target, *arguments, name=call.node.name)
+        operands: Any = (call.args, call.kwargs)
+        args, kwargs = map_aggregate(operands, lambda a: next(inputs) if a is Input else a)
+        node = self.graph.create_node("call_function", call.node.target, args, kwargs, name=call.node.name)
         if not self._is_backward:
             tag = "must_be_in_forward"
         else:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._functorch import partitioners
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.proxy_tensor import is_sym_node  # type: ignore[attr-defined]
+from torch.fx.experimental.proxy_tensor import is_sym_node
 from torch.utils._pytree import tree_leaves
 
 from graphkiln.pytorch import traits

@@ -30,10 +30,11 @@ class Sizes:
     def __init__(self, export: Export, declared: Mapping[Any, int], are_guarded: bool) -> None:
         nodes = [*export.arguments, *(call.node for call in export.calls.values())]
         tensors = filter(is_plain, (leaf for node in nodes for leaf in _leaves(node.meta.get("val"))))
-        sizes = {n.node.expr: n for t in tensors for n in (*t.shape, *t.stride()) if type(n) is not int}
+        extents: list[Any] = [n for t in tensors for n in (*t.shape, *t.stride()) if type(n) is not int]
+        sizes = {n.node.expr: n for n in extents}
         self._ranges: dict[Any, Any] = {}
         for size, traced in sizes.items():
-            environment = traced.node.shape_env  # type: ignore[attr-defined]
+            environment = traced.node.shape_env
             for symbol in sorted(size.free_symbols - self._ranges.keys(), key=str):
                 known = environment.var_to_range[symbol]
                 most = declared.get(symbol, environment.backed_var_to_val.get(symbol, known.upper))
