@@ -5,6 +5,7 @@
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 
@@ -121,6 +122,9 @@ class TableReader {
     if (buffer.upper < buffer.lower) return Invalid("upper is below lower");
     if (buffer.size < 0) return Invalid("size is negative");
     if (buffer.size > room_) return Invalid("the sizes add up to more than {}", packing::kMaxTotalSize);
+    if (buffer.size == packing::kMaxTotalSize - room_ && table_.rows.size() > 1 &&
+        absl::StartsWithIgnoreCase(row[columns_[0]], "total"))
+      return Invalid("it looks like a row of totals; remove it, or give the buffer another id");
     room_ -= buffer.size;
     if (const auto [first, is_new] = lines_.try_emplace(row[columns_[0]], line); !is_new)
       return Invalid("the id {} is on line {} too", Cite(first->first), first->second);

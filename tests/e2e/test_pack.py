@@ -105,6 +105,7 @@ def test_other_columns_and_odd_ids_are_kept(tmp_path):
     [
         (b"", "no row names the columns"),
         (PLAIN.encode("utf-16"), "UTF-16"),
+        (f"{PLAIN}Total,5,17,12\n".encode(), "line 5: it looks like a row of totals"),
         (b"id,lower,size\n", "line 1: there is no column named upper"),
         (b"id,lower,upper,size\na,0,1,1.5\n", 'line 2: size is "1.5"'),
         (b"id,lower,upper,size\na,0,1\n", "line 2: size is missing"),
