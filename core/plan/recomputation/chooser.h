@@ -9,7 +9,7 @@
 namespace graphkiln::planning {
 
 // Without a budget, recomputation may add this share to the estimated time.
-inline constexpr double kNearlyFree = 0.04;
+inline constexpr double kNearlyFree = 0.05;
 
 // An order of the workload's tasks, in which some come twice. With a budget it is the cheapest found that
 // fits, or else the smallest. The workload has a backward pass, and open halves.
