@@ -35,7 +35,7 @@ _WORK = {
 }
 _WORK_OF_OTHERS = 200
 _CHANNEL_BLOCK = 16  # oneDNN pads channels to this.
-_OVERHEAD_OF_CALL = 1024
+_OVERHEAD_OF_CALL = 2560  # Small objects land in the heap's holes, each on a page of its own.
 _BYTES_FOR_BYTE_OF_GAPS, _MOST_GAPS = 256, 5 * 2**20
 
 
