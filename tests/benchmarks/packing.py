@@ -54,4 +54,4 @@ if __name__ == "__main__":
         seconds, height, bound = with_graphkiln(sys.argv[1], path, capacity)
         other_seconds, other_height = with_omnimalloc(path, capacity or SLACK * bound)
         figures = f"{seconds:.2f} | {height / bound:.4f} | {other_seconds:.2f} | {other_height / bound:.4f}"
-        print(f"| {path.name.partition('.')[0]} | {figures} |", flush=True)
+        print(f"| {path.stem.removesuffix(f'.{capacity}')} | {figures} |", flush=True)
