@@ -81,6 +81,7 @@ Status StoreEqualWeightsOnce(Compiled& compiled) {
 void PutNodesInPlannedOrder(Compiled& compiled) {
   const PlanSummary& summary = compiled.plan.summary;
   if (summary.peak_bytes == summary.submitted_peak_bytes || summary.recomputed_steps > 0) return;
+  if (!summary.unbounded_symbols.empty()) return;  // The peak then leaves out the largest values.
   Graph& graph = compiled.graph;
   SideTable<NodeId, size_t> places(graph.node_capacity());
   for (size_t i = 0; i < compiled.plan.steps.size(); ++i) places[compiled.plan.steps[i].node] = i + 1;

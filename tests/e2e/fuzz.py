@@ -6,6 +6,7 @@ Graphs of one opset are compiled side by side in one model, since a process cost
 
 import collections
 import contextlib
+import copy
 import itertools
 import sys
 import tempfile
@@ -15,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.compose
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from harness import run_json
 from near_misses import Mutator
@@ -48,11 +49,32 @@ def draw_inputs(model, random, sizes):
     return feeds
 
 
+def may_draw(model):
+    """A Dropout in training gives another answer in each run."""
+    zeros = {tensor.name for tensor in model.graph.initializer if not numpy_helper.to_array(tensor).any()}
+    dropouts = (node for node in model.graph.node if node.op_type == "Dropout")
+    return any(len(node.input) > 2 and zeros.isdisjoint(node.input[1:]) for node in dropouts)
+
+
+def check_shapes(model, feeds):
+    """The runtime's Concat does not check an empty input, and then leaves part of its result unwritten."""
+    fixed = copy.deepcopy(model)
+    for value in fixed.graph.input:
+        for dim, size in zip(value.type.tensor_type.shape.dim, feeds[value.name].shape, strict=True):
+            dim.dim_value = size
+    onnx.shape_inference.infer_shapes(fixed, strict_mode=True)
+
+
+def runs_on_empty_inputs(model):
+    """The runtime's Attention refuses them, and its Conv hangs on an empty filter."""
+    filters = {node.input[1] for node in model.graph.node if node.op_type.startswith("Conv")}
+    return "Softmax" not in ops_of(model) and filters <= {tensor.name for tensor in model.graph.initializer}
+
+
 def try_inputs(model, runtime, random):
     """Each run that succeeds: with small sizes, and now and then with one of them 0."""
     names = [output.name for output in model.graph.output]
-    # The runtime's Attention refuses empty inputs, and its Concat does not check them.
-    may_be_empty = "Softmax" not in ops_of(model)
+    may_be_empty = runs_on_empty_inputs(model)
     for _ in range(3):
         sizes = collections.defaultdict(lambda: random.integers(1, 5))
         feeds = draw_inputs(model, random, sizes)
@@ -61,6 +83,8 @@ def try_inputs(model, runtime, random):
                 symbol = list(sizes)[random.integers(len(sizes))]
                 runtime.run(None, draw_inputs(model, random, sizes | {symbol: 7}))
                 feeds = draw_inputs(model, random, sizes | {symbol: 0})
+            if "Concat" in ops_of(model):
+                check_shapes(model, feeds)
             yield feeds, dict(zip(names, runtime.run(None, feeds), strict=True))
 
 
@@ -70,6 +94,8 @@ def sample(seed):
 
 def sample_of(model, seed):
     """None unless the model is valid, and runs on some inputs."""
+    if may_draw(model):
+        return None
     model = onnx.compose.add_prefix(model, f"s{seed}/")
     for dim in (dim for value in model.graph.input for dim in value.type.tensor_type.shape.dim):
         if dim.dim_param:

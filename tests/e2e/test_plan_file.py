@@ -82,6 +82,13 @@ def test_a_better_order_reaches_the_file(tmp_path):
     assert ops_of(model) == ops_of(parse(FAN))
 
 
+def test_a_peak_that_lacks_a_bound_leaves_the_file_in_its_order(tmp_path):
+    text = FAN.replace("x) => (", "x, float[n] u) => (float[n] v, ").replace("y = Sum", "v = Abs(u)  y = Sum")
+    model, plan = plan_for(tmp_path, parse(text), "--bound=batch=8")
+    assert plan["summary"]["peak_bytes"] < plan["summary"]["submitted_peak_bytes"]
+    assert ops_of(model) == ops_of(parse(text))
+
+
 def test_sizes_without_a_bound_are_named(tmp_path):
     summary = plan_for(tmp_path, parse(FAN))[1]["summary"]
     assert (summary["unbounded_symbols"], summary["arena_bytes"]) == (["batch"], 0)
