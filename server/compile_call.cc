@@ -171,7 +171,9 @@ class Service::Call : public std::enable_shared_from_this<Call> {
   void NotePlan(const Plan& plan, std::chrono::nanoseconds duration) {
     response_.set_plan_microseconds(std::chrono::ceil<microseconds>(duration).count());
     service_.metrics_.PlanMade(duration);
-    log_->info("planning took {} us, peak {} bytes", response_.plan_microseconds(), plan.summary.peak_bytes);
+    const auto unsized = plan.summary.unsized_values;
+    log_->info("planning took {} us, peak {} bytes{}", response_.plan_microseconds(), plan.summary.peak_bytes,
+               unsized > 0 ? fmt::format(" without {} values of unknown size", unsized) : "");
   }
 
   void SaveReproducer(std::string_view request) {

@@ -40,6 +40,15 @@ def test_health_and_reflection(server):
     assert reflection.FindFileContainingSymbol(COMPILER).service[0].method[0].name == "Compile"
 
 
+def test_a_logged_peak_says_what_it_leaves_out(tmp_path):
+    with Server() as server:
+        server.compile(EXAMPLE, tmp_path / "out.onnx")
+        server.compile(EXAMPLE, tmp_path / "out.onnx", "--bound", "batch=2")
+        unbounded, bounded = re.findall(r"planning took \d+ us, (.*)", server.log())
+    assert re.fullmatch(r"peak \d+ bytes without [1-9]\d* values of unknown size", unbounded)
+    assert re.fullmatch(r"peak [1-9]\d* bytes", bounded)
+
+
 def test_pass_times_are_in_the_response_the_log_and_the_metrics(tmp_path):
     with Server() as server:
         report = server.compile(EXAMPLE, tmp_path / "out.onnx", "--disable", "dead_code")
