@@ -193,8 +193,8 @@ def test_a_stopping_proxy_finishes_its_calls(cluster):
     replica.process.send_signal(signal.SIGSTOP)
     pending = call.future(chain(["Neg"]), metadata=AUTHORIZED)
     wait_until(lambda: proxy.calls_in(0) == 1)
-    proxy.process.send_signal(signal.SIGUSR1)
-    wait_until(lambda: not proxy.metrics())
+    # HAProxy's master can miss a signal in its first moments, while its worker already serves.
+    wait_until(lambda: proxy.process.send_signal(signal.SIGUSR1) or not proxy.metrics())
     replica.process.send_signal(signal.SIGCONT)
     assert pending.result().result.graph.main.nodes[0].op == "Neg"
     assert proxy.process.wait(timeout=60) == 0
