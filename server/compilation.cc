@@ -50,16 +50,41 @@ std::string CiteSome(std::span<const std::string> names) {
   return names.size() > kMostNamed ? text + " and more" : text;
 }
 
+// The graph with kernels, or nothing. After a failure, the ops of the kernels that failed stay as they are.
+StatusOr<std::optional<Graph>> Fuse(const Graph& graph, const CompileSettings& settings, const CompileHelp& help, Fusion& fusion) {
+  if (settings.kernel_target == nullptr) return std::nullopt;
+  GK_ASSIGN_OR_RETURN(const bool can_fuse, kernels::CanFuse(graph));
+  if (!can_fuse) return std::nullopt;
+  const std::string encoded = EncodeGraph(graph);
+  kernels::Workshop workshop{settings.kernel_target, settings.planning.terms.bounds, help.compile_sources};
+  for (int attempt = 0; attempt < 2 && (attempt == 0 || !workshop.kept_origins.empty()); ++attempt) {
+    GK_ASSIGN_OR_RETURN(Graph fused, DecodeGraph({encoded}, graph.registry(), help.stop));
+    const Status made = kernels::MakeKernels(settings.kernel_pipeline, fused, workshop, help.stop, help.observers);
+    GK_RETURN_IF_ERROR(CheckStop(help.stop));
+    fusion.fault.Update(made);
+    if (!made.ok()) continue;
+    fusion.libraries = std::move(workshop.libraries);
+    return fused;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options) {
   CompileSettings settings;
+  std::vector<std::string> disabled(options.disabled_passes().begin(), options.disabled_passes().end());
+  settings.kernel_pipeline = kernels::ChooseKernelPipeline(disabled);
+  if (!options.kernel_target().empty()) {
+    GK_ASSIGN_OR_RETURN(settings.kernel_target, kernels::FindTarget(options.kernel_target()));
+  }
+  if (options.keep_rounding() || settings.kernel_pipeline.passes.empty()) settings.kernel_target = nullptr;
   GK_ASSIGN_OR_RETURN(
       settings.pipeline,
       ChoosePipeline({.pipeline = options.pipeline(),
                       .passes = {options.passes().begin(), options.passes().end()},
                       .to_fixed_point = options.fixed_point(),
-                      .disabled = {options.disabled_passes().begin(), options.disabled_passes().end()},
+                      .disabled = std::move(disabled),
                       .keeps_rounding = options.keep_rounding(),
                       .target_opset = options.target_opset()}));
   if (options.has_fold_budget_bytes())
@@ -77,6 +102,10 @@ std::string DigestOf(const CompileSettings& settings) {
                   settings.fold_budget_bytes.value_or(-1), pipeline.options.keeps_rounding,
                   pipeline.options.target_opset, fmt::join(pipeline.options.disabled_rewrites, "-"));
   for (const Pass* pass : pipeline.passes) text.append(" ").append(pass->name);
+  if (settings.kernel_target != nullptr) {
+    text.append("; ").append(settings.kernel_target->name);
+    for (const Pass* pass : settings.kernel_pipeline.passes) text.append(" ").append(pass->name);
+  }
   const PlanOptions& planning = settings.planning;
   text += fmt::format("; {} {} {} {} {}", planning.streams, planning.memory_budget.value_or(-1),
                       planning.keeps_order, planning.terms.alignment, planning.terms.reserved_bytes);
@@ -84,18 +113,27 @@ std::string DigestOf(const CompileSettings& settings) {
   return Digest(text);
 }
 
-StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings,
-                              std::span<PassObserver* const> observers, const std::stop_token& stop,
-                              const std::function<void()>& before_planning) {
+StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings, const CompileHelp& help) {
   OpCounts before = CountOps(graph);
-  PassContext context{FoldBudget(graph, settings.fold_budget_bytes), stop};
-  GK_ASSIGN_OR_RETURN(PipelineOutcome outcome, RunPipeline(settings.pipeline, graph, context, observers));
-  before_planning();
-  GK_ASSIGN_OR_RETURN(Plan plan, MakePlan(graph, settings.planning, stop));
-  GK_RETURN_IF_ERROR(CheckPlan(graph, plan));
+  PassContext context{FoldBudget(graph, settings.fold_budget_bytes), help.stop};
+  GK_ASSIGN_OR_RETURN(PipelineOutcome outcome, RunPipeline(settings.pipeline, graph, context, help.observers));
+  Fusion fusion;
+  GK_ASSIGN_OR_RETURN(std::optional<Graph> fused, Fuse(graph, settings, help, fusion));
+  help.before_planning();
+  StatusOr<Plan> plan = MakePlan(fused ? *fused : graph, settings.planning, help.stop);
+  if (fused && plan.ok()) {
+    graph = *std::move(fused);
+  } else if (fused && absl::IsInvalidArgument(plan.status())) {
+    // A kernel runs again only as a whole, so single ops may fit a budget that it does not.
+    StatusOr<Plan> unfused = MakePlan(graph, settings.planning, help.stop);
+    if (unfused.ok()) plan = std::move(unfused);
+    fusion = {.fault = fusion.fault, .is_over_budget = true};
+  }
+  GK_RETURN_IF_ERROR(plan.status());
+  GK_RETURN_IF_ERROR(CheckPlan(graph, *plan));
   OpCounts after = CountOps(graph);
-  return Compilation{std::move(graph),  std::move(plan),  settings.pipeline.name,  std::move(outcome),
-                     std::move(before), std::move(after), std::move(context.fired)};
+  return Compilation{std::move(graph),  *std::move(plan),  settings.pipeline.name,  std::move(outcome),
+                     std::move(before), std::move(after), std::move(context.fired), std::move(fusion)};
 }
 
 std::string EncodeResult(const Compilation& compilation) {
@@ -112,6 +150,13 @@ std::string EncodeResult(const Compilation& compilation) {
     v1::RewriteCount& count = *result.add_rewrite_counts();
     count.set_rewrite(std::string(rewrite));
     count.set_count(times);
+  }
+  for (const std::string& library : compilation.fusion.libraries) result.add_libraries(library);
+  for (const auto& [cause, nodes] : kernels::CountUnfused(compilation.graph)) {
+    v1::UnfusedCount& count = *result.add_unfused_counts();
+    count.set_op(cause.first);
+    count.set_reason(cause.second);
+    count.set_count(nodes);
   }
   result.set_pipeline(std::string(compilation.pipeline));
   result.set_rounds(compilation.outcome.rounds);
@@ -134,6 +179,10 @@ std::vector<std::string> WarningsAbout(const Compilation& compilation, const Com
     warnings.push_back(fmt::format("ONNX opset {} is outside {} to {}, so its ops are left as they are",
                                    opset, kFirstOnnxOpset, kLastOnnxOpset));
   }
+  if (!compilation.fusion.fault.ok())
+    warnings.push_back(fmt::format("some ops are left unfused: {}", Message(compilation.fusion.fault)));
+  if (compilation.fusion.is_over_budget)
+    warnings.emplace_back("no op is fused, since only a plan without kernels was found to fit the memory_budget");
   const PlanSummary& summary = compilation.plan.summary;
   const bool has_bounds = !settings.planning.terms.bounds.empty();
   if (summary.unsized_values > 0 &&

@@ -1,4 +1,4 @@
-// From a graph and its options to a checked result. Nothing else has a say in it: no clock, no state, no
+// From a graph and its options to a checked result. Nothing else has a say in it, but for the C compiler: no clock, no state, no
 // caller.
 #pragma once
 
@@ -7,7 +7,7 @@
 #include <span>
 
 #include "core/ir/search.h"
-#include "core/passes/pass_manager.h"
+#include "core/kernels/pipeline.h"
 #include "core/plan/planner.h"
 #include "graphkiln/v1/compiler.pb.h"
 
@@ -17,6 +17,8 @@ struct CompileSettings {
   Pipeline pipeline;
   std::optional<int64_t> fold_budget_bytes;
   PlanOptions planning;
+  const kernels::Target* kernel_target = nullptr;  // Null for no kernels.
+  Pipeline kernel_pipeline;
 };
 
 StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options);
@@ -26,6 +28,12 @@ StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options);
 std::string DigestOf(const Graph& graph);
 std::string DigestOf(const CompileSettings& settings);
 
+struct Fusion {
+  std::vector<std::string> libraries;
+  Status fault;  // Why some or all ops were left as they were.
+  bool is_over_budget = false;  // Only a plan without kernels was found to fit.
+};
+
 struct Compilation {
   Graph graph;
   Plan plan;
@@ -34,11 +42,17 @@ struct Compilation {
   OpCounts before;
   OpCounts after;
   std::map<std::string_view, uint32_t> fired;
+  Fusion fusion;
 };
 
-StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings,
-                              std::span<PassObserver* const> observers, const std::stop_token& stop,
-                              const std::function<void()>& before_planning);
+struct CompileHelp {
+  std::span<PassObserver* const> observers;
+  std::stop_token stop;
+  std::function<void()> before_planning;
+  kernels::CompileSources compile_sources;
+};
+
+StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings, const CompileHelp& help);
 
 // A serialised CompileResult.
 std::string EncodeResult(const Compilation& compilation);

@@ -132,8 +132,10 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     GK_ASSIGN_OR_RETURN(const Compilation compilation, CompileObserved(std::move(graph), stop));
     service_.metrics_.GraphCompiled(Total(compilation.before), Total(compilation.after));
     if (!compilation.outcome.still_changing.empty()) service_.metrics_.FixedPointMissed(compilation.pipeline);
+    if (!compilation.fusion.fault.ok()) service_.metrics_.FusionFellBack();
     CachedResult result{.warnings = WarningsAbout(compilation, settings_),
-                        .steps = compilation.plan.steps.size()};
+                        .steps = compilation.plan.steps.size(),
+                        .is_makeshift = !compilation.fusion.fault.ok()};
     if (service_.recorder_.is_on() || service_.disk_cache_) {  // A later run may have its recorder on.
       std::string order = FormatExecutionOrder(compilation.graph, compilation.plan);
       order.shrink_to_fit();
@@ -148,9 +150,14 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     std::vector<PassObserver*> observers = {&timer};
     if (saver_) observers.push_back(&*saver_);
     std::chrono::steady_clock::time_point planning_start;
-    StatusOr<Compilation> compilation = graphkiln::Compile(std::move(graph), settings_, observers, stop, [&] {
-      planning_start = std::chrono::steady_clock::now();
-    });
+    const CompileHelp help{
+        .observers = observers,
+        .stop = stop,
+        .before_planning = [&] { planning_start = std::chrono::steady_clock::now(); },
+        .compile_sources = [&](std::span<const std::string> sources, const kernels::Target& target) {
+          return service_.kernels_.Get(sources, target, stop, context_.spread);
+        }};
+    StatusOr<Compilation> compilation = graphkiln::Compile(std::move(graph), settings_, help);
     if (compilation.ok()) NotePlan(compilation->plan, std::chrono::steady_clock::now() - planning_start);
     if (saver_ && Kept("the graphs", saver_->status()))
       response_.set_saved_graphs_directory(AsUtf8(saver_->path()));

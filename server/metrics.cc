@@ -7,6 +7,8 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include "core/kernels/pipeline.h"
+
 namespace graphkiln {
 namespace {
 
@@ -44,6 +46,7 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
   };
   for (const Pipeline& pipeline : AllPipelines()) add_pipeline(pipeline.name, pipeline.passes);
   add_pipeline(kCustomPipeline, EveryPass());
+  add_pipeline(kernels::KernelPipeline().name, kernels::KernelPipeline().passes);
   plan_duration_ = &family(BuildHistogram(), "plan_duration_seconds", "Time of making and checking one plan.")
                         .Add({}, SecondsBuckets());
 
@@ -87,6 +90,13 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
   disk_failures_ =
       &family(BuildCounter(), "disk_cache_write_failures_total", "Results that could not be stored on disk.")
            .Add({});
+
+  auto& kernels = family(BuildCounter(), "kernels_total", "Distinct kernels of each graph, by where they came from.");
+  for (const auto& [outcome, name] : {std::pair(KernelOutcome::kCached, "cached"), std::pair(KernelOutcome::kCompiled, "compiled"),
+                                      std::pair(KernelOutcome::kFailed, "failed")})
+    kernels_[outcome] = &kernels.Add({{"result", name}});
+  fusion_fallbacks_ =
+      &family(BuildCounter(), "fusion_fallbacks_total", "Compiles that left ops unfused after a fault.").Add({});
 
   auto& verdicts = family(BuildCounter(), "rank_verdicts_total", "Answers to ranks, by their finding.");
   auto& faults = family(BuildCounter(), "rank_faults_total", "Jobs whose collectives cannot complete.");
@@ -150,6 +160,10 @@ void Metrics::CacheAnswered(const ResultCache::Delivery& delivery) const {
   if (delivery.from_disk) disk_hits_->Increment();
   if (!delivery.stored.ok()) disk_failures_->Increment();
 }
+
+void Metrics::KernelAsked(KernelOutcome outcome) const { kernels_.at(outcome)->Increment(); }
+
+void Metrics::FusionFellBack() const { fusion_fallbacks_->Increment(); }
 
 void Metrics::VerdictGiven(ranks::Finding finding) const { rank_verdicts_.at(finding)->Increment(); }
 

@@ -10,6 +10,7 @@
 
 #include "core/passes/pass_manager.h"
 #include "core/ranks/verdict.h"
+#include "server/parts/kernel_cache.h"
 #include "server/parts/result_cache.h"
 
 namespace prometheus {
@@ -51,6 +52,8 @@ class Metrics {
   void CallDenied(absl::StatusCode code) const;
   void DumpFailed() const;
   void CacheAnswered(const ResultCache::Delivery& delivery) const;
+  void KernelAsked(KernelOutcome outcome) const;
+  void FusionFellBack() const;
   void VerdictGiven(ranks::Finding finding) const;
   void FaultFound(ranks::Finding finding) const;
 
@@ -71,6 +74,8 @@ class Metrics {
   std::map<MissReason, prometheus::Counter*> cache_misses_;
   prometheus::Counter* disk_hits_;
   prometheus::Counter* disk_failures_;
+  std::map<KernelOutcome, prometheus::Counter*> kernels_;
+  prometheus::Counter* fusion_fallbacks_;
   std::map<ranks::Finding, prometheus::Counter*> rank_verdicts_;
   std::map<ranks::Finding, prometheus::Counter*> rank_faults_;
 };

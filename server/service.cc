@@ -7,6 +7,7 @@
 
 #include "core/base/digest.h"
 #include "core/base/text.h"
+#include "core/kernels/pipeline.h"
 #include "core/passes/rewriting/rewrite.h"
 
 namespace graphkiln {
@@ -57,6 +58,7 @@ Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> 
       recorder_(options.record_mode.value_or(RecordMode::kAlways), options.record_max_bytes, dumps_.get()),
       disk_cache_(OpenDiskCache(options, *log_)),
       cache_(options.memory_cache_max_bytes, disk_cache_.get()),
+      kernels_(options.toolchain, options.kernel_cache_max_bytes, std::bind_front(&Metrics::KernelAsked, &metrics_)),
       ranks_(options.jobs, recorder_, dumps_.get(), metrics_, *log_) {
   for (const std::filesystem::path& path : {options.dump_dir, options.cache_dir}) {
     const Status usable = path.empty() ? OkStatus() : AtFile(path, PrivateDirectory::CheckWritable(path));
@@ -88,6 +90,11 @@ v1::ListPassesResponse Service::ListPasses() {
       listed.set_changes_rounding((rewrite.flags & kRounds) != 0);
       listed.set_first_opset(rewrite.since);
     }
+  }
+  for (const Pass* pass : kernels::KernelPipeline().passes) {
+    auto& entry = *response.add_kernel_passes();
+    entry.set_name(std::string(pass->name));
+    entry.set_summary(std::string(pass->summary));
   }
   for (const Pipeline& pipeline : AllPipelines()) {
     auto& entry = *response.add_pipelines();
@@ -137,6 +144,7 @@ StatusOr<v1::PurgeCacheResponse> Service::PurgeCache(const Caller& caller) {
   if (!caller.is_operator)
     return absl::PermissionDeniedError("purging the cache needs an operator's credential");
   GK_ASSIGN_OR_RETURN(const Purged purged, cache_.Purge());
+  kernels_.Clear();
   log_->warn("the cache was purged by the operator {}", Cite(caller.name));
   v1::PurgeCacheResponse response;
   response.set_memory_entries(purged.memory_entries);

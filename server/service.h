@@ -16,6 +16,7 @@
 #include "server/known_graphs.h"
 #include "server/metrics.h"
 #include "server/parts/flight_recorder.h"
+#include "server/parts/kernel_cache.h"
 #include "server/parts/result_cache.h"
 #include "server/parts/work_in_progress.h"
 #include "server/rank_service.h"
@@ -36,6 +37,8 @@ struct ServiceOptions {
   size_t cache_max_bytes = size_t{4} << 30U;
   size_t max_nodes = 2'000'000;
   JobLimits jobs;
+  kernels::Toolchain toolchain;
+  size_t kernel_cache_max_bytes = size_t{64} << 20U;
 };
 
 struct CallContext {
@@ -43,6 +46,9 @@ struct CallContext {
   Caller caller;
   std::stop_token stop;  // Set when the caller cancels, or the deadline passes.
   std::chrono::system_clock::time_point deadline = std::chrono::system_clock::time_point::max();
+  Spread spread = [](size_t count, const std::function<void(size_t)>& work) {
+    for (size_t i = 0; i < count; ++i) work(i);
+  };
 
   // CANCELLED or DEADLINE_EXCEEDED, once the caller has stopped waiting.
   Status CheckWanted() const;
@@ -100,6 +106,7 @@ class Service {
   KnownGraphs known_graphs_;
   std::unique_ptr<DiskCache> disk_cache_;
   ResultCache cache_;
+  KernelCache kernels_;
   RankService ranks_;
 };
 

@@ -47,6 +47,8 @@ Status Run(const PassesCommand& command) {
                                    {"fixed_point", pipeline.fixed_point()},
                                    {"passes", pipeline.passes()}});
     }
+    for (const auto& pass : list.kernel_passes())
+      json["kernel_passes"].push_back({{"name", pass.name()}, {"summary", pass.summary()}});
     PrintJson(json);
     return OkStatus();
   }
@@ -55,6 +57,8 @@ Status Run(const PassesCommand& command) {
     rows.push_back({"  " + pass.name(), pass.summary()});
     for (const auto& rewrite : pass.rewrites()) rows.push_back({"    " + rewrite.name(), NotesOn(rewrite)});
   }
+  rows.insert(rows.end(), {{}, {"kernel pass"}});
+  for (const auto& pass : list.kernel_passes()) rows.push_back({"  " + pass.name(), pass.summary()});
   rows.insert(rows.end(), {{}, {"pipeline"}});
   for (const auto& pipeline : list.pipelines()) {
     rows.push_back({"  " + pipeline.name(), pipeline.summary()});

@@ -77,6 +77,16 @@ void AddStorageFlags(CLI::App& app, ServiceOptions& service) {
       ->default_str("64MiB");
 }
 
+void AddKernelFlags(CLI::App& app, ServiceOptions& service) {
+  app.option_defaults()->group("Kernels");
+  app.add_option("--kernel-compiler", service.toolchain.compiler, "The C compiler for fused kernels")
+      ->type_name("PROGRAM")
+      ->capture_default_str();
+  AddSeconds(app, "--kernel-timeout", service.toolchain.time_limit, 1, "How long it may take for one kernel");
+  AddSize(app, "--kernel-compiler-max-bytes", service.toolchain.memory_limit, "Its address space")->default_str("1GiB");
+  AddSize(app, "--kernel-cache-max-bytes", service.kernel_cache_max_bytes, "Memory for compiled kernels")->default_str("64MiB");
+}
+
 void AddProcessFlags(CLI::App& app, ServeCommand& command) {
   app.option_defaults()->group("Process");
   app.add_option("--log-level", command.log_level, "The least that is logged, to standard error")
@@ -137,6 +147,7 @@ void AddFlags(CLI::App& app, ServeCommand& command) {
   AddNetworkFlags(app, command.server);
   AddLoadFlags(app, command.server, command.service);
   AddStorageFlags(app, command.service);
+  AddKernelFlags(app, command.service);
   AddProcessFlags(app, command);
   // Added last, so that it runs once the other options have theirs.
   app.add_option_function<std::string>(

@@ -132,6 +132,18 @@ bool Dim::IsAtLeast(int64_t bound) const {
   return least >= bound;
 }
 
+double Dim::Estimate() const {
+  constexpr int64_t kUsualSize = 64;
+  if (!expression_) return static_cast<double>(constant_.value_or(kUsualSize));
+  double sum = 0;
+  for (const auto& [factors, coefficient] : expression_->terms) {
+    auto term = static_cast<double>(coefficient);
+    for (size_t i = 0; i < factors.size(); ++i) term *= kUsualSize;
+    sum += term;
+  }
+  return std::max(sum, 1.0);
+}
+
 Dim operator+(const Dim& a, const Dim& b) {
   if (!a.known() || !b.known()) return {};
   if (a.Is(0) || b.Is(0)) return a.Is(0) ? b : a;

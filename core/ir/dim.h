@@ -35,6 +35,9 @@ class Dim {
   // True only if that holds for every value of the symbols.
   bool IsAtLeast(int64_t bound) const;
 
+  // A guess for cost models: each symbol and quotient counts as 64, and so does an unknown.
+  double Estimate() const;
+
   friend Dim operator+(const Dim& a, const Dim& b);
   friend Dim operator-(const Dim& a, const Dim& b);
   friend Dim operator*(const Dim& a, const Dim& b);

@@ -13,6 +13,9 @@
 namespace graphkiln {
 
 struct Rewrite;
+namespace kernels {
+struct Workshop;
+}  // namespace kernels
 
 struct PassOptions {
   std::set<std::string, std::less<>> disabled_rewrites;
@@ -27,6 +30,7 @@ struct PassContext {
   std::stop_token stop;
   PassOptions options;
   std::map<std::string_view, uint32_t> fired;  // How often, by rewrite.
+  kernels::Workshop* workshop = nullptr;       // Only for the passes that make kernels.
 };
 
 // A function, or else a family of rewrites.

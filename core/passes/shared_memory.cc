@@ -34,9 +34,11 @@ void SharedMemory::JoinAliases(const Graph& graph, NodeId id) {
     // A size that a view takes as a setting would otherwise tie all the views of a graph together.
     const bool is_size = first && input && !Has(traits, kWritesInput) && graph.type(input).elements;
     if (!is_size) join(input);
+    if (Has(traits, kOnlyFirstInput) && first) break;
   }
   for (const ValueId output : node.outputs) join(output);
-  if (first && Has(traits, kWritesInput)) roles_[Find(first)] |= kWritten;
+  if (first && Has(traits, kWritesInput))
+    roles_[Find(first)] |= Has(traits, kStartsBackward) ? kWritten : kWritten | kWrittenByOp;
 }
 
 void SharedMemory::Join(ValueId a, ValueId b) {

@@ -15,6 +15,8 @@ class SharedMemory {
 
   // Some node may change it in place.
   bool IsWritten(ValueId value) const { return (RolesOf(value) & kWritten) != 0; }
+  // The same, leaving aside what the caller may do between the forward and the backward pass.
+  bool IsWrittenByOp(ValueId value) const { return (RolesOf(value) & kWrittenByOp) != 0; }
   // The caller gets it as a result, and is then free to change it.
   bool IsReturned(ValueId value) const { return (RolesOf(value) & kReturned) != 0; }
   // It is returned, or was there before the run: an input, a constant, or a value of the load stage.
@@ -23,7 +25,7 @@ class SharedMemory {
   void Join(ValueId a, ValueId b);
 
  private:
-  enum Role : uint8_t { kWritten = 1, kReturned = 2, kHeld = 4 };
+  enum Role : uint8_t { kWritten = 1, kReturned = 2, kHeld = 4, kWrittenByOp = 8 };
 
   void JoinAliases(const Graph& graph, NodeId id);
   ValueId Find(ValueId value) const;

@@ -6,10 +6,7 @@
 namespace graphkiln::planning {
 namespace {
 
-constexpr double kCostOfLaunch = 2000;
-constexpr double kBytesPerNanosecond = 20;
 constexpr double kSentBytesPerNanosecond = 1;
-constexpr double kOperationsPerNanosecond = 64;
 
 // Exact for a product of two matrices, and within a kernel's width for a convolution.
 double GuessOperations(const Graph& graph, const ValueSizes& sizes, const Node& node) {

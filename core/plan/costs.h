@@ -8,6 +8,9 @@ namespace graphkiln::planning {
 // In nanoseconds. The cap keeps sums from overflowing.
 inline constexpr int64_t kMaxCost = int64_t{1} << 38U;
 inline constexpr int64_t kCostOfWait = 5000;
+inline constexpr double kCostOfLaunch = 2000;
+inline constexpr double kBytesPerNanosecond = 20;
+inline constexpr double kOperationsPerNanosecond = 64;
 
 // Its outputs are its input's memory, and take none of their own.
 constexpr bool IsAlias(Traits traits) {

@@ -227,6 +227,7 @@ void CompileEndpoint::Answer(Call& call, std::chrono::steady_clock::time_point q
   if (!call.request.DumpToSingleSlice(&request).ok())
     return Refuse(call, Invalid("the call carries no request"));
   call.request.Clear();
+  call.context.spread = std::bind_front(&ThreadPool::Share, &pool_);
   service_.Compile({reinterpret_cast<const char*>(request.begin()), request.size()}, call.context,
                    [&call](const StatusOr<CompileAnswer>& answer) {
                      if (!answer.ok()) return call.Finish(answer.status());

@@ -24,6 +24,7 @@ struct CachedResult {
   std::vector<std::string> warnings;
   std::shared_ptr<const std::string> order;  // Null if nothing could ever record it.
   size_t steps = 0;
+  bool is_makeshift = false;  // A fault shaped it, so it is not kept.
 };
 
 // These three are numbered as v1::CacheMode, v1::CacheResult and v1::MissReason.

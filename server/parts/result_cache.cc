@@ -13,6 +13,8 @@ size_t MemoryOf(const CachedResult& result) {
   return kBookkeepingBytes + result.result.capacity() + (result.order ? result.order->capacity() : 0);
 }
 
+bool IsWorthKeeping(const ResultCache::Outcome& outcome) { return outcome.ok() && !(*outcome)->is_makeshift; }
+
 }  // namespace
 
 struct ResultCache::Flight {
@@ -95,7 +97,7 @@ ResultCache::Delivery ResultCache::Produce(const CacheKey& key, CacheMode mode, 
     }
     if (!delivery.from_disk) {
       delivery.outcome = compile(stop);
-      if (delivery.outcome.ok() && disk_ != nullptr) delivery.stored = disk_->Store(key, **delivery.outcome);
+      if (IsWorthKeeping(delivery.outcome) && disk_ != nullptr) delivery.stored = disk_->Store(key, **delivery.outcome);
     }
   } catch (const std::exception& error) {  // Out of memory for a copy of the entry.
     delivery.stored = Internal("the disk cache was abandoned: {}", error.what());
@@ -104,7 +106,7 @@ ResultCache::Delivery ResultCache::Produce(const CacheKey& key, CacheMode mode, 
   const std::scoped_lock lock(mutex_);
   if (delivery.reason == MissReason::kNewGraph && results_.HasKeyStarting(key.graph))
     delivery.reason = MissReason::kOtherOptions;
-  if (delivery.outcome.ok()) results_.Put(key.text(), *delivery.outcome, MemoryOf(**delivery.outcome));
+  if (IsWorthKeeping(delivery.outcome)) results_.Put(key.text(), *delivery.outcome, MemoryOf(**delivery.outcome));
   return delivery;
 }
 

@@ -29,6 +29,25 @@ Status ThreadPool::Submit(Task task) {
   return OkStatus();
 }
 
+void ThreadPool::Share(size_t count, const std::function<void(size_t)>& work) {
+  if (count == 0) return;
+  Shared shared{work, count};
+  std::unique_lock lock(mutex_);
+  shared_.push_back(&shared);
+  wake_.notify_all();
+  while (shared.taken < count) Help(shared, lock);
+  shared_done_.wait(lock, [&] { return shared.done == count; });
+}
+
+void ThreadPool::Help(Shared& shared, std::unique_lock<std::mutex>& lock) {
+  const size_t index = shared.taken++;
+  if (shared.taken == shared.count) shared_.remove(&shared);
+  lock.unlock();
+  shared.work(index);
+  lock.lock();
+  if (++shared.done == shared.count) shared_done_.notify_all();
+}
+
 void ThreadPool::Drain() {
   {
     const std::scoped_lock lock(mutex_);
@@ -54,7 +73,11 @@ bool ThreadPool::NeedsSpare() const {
 void ThreadPool::Work() {
   std::unique_lock lock(mutex_);
   while (true) {
-    wake_.wait(lock, [&] { return draining_ || queue_.size() > 0; });
+    wake_.wait(lock, [&] { return draining_ || queue_.size() > 0 || !shared_.empty(); });
+    if (queue_.size() == 0 && !shared_.empty()) {
+      Help(*shared_.front(), lock);
+      continue;
+    }
     if (queue_.size() == 0) return;
     const Task task = queue_.Pop();
     const auto running = running_bytes_.insert(task.bytes);

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <list>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -36,12 +37,24 @@ class ThreadPool {
   // A task that is accepted will run. Otherwise RESOURCE_EXHAUSTED, or UNAVAILABLE once draining has begun.
   Status Submit(Task task);
 
+  // For a task: calls work(0) to work(count - 1), with the help of threads that have no request to take, and
+  // returns when all have. `work` does not throw.
+  void Share(size_t count, const std::function<void(size_t)>& work);
+
   // Accepts no more, and returns when all that was accepted is done. For one thread to call.
   void Drain();
 
   PoolLoad load() const;
 
  private:
+  struct Shared {
+    const std::function<void(size_t)>& work;
+    size_t count = 0;
+    size_t taken = 0;
+    size_t done = 0;
+  };
+
+  void Help(Shared& shared, std::unique_lock<std::mutex>& lock);
   void Work();
   void WorkAsSpare();
   bool NeedsSpare() const;
@@ -50,7 +63,9 @@ class ThreadPool {
   mutable std::mutex mutex_;  // Guards all below but the threads.
   std::condition_variable wake_;
   std::condition_variable wake_spare_;
+  std::condition_variable shared_done_;
   FairQueue queue_;
+  std::list<Shared*> shared_;  // Those with work that nobody has taken.
   std::multiset<size_t> running_bytes_;  // Without the spare thread's.
   std::chrono::duration<double, std::milli> usual_time_{};
   bool draining_ = false;

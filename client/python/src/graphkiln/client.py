@@ -43,6 +43,7 @@ class CompileOptions(TypedDict, total=False):
     streams: int
     alignment: int
     keep_order: bool
+    kernel_target: str
     module: str
     name: str
     eager: bool
@@ -82,6 +83,11 @@ class Client:
     @property
     def address(self) -> str:
         return self.server or private_address(find_binary(self._binary), self._dump_dir)
+
+    @property
+    def trusts_server(self) -> bool:
+        """Whether native code from it may run here: it is private, or TLS proves who it is, or the user says so."""
+        return not self.server or self._credentials.tls or os.environ.get("GRAPHKILN_TRUST_SERVER") == "1"
 
     def compile(self, graph: Graph, **options: Unpack[CompileOptions]) -> pb.CompileResponse:
         request = _request_with(options)

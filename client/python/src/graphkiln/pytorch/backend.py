@@ -12,21 +12,25 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.backends.debugging import boxed_nop
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
+from torch.utils._pytree import tree_leaves
 
 from graphkiln.client import Client
 from graphkiln.errors import ServerUnavailableError
 from graphkiln.pytorch.budget import BudgetWatch, warn_if_split
 from graphkiln.pytorch.collectives import has_collectives
 from graphkiln.pytorch.export import Export
+from graphkiln.pytorch.fused.adoption import adopt
+from graphkiln.pytorch.fused.target import choose_target
 from graphkiln.pytorch.gate import GatedProgram
 from graphkiln.pytorch.halves import as_planned, split
-from graphkiln.pytorch.hints import add_hints, overhead_of
+from graphkiln.pytorch.hints import add_hints, mark_unfusable, overhead_of
 from graphkiln.pytorch.job import Job, current_job, default_group
 from graphkiln.pytorch.joint import mark_halves
 from graphkiln.pytorch.options import Options, read_options
 from graphkiln.pytorch.program import Program
 from graphkiln.pytorch.reporter import Reporter
 from graphkiln.pytorch.sizes import Sizes, find_declared_bounds
+from graphkiln.pytorch.value_types import is_plain
 from graphkiln.v1.compiler_pb2 import CompileResult
 
 _log = logging.getLogger("graphkiln")
@@ -116,6 +120,9 @@ class _Compiler:
         add_hints(export, sizes)
         request = options.request | {"module": job.id, "name": f"rank_{job.rank}", "bounds": sizes.bounds}
         request["reserved_bytes"] = int(request.get("reserved_bytes", 0)) + overhead_of(export, sizes)
+        if target := options.fusion and _has_cpu_tensors(export) and choose_target(client):
+            request["kernel_target"] = target
+            mark_unfusable(export)
         try:
             response = client.compile(export.graph, **request)
         except ServerUnavailableError as error:
@@ -135,7 +142,16 @@ class _Compiler:
         )
         if options.report:
             client.report(export.graph, _next_report(options.report, job), **request | {"save_graphs": False})
+        if target:
+            for left in response.result.unfused_counts:
+                _log.info("graphkiln: %d of %s stay unfused: %s", left.count, left.op, left.reason)
+            adopt(export, response.result)
         return response.result
+
+
+def _has_cpu_tensors(export: Export) -> bool:
+    values = (call.node.meta.get("val") for call in export.calls.values())
+    return any(is_plain(leaf) and leaf.device.type == "cpu" for value in values for leaf in tree_leaves(value))
 
 
 def _boxed(program: Callable[[list[Any]], Any]) -> Callable[..., Any]:

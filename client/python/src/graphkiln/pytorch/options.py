@@ -30,7 +30,7 @@ _OF_REQUEST = (
     "streams",
     "keep_order",
 )
-_OF_BACKEND = ("on_unreachable", "check_ranks", "rank_timeout", "report")
+_OF_BACKEND = ("on_unreachable", "check_ranks", "rank_timeout", "report", "fusion")
 _NAMES = _OF_CLIENT + _OF_REQUEST + _OF_BACKEND
 
 
@@ -42,6 +42,7 @@ class Options:
     check_ranks: bool = True
     rank_timeout: float = 30
     report: str | os.PathLike[str] | None = None
+    fusion: bool = True
 
 
 def _is_byte_count(value: object) -> bool:
@@ -63,7 +64,7 @@ def read_options(given: Mapping[str, Any]) -> Options:
             raise ValueError(f"the option {name!r} needs the path of an HTML file, not {value!r}")
         if name == "on_unreachable" and value not in ("error", "uncompiled"):
             raise ValueError(f"the option {name!r} needs 'error' or 'uncompiled', not {value!r}")
-        if name in ("check_ranks", "tls") and not isinstance(value, bool):
+        if name in ("check_ranks", "tls", "fusion") and not isinstance(value, bool):
             raise ValueError(f"the option {name!r} needs True or False, not {value!r}")
 
     def pick(names: tuple[str, ...]) -> Any:

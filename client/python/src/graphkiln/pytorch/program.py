@@ -6,6 +6,8 @@ from typing import Any
 
 from graphkiln.errors import CompileError
 from graphkiln.pytorch.export import Call, Export, Input
+from graphkiln.pytorch.fused.operation import operation_of
+from graphkiln.pytorch.fused.writer import FusedWriter
 from graphkiln.pytorch.provenance import source_of
 from graphkiln.pytorch.traits import has_effects
 from graphkiln.v1 import graph_pb2 as pb
@@ -59,11 +61,13 @@ class _Function:
         hooked: Collection[int],
     ) -> None:
         self._globals: dict[str, Any] = {}
-        self._variables = {name: self._hold(value) for name, value in export.held.items()}
+        self._held: dict[int, str] = {}  # The names of the globals, by the ids of their values.
+        self._variables: dict[str, str] = {}
         self._calls: dict[int, Call] = {}  # By line.
         self._lines = ["def function(arguments, loaded, hook):"]
-        self._add(f"[{self._define(arguments)}] = arguments; arguments.clear()")
-        self._add(f"[{self._define(loaded)}] = loaded")
+        self.add(f"[{self._define(arguments)}] = arguments; arguments.clear()")
+        self.add(f"[{self._define(loaded)}] = loaded")
+        self.add(f"[{self._define(export.held)}] = {self.hold(list(export.held.values()))}")
 
         last_uses = dict.fromkeys(arguments, -1)
         for position, node in enumerate(steps):
@@ -74,12 +78,13 @@ class _Function:
         for name, position in last_uses.items():
             freed.setdefault(position, []).append(name)
 
+        self._fused = FusedWriter(self, last_uses)
         for position in range(-1, len(steps)):
             if position >= 0:
-                self._add_step(steps[position], export.calls[steps[position].origin], hooked)
+                self._add_step(steps[position], export.calls[steps[position].origin], position, hooked)
             if position in freed:
-                self._add(f"del {', '.join(self._read(freed[position]))}")
-        self._add(f"return {self._write(results, self._read(outputs))}")
+                self.add(f"del {', '.join(self._read(freed[position]))}")
+        self.add(f"return {self._write(results, self._read(outputs))}")
         exec(compile("\n".join(self._lines), "<graphkiln>", "exec"), self._globals)
         self._function = self._globals.pop("function")
 
@@ -94,48 +99,59 @@ class _Function:
                 )
             raise
 
-    def _add_step(self, node: pb.Node, call: Call, hooked: Collection[int]) -> None:
+    def _add_step(self, node: pb.Node, call: Call, position: int, hooked: Collection[int]) -> None:
         if node.origin in hooked:
-            self._add(f"hook({self._hold(call)})")
+            self.add(f"hook({self.hold(call)})")
+        first_line = len(self._lines) + 1
+        if operation := operation_of(call.node.target):
+            self._fused.write(node, operation, position)
+        else:
+            self._add_call(node, call)
+            self._fused.note_call(node, call)
+        self._calls.update(dict.fromkeys(range(first_line, len(self._lines) + 1), call))
+
+    def _add_call(self, node: pb.Node, call: Call) -> None:
         inputs = self._read(node.inputs)
         parts = [self._write(argument, inputs) for argument in call.args]
         for name, argument in call.kwargs.items():
             text = self._write(argument, inputs)
             is_usable = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
-            parts.append(f"{name}={text}" if is_usable else f"**{{{self._hold(name)}: {text}}}")
-        text = f"{self._hold(call.node.target)}({', '.join(parts)})"
+            parts.append(f"{name}={text}" if is_usable else f"**{{{self.hold(name)}: {text}}}")
+        text = f"{self.hold(call.node.target)}({', '.join(parts)})"
         if call.gives_sequence:
             picks = (f"{self._define([value.name])} = items[{i}]" for i, value in enumerate(node.outputs))
-            self._add(f"items = {text}; {'; '.join(picks)}; del items")
+            self.add(f"items = {text}; {'; '.join(picks)}; del items")
         else:
-            self._add(f"{self._define([node.outputs[0].name])} = {text}")
-        self._calls[len(self._lines)] = call
+            self.add(f"{self._define([node.outputs[0].name])} = {text}")
 
     def _write(self, argument: Any, inputs: Iterator[str]) -> str:
         if argument is Input:
             return next(inputs)
         if isinstance(argument, dict):
-            items = [f"{self._hold(key)}: {self._write(item, inputs)}" for key, item in argument.items()]
+            items = [f"{self.hold(key)}: {self._write(item, inputs)}" for key, item in argument.items()]
             return f"{{{', '.join(items)}}}"
         if isinstance(argument, slice):
             return f"slice(*{self._write([argument.start, argument.stop, argument.step], inputs)})"
         if not isinstance(argument, list | tuple):
-            return repr(argument) if type(argument) in (int, bool, type(None)) else self._hold(argument)
+            return repr(argument) if type(argument) in (int, bool, type(None)) else self.hold(argument)
         text = "".join([f"{self._write(item, inputs)}, " for item in argument])
         if hasattr(argument, "_fields"):
-            return f"{self._hold(type(argument))}({text})"
+            return f"{self.hold(type(argument))}({text})"
         return f"[{text}]" if isinstance(argument, list) else f"({text})"
 
-    def _add(self, line: str) -> None:
+    def add(self, line: str) -> None:
         self._lines.append("  " + line)
 
-    def _hold(self, value: object) -> str:
-        name = f"g{len(self._globals)}"
+    def hold(self, value: object) -> str:
+        name = self._held.setdefault(id(value), f"g{len(self._globals)}")
         self._globals[name] = value
         return name
 
+    def variable(self, name: str) -> str:
+        return self._variables.setdefault(name, f"v{len(self._variables)}")
+
     def _define(self, names: Iterable[str]) -> str:
-        return ", ".join(self._variables.setdefault(name, f"v{len(self._variables)}") for name in names)
+        return ", ".join(map(self.variable, names))
 
     def _read(self, names: Iterable[str]) -> Iterator[str]:
         return iter([self._variables[name] for name in names])

@@ -142,7 +142,7 @@ def _exposes_only_first_input(node: Node) -> bool:
 def _traits_of_python(node: Node) -> Traits:
     if node.target is start_backward:
         return frozenset({pb.TRAIT_STARTS_BACKWARD, pb.TRAIT_WRITES_INPUT})
-    if node.target is operator.getitem:
+    if node.target is operator.getitem or getattr(node.target, "namespace", None) == "graphkiln":
         return frozenset({pb.TRAIT_PURE, pb.TRAIT_VIEW})
     is_arithmetic = getattr(node.target, "__module__", None) in ("_operator", "math", "torch") and all(
         isinstance(_value(value), _SCALARS) for value in (node, *node.all_input_nodes)

@@ -64,6 +64,13 @@ def type_of(value: Any) -> str:
     return f"i64[]{{{_join([value])}}}" if isinstance(value, torch.SymInt) else ""
 
 
+def extents_of(value: object) -> tuple[Any, ...]:
+    """The sizes that its type states."""
+    if is_plain(value):
+        return (*value.shape, *value.stride())
+    return (value,) if isinstance(value, torch.SymInt) else ()
+
+
 def symbols_in(size: Any) -> Iterator[Any]:
     """The parts of an expression that the server takes for symbols. Each is named by its text."""
     for term in sympy.Add.make_args(size):

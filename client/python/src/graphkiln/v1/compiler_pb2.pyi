@@ -44,7 +44,7 @@ class CheckRanksResponse(_message.Message):
     def __init__(self, verdict: _Optional[_Union[_ranks_pb2.Verdict, _Mapping]] = ..., cleared: _Optional[int] = ..., rank_is_waiting: bool = ..., records_directory: _Optional[str] = ...) -> None: ...
 
 class CompileOptions(_message.Message):
-    __slots__ = ["alignment", "bounds", "disabled_passes", "fixed_point", "fold_budget_bytes", "keep_order", "keep_rounding", "memory_budget", "passes", "pipeline", "reserved_bytes", "streams", "target_opset"]
+    __slots__ = ["alignment", "bounds", "disabled_passes", "fixed_point", "fold_budget_bytes", "keep_order", "keep_rounding", "kernel_target", "memory_budget", "passes", "pipeline", "reserved_bytes", "streams", "target_opset"]
     ALIGNMENT_FIELD_NUMBER: _ClassVar[int]
     BOUNDS_FIELD_NUMBER: _ClassVar[int]
     DISABLED_PASSES_FIELD_NUMBER: _ClassVar[int]
@@ -52,6 +52,7 @@ class CompileOptions(_message.Message):
     FOLD_BUDGET_BYTES_FIELD_NUMBER: _ClassVar[int]
     KEEP_ORDER_FIELD_NUMBER: _ClassVar[int]
     KEEP_ROUNDING_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_TARGET_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BUDGET_FIELD_NUMBER: _ClassVar[int]
     PASSES_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
@@ -65,13 +66,14 @@ class CompileOptions(_message.Message):
     fold_budget_bytes: int
     keep_order: bool
     keep_rounding: bool
+    kernel_target: str
     memory_budget: int
     passes: _containers.RepeatedScalarFieldContainer[str]
     pipeline: str
     reserved_bytes: int
     streams: int
     target_opset: int
-    def __init__(self, pipeline: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ..., disabled_passes: _Optional[_Iterable[str]] = ..., fold_budget_bytes: _Optional[int] = ..., keep_rounding: bool = ..., target_opset: _Optional[int] = ..., memory_budget: _Optional[int] = ..., reserved_bytes: _Optional[int] = ..., bounds: _Optional[_Iterable[_Union[_graph_pb2.Bound, _Mapping]]] = ..., streams: _Optional[int] = ..., alignment: _Optional[int] = ..., keep_order: bool = ...) -> None: ...
+    def __init__(self, pipeline: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ..., disabled_passes: _Optional[_Iterable[str]] = ..., fold_budget_bytes: _Optional[int] = ..., keep_rounding: bool = ..., target_opset: _Optional[int] = ..., memory_budget: _Optional[int] = ..., reserved_bytes: _Optional[int] = ..., bounds: _Optional[_Iterable[_Union[_graph_pb2.Bound, _Mapping]]] = ..., streams: _Optional[int] = ..., alignment: _Optional[int] = ..., keep_order: bool = ..., kernel_target: _Optional[str] = ...) -> None: ...
 
 class CompileRequest(_message.Message):
     __slots__ = ["cache", "eager", "graph", "module", "name", "options", "save_graphs"]
@@ -114,22 +116,26 @@ class CompileResponse(_message.Message):
     def __init__(self, result: _Optional[_Union[CompileResult, _Mapping]] = ..., request_id: _Optional[str] = ..., pass_runs: _Optional[_Iterable[_Union[PassRun, _Mapping]]] = ..., record_path: _Optional[str] = ..., saved_graphs_directory: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., cache: _Optional[_Union[CacheResult, str]] = ..., miss_reason: _Optional[_Union[MissReason, str]] = ..., plan_microseconds: _Optional[int] = ...) -> None: ...
 
 class CompileResult(_message.Message):
-    __slots__ = ["graph", "op_counts", "pipeline", "plan", "rewrite_counts", "rounds", "still_changing_passes"]
+    __slots__ = ["graph", "libraries", "op_counts", "pipeline", "plan", "rewrite_counts", "rounds", "still_changing_passes", "unfused_counts"]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
+    LIBRARIES_FIELD_NUMBER: _ClassVar[int]
     OP_COUNTS_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
     REWRITE_COUNTS_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
     STILL_CHANGING_PASSES_FIELD_NUMBER: _ClassVar[int]
+    UNFUSED_COUNTS_FIELD_NUMBER: _ClassVar[int]
     graph: _graph_pb2.Graph
+    libraries: _containers.RepeatedScalarFieldContainer[bytes]
     op_counts: _containers.RepeatedCompositeFieldContainer[OpCount]
     pipeline: str
     plan: _graph_pb2.Plan
     rewrite_counts: _containers.RepeatedCompositeFieldContainer[RewriteCount]
     rounds: int
     still_changing_passes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., plan: _Optional[_Union[_graph_pb2.Plan, _Mapping]] = ..., op_counts: _Optional[_Iterable[_Union[OpCount, _Mapping]]] = ..., pipeline: _Optional[str] = ..., rounds: _Optional[int] = ..., still_changing_passes: _Optional[_Iterable[str]] = ..., rewrite_counts: _Optional[_Iterable[_Union[RewriteCount, _Mapping]]] = ...) -> None: ...
+    unfused_counts: _containers.RepeatedCompositeFieldContainer[UnfusedCount]
+    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., plan: _Optional[_Union[_graph_pb2.Plan, _Mapping]] = ..., op_counts: _Optional[_Iterable[_Union[OpCount, _Mapping]]] = ..., pipeline: _Optional[str] = ..., rounds: _Optional[int] = ..., still_changing_passes: _Optional[_Iterable[str]] = ..., rewrite_counts: _Optional[_Iterable[_Union[RewriteCount, _Mapping]]] = ..., libraries: _Optional[_Iterable[bytes]] = ..., unfused_counts: _Optional[_Iterable[_Union[UnfusedCount, _Mapping]]] = ...) -> None: ...
 
 class ExportRecordsRequest(_message.Message):
     __slots__ = ["filter"]
@@ -148,7 +154,7 @@ class ListPassesRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class ListPassesResponse(_message.Message):
-    __slots__ = ["passes", "pipelines"]
+    __slots__ = ["kernel_passes", "passes", "pipelines"]
     class Pass(_message.Message):
         __slots__ = ["name", "rewrites", "summary"]
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -180,11 +186,13 @@ class ListPassesResponse(_message.Message):
         name: str
         pattern: str
         def __init__(self, name: _Optional[str] = ..., pattern: _Optional[str] = ..., changes_rounding: bool = ..., first_opset: _Optional[int] = ...) -> None: ...
+    KERNEL_PASSES_FIELD_NUMBER: _ClassVar[int]
     PASSES_FIELD_NUMBER: _ClassVar[int]
     PIPELINES_FIELD_NUMBER: _ClassVar[int]
+    kernel_passes: _containers.RepeatedCompositeFieldContainer[ListPassesResponse.Pass]
     passes: _containers.RepeatedCompositeFieldContainer[ListPassesResponse.Pass]
     pipelines: _containers.RepeatedCompositeFieldContainer[ListPassesResponse.Pipeline]
-    def __init__(self, passes: _Optional[_Iterable[_Union[ListPassesResponse.Pass, _Mapping]]] = ..., pipelines: _Optional[_Iterable[_Union[ListPassesResponse.Pipeline, _Mapping]]] = ...) -> None: ...
+    def __init__(self, passes: _Optional[_Iterable[_Union[ListPassesResponse.Pass, _Mapping]]] = ..., pipelines: _Optional[_Iterable[_Union[ListPassesResponse.Pipeline, _Mapping]]] = ..., kernel_passes: _Optional[_Iterable[_Union[ListPassesResponse.Pass, _Mapping]]] = ...) -> None: ...
 
 class ListRecordsRequest(_message.Message):
     __slots__ = ["filter", "include_text"]
@@ -271,6 +279,16 @@ class RewriteCount(_message.Message):
     count: int
     rewrite: str
     def __init__(self, rewrite: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
+
+class UnfusedCount(_message.Message):
+    __slots__ = ["count", "op", "reason"]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    OP_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    op: str
+    reason: str
+    def __init__(self, op: _Optional[str] = ..., reason: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
 
 class CacheMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

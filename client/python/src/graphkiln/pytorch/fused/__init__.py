@@ -1,0 +1,1 @@
+"""Runs the nodes that the server's kernel passes make. docs/kernels.md explains each."""

@@ -1,0 +1,46 @@
+"""Matrix products, on whichever of PyTorch's two libraries is faster."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from graphkiln.pytorch.fused.dimensions import Layout
+
+_LEAST_FOR_ONEDNN = 2**24  # Multiply-adds. Each call costs it more.
+_LEAST_TO_REPAY_A_COPY = 512  # Uses of each copied element.
+
+
+@functools.cache
+def _prefers_onednn() -> bool:
+    """MKL, which torch.mm uses, keeps its best kernels for Intel's processors. oneDNN goes by instruction sets."""
+    is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512" and torch._C._has_mkldnn and torch._C._get_mkldnn_enabled()
+
+
+def _on_onednn(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    result: Tensor = torch.ops.mkldnn._linear_pointwise.default(left, right.t(), bias, "none", [], "")
+    return result
+
+
+def _with_bias(left: Tensor, right: Tensor, bias: Tensor) -> Tensor:
+    return torch.addmm(bias, left, right)
+
+
+def choose_product(operands: Sequence[Layout]) -> Callable[..., Tensor]:
+    left, right, *bias = operands
+    if len(left.shape) == 3:
+        return torch.bmm
+    (_, summed), columns = left.shape, right.shape[1]
+    if (
+        _prefers_onednn()
+        and left.dtype is torch.float32
+        and math.prod(left.shape) * columns >= _LEAST_FOR_ONEDNN
+        and (left.strides == (summed, 1) or columns >= _LEAST_TO_REPAY_A_COPY)  # It copies any other.
+        and right.strides in ((columns, 1), (1, summed))
+        and all(each.strides == (1,) for each in bias)
+    ):
+        return _on_onednn
+    return _with_bias if bias else torch.mm

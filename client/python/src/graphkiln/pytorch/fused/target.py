@@ -1,0 +1,34 @@
+"""Whether to ask for kernels, and for which processor."""
+
+import functools
+import logging
+import platform
+
+import torch
+
+from graphkiln.client import Client
+
+_log = logging.getLogger("graphkiln")
+_LEVELS = {"AVX512": "x86-64-v4", "AVX2": "x86-64-v3"}
+_OLDEST_GLIBC = (2, 35)  # Its libmvec is the first with erf and tanh.
+
+
+def choose_target(client: Client) -> str:
+    """Empty for no kernels. PyTorch's ATEN_CPU_CAPABILITY lowers it, as it does for PyTorch's own."""
+    library, version = platform.libc_ver()
+    if platform.machine() != "x86_64" or library != "glibc":
+        _warn_once("kernels are made only for x86-64 with glibc")
+        return ""
+    if not client.trusts_server:
+        _warn_once(
+            f"they are native code, and nothing proves that {client.server} is the server that you mean. "
+            "Use TLS, or set GRAPHKILN_TRUST_SERVER=1"
+        )
+        return ""
+    has_vector_maths = tuple(map(int, version.split(".")[:2])) >= _OLDEST_GLIBC
+    return _LEVELS.get(torch.backends.cpu.get_cpu_capability(), "x86-64") if has_vector_maths else "x86-64"
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    _log.warning("graphkiln: graphs run without fused kernels: %s. The option fusion=False ends this warning.", reason)

@@ -1,0 +1,1 @@
+graphkiln_library(kernels USES graphkiln_passes graphkiln_plan)

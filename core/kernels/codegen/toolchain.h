@@ -1,0 +1,21 @@
+// Runs the C compiler on one kernel, within limits.
+#pragma once
+
+#include <chrono>
+
+#include "core/base/status.h"
+#include "core/kernels/codegen/target.h"
+
+namespace graphkiln::kernels {
+
+struct Toolchain {
+  std::string compiler = "cc";  // GCC 12 or Clang 14, or later.
+  std::chrono::seconds time_limit{30};
+  size_t memory_limit = size_t{1} << 30U;  // Of each process's address space.
+};
+
+// Gives a shared library's bytes.
+StatusOr<std::string> CompileSource(const Toolchain& toolchain, std::string_view source, const Target& target,
+                                    const std::stop_token& stop);
+
+}  // namespace graphkiln::kernels

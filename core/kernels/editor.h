@@ -1,0 +1,63 @@
+// One walk over the main region, in which a pass adds primitives where it stands.
+#pragma once
+
+#include "core/kernels/primitives.h"
+#include "core/passes/pass.h"
+
+namespace graphkiln::kernels {
+
+class Editor {
+ public:
+  Editor(Graph& graph, PassContext& context) : graph_(graph), context_(context) {}
+
+  Graph& graph() const { return graph_; }
+  bool is_backward() const { return is_backward_; }
+  // Whether the value was made in this walk, and on this side of the start of the backward pass.
+  bool IsOfThisHalf(ValueId value) const { return value.index() >= first_of_half_; }
+
+  // Calls visit(node) for each node. What it adds comes before that node. Then drops all that is unused, and
+  // says whether anything was added or erased.
+  bool Sweep(const std::function<void(NodeId)>& visit);
+
+  // New nodes take their scope, source, origin and wish about recomputation from this one. By default it is
+  // the one being visited.
+  void Imitate(NodeId node);
+  const std::string& wish() const { return wish_; }
+
+  ValueId NewValue(const Type& type, std::string_view stem);
+  ValueId Emit(Prim prim, ValueList inputs, const Type& type, Attributes attributes = {});
+  // The outputs are undefined so far.
+  NodeId Define(Prim prim, ValueList inputs, ValueList outputs, Attributes attributes = {},
+                RegionId region = kMainRegion);
+  // The same op, with other inputs and new outputs.
+  NodeId Repeat(NodeId id, ValueList inputs);
+
+ private:
+  NodeId Add(RegionId region, Node node);
+
+  Graph& graph_;
+  PassContext& context_;
+  std::vector<NodeId> order_;
+  Node labels_;
+  std::string wish_;
+  size_t first_of_half_ = graph_.value_capacity();
+  bool is_backward_ = false;
+  bool changed_ = false;
+};
+
+inline bool StartsBackward(const Graph& graph, NodeId id) { return Has(graph.traits(id), kStartsBackward); }
+std::string WishOf(const Node& node);
+
+// What a chain of views, or of reindexing primitives, starts from.
+ValueId RootOf(const Graph& graph, ValueId value);
+
+std::vector<NodeId> UsersOf(const Graph& graph, ValueId value);
+// "None" unless exactly one input of one node is the value's only use.
+NodeId OnlyUserOf(const Graph& graph, ValueId value);
+
+inline const Dims& ShapeOf(const Graph& graph, ValueId value) { return *graph.type(value).shape; }
+inline std::vector<int64_t> IntsOf(const Node& node, std::string_view name) {
+  return AttributeOr(node.attributes, name, std::vector<int64_t>());
+}
+
+}  // namespace graphkiln::kernels

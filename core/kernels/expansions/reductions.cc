@@ -1,0 +1,60 @@
+#include "core/kernels/expansions/expansions.h"
+
+namespace graphkiln::kernels::expansions {
+namespace {
+
+Axes AxesOf(const AtenCall& c, std::string_view tensor) { return c.reduced_axes("dim", c[tensor].rank()); }
+
+Expansion Reduction(std::string_view ops, Prim prim) {
+  const auto expand = [prim](const AtenCall& c) {
+    const Expr x = c.has("dtype") ? Cast(c["self"], c.result().dtype) : c["self"];
+    return Reduce(prim, x, AxesOf(c, "self"));
+  };
+  return {ops, "self dim keepdim dtype", expand};
+}
+
+Expr Variance(const AtenCall& c) {
+  const Axes axes = AxesOf(c, "self");
+  const Expr biased = Reduce(Prim::kVariance, c["self"], axes);
+  const double correction = c.number("correction", 1);
+  if (correction == 0) return biased;
+  const Expr count = c.formulas().Size(CountOf(c["self"], axes));
+  return biased * (count / Maximum(count - correction, 0));
+}
+
+Expr BelowMaximum(const AtenCall& c) { return c["self"] - Reduce(Prim::kMax, c["self"], AxesOf(c, "self")); }
+
+Expr Softmax(const AtenCall& c) {
+  const Expr powers = Exp(BelowMaximum(c));
+  return powers * (1 / Sum(powers, AxesOf(c, "self")));
+}
+
+Expr LogSoftmax(const AtenCall& c) {
+  const Expr shifted = BelowMaximum(c);
+  return shifted - Log(Sum(Exp(shifted), AxesOf(c, "self")));
+}
+
+}  // namespace
+
+Expansions Reductions() {
+  using C = const AtenCall&;
+  constexpr std::string_view kOfVariance = "self dim correction keepdim";
+  constexpr std::string_view kOfBackward = "grad_output output dim input_dtype";
+  return {
+      Reduction("sum sum.dim_IntList", Prim::kSum),
+      Reduction("mean mean.dim", Prim::kMean),
+      Reduction("amax max", Prim::kMax),
+      Reduction("amin min", Prim::kMin),
+      {"var.correction", kOfVariance, Variance},
+      {"std.correction", kOfVariance, [](C c) { return Sqrt(Variance(c)); }},
+      {"var_mean.correction", kOfVariance, [](C c) { return Results{Variance(c), Mean(c["self"], AxesOf(c, "self"))}; }},
+      {"_softmax", "self dim half_to_float", Softmax},
+      {"_log_softmax", "self dim half_to_float", LogSoftmax},
+      {"_softmax_backward_data", kOfBackward,
+       [](C c) { return c["output"] * (c["grad_output"] - Sum(c["grad_output"] * c["output"], AxesOf(c, "output"))); }},
+      {"_log_softmax_backward_data", kOfBackward,
+       [](C c) { return c["grad_output"] - Exp(c["output"]) * Sum(c["grad_output"], AxesOf(c, "output")); }},
+  };
+}
+
+}  // namespace graphkiln::kernels::expansions

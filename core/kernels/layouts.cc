@@ -1,0 +1,254 @@
+// Gives each primitive's output a place in memory, as if each were stored. Afterwards every input is a buffer or
+// one view of a buffer, and neither stores nor reindexing primitives are left. A copy that this adds costs
+// nothing if clustering puts it in its producer's kernel.
+#include "core/ir/search.h"
+#include "core/kernels/expansions/aten_call.h"
+#include "core/kernels/passes.h"
+#include "core/kernels/strided.h"
+#include "core/passes/shared_memory.h"
+#include "core/plan/plan.h"
+
+namespace graphkiln::kernels {
+namespace {
+
+Axes ChannelsLast() { return {0, 2, 3, 1}; }
+
+Axes WithLastTwoSwapped(size_t rank) {
+  Axes axes = AxesBetween(0, static_cast<int64_t>(rank));
+  std::swap(axes[rank - 1], axes[rank - 2]);
+  return axes;
+}
+
+bool IsRelaid(const Node& node) {
+  return FindAttribute<int64_t>(node.attributes, kChannelsLastAttribute) || FindAttribute<int64_t>(node.attributes, kFollowsAttribute);
+}
+
+class LayoutChooser {
+ public:
+  LayoutChooser(Graph& graph, PassContext& context)
+      : graph_(graph), editor_(graph, context), memory_(graph, AllNodes(graph)), sizes_(graph, context.workshop->bounds) {
+    bool is_backward = false;
+    for (const NodeId id : graph.region(kMainRegion).nodes) {
+      const Node& node = graph.node(id);
+      is_backward |= StartsBackward(graph, id);
+      if (KindOf(PrimOf(graph, id)) == Kind::kReindexing) {
+        roots_[node.outputs[0]] = Root(node.inputs[0]);
+        continue;
+      }
+      for (const ValueId input : node.inputs) {
+        if (!input) continue;
+        ++readers_[Root(input)].count;
+        readers_[Root(input)].in_backward |= is_backward;
+      }
+    }
+  }
+
+  bool Run() {
+    return editor_.Sweep([&](NodeId id) {
+      const Prim prim = PrimOf(graph_, id);
+      if (KindOf(prim) == Kind::kReindexing) Reindex(id, prim);
+      if (IsFusible(prim) || prim == Prim::kConcat) Follow(id, prim);
+      if (prim == Prim::kProduct) LayOutProduct(id);
+      if (prim == Prim::kAttention || prim == Prim::kAttentionBackward) LayOutAttention(id);
+      if (prim == Prim::kStore) Store(id);
+      if (prim == Prim::kNone && IsRelaid(graph_.node(id))) LayOutImages(id);
+    });
+  }
+
+ private:
+  struct Readers {
+    uint32_t count = 0;
+    bool in_backward = false;
+  };
+
+  ValueId Root(ValueId value) { return roots_[value] ? roots_[value] : value; }
+  DType DTypeOf(const Strided& tensor) const { return graph_.type(tensor.buffer).dtype; }
+  bool IsLeaf(const Strided& tensor) const { return KindOf(ProducerOf(graph_, tensor.buffer)) == Kind::kLeaf; }
+
+  Strided Find(ValueId value) const {
+    const auto found = places_.find(value);
+    return found == places_.end() ? Strided::Whole(graph_, value) : found->second;
+  }
+
+  ValueId View(const Strided& tensor) {
+    const Type type = StridedType(DTypeOf(tensor), tensor.shape, tensor.strides);
+    Require(tensor.offset.known(), "strides that are too intricate");
+    if (tensor.offset.Is(0) && type == graph_.type(tensor.buffer)) return tensor.buffer;
+    return editor_.Emit(Prim::kView, {tensor.buffer}, type, {{std::string(kOffset), tensor.offset.ToString()}});
+  }
+
+  static Prim CopyOf(DType dtype) { return IsStorable(dtype) ? Prim::kCopy : Prim::kRelayout; }
+
+  Strided Copy(const Strided& tensor, const Axes& order) {
+    const Type type = StridedType(DTypeOf(tensor), tensor.shape, DenseStrides(tensor.shape, order));
+    const ValueId copy = editor_.Emit(CopyOf(type.dtype), {View(tensor)}, type);
+    is_free_[copy] = true;
+    return Strided::Whole(graph_, copy);
+  }
+
+  // For a library, which can read only memory.
+  Strided InMemory(const Strided& tensor) { return IsLeaf(tensor) ? Copy(tensor, tensor.Order()) : tensor; }
+
+  void Place(ValueId output, const Axes& order) {
+    const Type& type = graph_.type(output);
+    graph_.SetType(output, StridedType(type.dtype, *type.shape, DenseStrides(*type.shape, order)));
+    is_free_[output] = true;
+  }
+
+  void Reindex(NodeId id, Prim prim) {
+    const Node& node = graph_.node(id);
+    const Dims& shape = ShapeOf(graph_, node.outputs[0]);
+    ValueId source = node.inputs[0];
+    // The shape in between might need a copy.
+    if (prim == Prim::kReshape && ProducerOf(graph_, source) == prim) source = graph_.node(graph_.value(source).producer).inputs[0];
+    Strided tensor = Find(source);
+    if (prim == Prim::kPermute) {
+      tensor = tensor.Permuted(IntsOf(node, kAxes));
+    } else if (prim == Prim::kBroadcast) {
+      tensor = tensor.BroadcastTo(shape);
+    } else if (prim == Prim::kSlice) {
+      const Axes slice = IntsOf(node, "slice");
+      tensor = tensor.Sliced(slice[0], slice[1], slice[2], shape);
+    } else {
+      std::optional<Strided> reshaped = tensor.Reshaped(shape);
+      if (!reshaped) reshaped = Copy(tensor, tensor.OrderToReshape(shape)).Reshaped(shape);
+      Require(reshaped.has_value(), "strides that are too intricate");
+      tensor = *std::move(reshaped);
+    }
+    places_[node.outputs[0]] = std::move(tensor);
+  }
+
+  // The largest input leads. Among equals, one that is not row-major has been laid out for a reason.
+  void Follow(NodeId id, Prim prim) {
+    ValueList inputs = graph_.node(id).inputs;
+    std::pair<double, bool> best(-1, false);
+    Axes order;
+    for (ValueId& input : inputs) {
+      const Strided tensor = prim == Prim::kConcat ? InMemory(Find(input)) : Find(input);
+      Axes own = tensor.Order();
+      if (const std::pair weight(IsLeaf(tensor) ? 0 : tensor.Volume(), !std::ranges::is_sorted(own)); weight > best) {
+        best = weight;
+        order = std::move(own);
+      }
+      input = View(tensor);
+    }
+    graph_.SetInputs(id, std::move(inputs));
+    Place(graph_.node(id).outputs[0], order);
+  }
+
+  Strided AsMatrices(const Strided& tensor) {
+    const size_t rank = tensor.shape.size();
+    const auto is_packed = [&](size_t inner, size_t outer) {
+      return (tensor.shape[inner].Is(1) || tensor.strides[inner].Is(1)) && !tensor.strides[outer].Is(0);
+    };
+    if (!IsLeaf(tensor) && (is_packed(rank - 1, rank - 2) || is_packed(rank - 2, rank - 1))) return tensor;
+    return Copy(tensor, AxesBetween(0, std::ssize(tensor.shape)));
+  }
+
+  // Whether its only reader, after regrouping the batch, transposes it.
+  bool IsWantedTransposed(ValueId product) const {
+    const auto matrix = [&](ValueId value) { return std::span(ShapeOf(graph_, value)).last(2); };
+    NodeId user = OnlyUserOf(graph_, product);
+    if (PrimOf(graph_, user) == Prim::kReshape) {
+      const ValueId regrouped = graph_.node(user).outputs[0];
+      if (graph_.type(regrouped).rank() < 2 || !ProvablyEqual(matrix(regrouped), matrix(product))) return false;
+      user = OnlyUserOf(graph_, regrouped);
+    }
+    if (PrimOf(graph_, user) != Prim::kPermute) return false;
+    const Axes axes = IntsOf(graph_.node(user), kAxes);
+    return axes.back() == std::ssize(axes) - 2;
+  }
+
+  void LayOutProduct(NodeId id) {
+    const Node& node = graph_.node(id);
+    const ValueId output = node.outputs[0];
+    const Strided left = AsMatrices(Find(node.inputs[0]));
+    const Strided right = AsMatrices(Find(node.inputs[1]));
+    is_free_[output] = true;
+    if (node.inputs.size() == 3) return graph_.SetInputs(id, {View(left), View(right), View(InMemory(Find(node.inputs[2])))});
+    if (!IsWantedTransposed(output)) return graph_.SetInputs(id, {View(left), View(right)});
+    const Axes swapped = WithLastTwoSwapped(left.shape.size());
+    graph_.SetInputs(id, {View(right.Permuted(swapped)), View(left.Permuted(swapped))});
+    graph_.SetType(output, {DTypeOf(left), Find(output).Permuted(swapped).shape});
+    places_[output] = Find(output).Permuted(swapped);
+  }
+
+  // PyTorch's kernel takes any strides around whole heads, and gives the heads of one position together.
+  void LayOutAttention(NodeId id) {
+    const Node& node = graph_.node(id);
+    ValueList inputs = node.inputs;
+    for (ValueId& input : inputs) {
+      const Strided tensor = Find(input);
+      const bool is_usable = !IsLeaf(tensor) && (tensor.shape.size() != 4 || tensor.strides[3].Is(1));
+      input = View(is_usable ? tensor : Copy(tensor, AxesBetween(0, std::ssize(tensor.shape))));
+    }
+    graph_.SetInputs(id, std::move(inputs));
+    for (const ValueId output : node.outputs) Place(output, graph_.type(output).rank() == 4 ? Axes{0, 2, 1, 3} : Axes{0, 2, 1});
+  }
+
+  void LayOutImages(NodeId id) {
+    const Node& node = graph_.node(id);
+    const int64_t images = IntOr(node.attributes, kChannelsLastAttribute, 0);
+    const auto lies_last = [](const Strided& tensor) { return tensor.LiesLike(DenseStrides(tensor.shape, ChannelsLast())); };
+    const int64_t leader = IntOr(node.attributes, kFollowsAttribute, 0);
+    const bool is_last = images > 0 || Find(node.inputs[leader]).Order() == ChannelsLast();
+    // The library reads images in place. Each thread may hold a gradient of the weight.
+    if (images > 0) graph_.SetAttribute(id, kScratchAttribute, (images + 1) * sizes_.bytes(node.inputs[images]).value_or(0));
+
+    ValueList inputs = node.inputs;
+    for (int64_t i = 0; i < std::ssize(inputs); ++i) {
+      if (graph_.type(inputs[i]).elements) continue;
+      Strided tensor = Find(inputs[i]);
+      if (i < images && (IsLeaf(tensor) || !lies_last(tensor))) tensor = Copy(tensor, ChannelsLast());
+      // PyTorch tells the format by the strides of axes of size 1 too.
+      if (i < images) tensor.strides = DenseStrides(tensor.shape, ChannelsLast());
+      inputs[i] = View(InMemory(tensor));
+    }
+    graph_.SetInputs(id, std::move(inputs));
+    graph_.RemoveAttribute(id, kChannelsLastAttribute);
+    graph_.RemoveAttribute(id, kFollowsAttribute);
+    graph_.SetAttribute(id, "graphkiln.relaid", int64_t{1});
+    for (const ValueId output : node.outputs) {
+      const Type& type = graph_.type(output);
+      if (IsKnownTensor(type)) Place(output, is_last && type.rank() == 4 ? ChannelsLast() : AxesBetween(0, std::ssize(*type.shape)));
+    }
+  }
+
+  // The stored tensor can be the buffer itself, unless a write to it would then reach another reader.
+  bool CanHandOver(const Strided& tensor, ValueId source, ValueId stored) {
+    const Strided whole = Strided::Whole(graph_, tensor.buffer);
+    const Strided wanted = Strided::Whole(graph_, stored);
+    const Readers& readers = readers_[Root(source)];
+    const bool is_private = memory_.IsWrittenByOp(stored) ? readers.count == 1 : !memory_.IsWritten(stored) || !readers.in_backward;
+    return is_free_[tensor.buffer] && is_private && tensor.offset.Is(0) && tensor.LiesLike(wanted.strides) &&
+           wanted.LiesLike(DenseStrides(wanted.shape, wanted.Order())) && ProvablyEqual(Product(whole.shape), Product(wanted.shape));
+  }
+
+  void Store(NodeId id) {
+    const ValueId source = graph_.node(id).inputs[0];
+    const ValueId stored = graph_.node(id).outputs[0];
+    const Strided tensor = Find(source);
+    graph_.EraseNode(id);
+    if (CanHandOver(tensor, source, stored)) {
+      is_free_[tensor.buffer] = false;
+      editor_.Define(Prim::kView, {tensor.buffer}, {stored}, {{std::string(kOffset), "0"}, {"owns", int64_t{1}}});
+    } else {
+      editor_.Define(CopyOf(DTypeOf(tensor)), {View(tensor)}, {stored});
+    }
+  }
+
+  Graph& graph_;
+  Editor editor_;
+  const SharedMemory memory_;
+  const ValueSizes sizes_;
+  SideTable<ValueId, ValueId> roots_;  // Of reindexed values.
+  SideTable<ValueId, Readers> readers_;
+  SideTable<ValueId, bool> is_free_;  // A buffer of ours that no store has taken.
+  absl::flat_hash_map<ValueId, Strided> places_;
+};
+
+}  // namespace
+
+StatusOr<bool> ChooseLayouts(Graph& graph, PassContext& context) { return LayoutChooser(graph, context).Run(); }
+
+}  // namespace graphkiln::kernels

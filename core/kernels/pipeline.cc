@@ -1,0 +1,90 @@
+#include "core/kernels/pipeline.h"
+
+#include "core/base/text.h"
+#include "core/ir/search.h"
+#include "core/kernels/primitives.h"
+
+namespace graphkiln::kernels {
+namespace {
+
+template <auto kRun>
+StatusOr<bool> Caught(Graph& graph, PassContext& context) {
+  try {
+    return kRun(graph, context);
+  } catch (const Unsupported& reason) {
+    return absl::UnimplementedError(reason.what());
+  }
+}
+
+struct KernelPass {
+  Pass pass;
+  bool is_optional = false;
+};
+
+constexpr auto kKernelPasses = std::to_array<KernelPass>({
+    {{"expansion", "Expands ATen ops into primitives", Caught<ExpandOps>}},
+    // These two match on what is computed, before layouts add copies.
+    {{"attention", "Hands attention and its gradients to PyTorch's fused op", Caught<FuseAttention>}, true},
+    {{"product_merging", "Merges matrix products of one input with several weights", Caught<MergeProducts>}, true},
+    {{"layouts", "Chooses each tensor's strides, and channels last for convolutions", Caught<ChooseLayouts>}},
+    // After layouts, so that it sees every copy. Before clustering, so that what it repeats is fused.
+    {{"fused_recomputation", "Repeats in backward kernels what costs more to save", Caught<RecomputeInKernels>}, true},
+    {{"clustering", "Joins primitives into kernels", Caught<FormClusters>}},
+    {{"code_generation", "Compiles each distinct kernel once", Caught<GenerateCode>}},
+});
+
+}  // namespace
+
+const Pipeline& KernelPipeline() {
+  static const Pipeline kPipeline = [] {
+    Pipeline pipeline{"kernels", "Fuses ATen ops into native code"};
+    for (const KernelPass& entry : kKernelPasses) pipeline.passes.push_back(&entry.pass);
+    return pipeline;
+  }();
+  return kPipeline;
+}
+
+Pipeline ChooseKernelPipeline(std::vector<std::string>& disabled) {
+  Pipeline pipeline = KernelPipeline();
+  for (const KernelPass& entry : kKernelPasses) {
+    if (std::erase(disabled, entry.pass.name) == 0) continue;
+    std::erase_if(pipeline.passes, [&](const Pass* pass) { return pass == &entry.pass || !entry.is_optional; });
+  }
+  return pipeline;
+}
+
+StatusOr<const Target*> FindTarget(std::string_view name) {
+  const auto* found = std::ranges::find(kTargets, name, &Target::name);
+  if (found != kTargets.end()) return found;
+  return Invalid("the kernel target {} is none of x86-64, x86-64-v3 and x86-64-v4", Cite(name));
+}
+
+StatusOr<bool> CanFuse(const Graph& graph) {
+  bool has_aten = false;
+  bool has_bodies = false;
+  for (const NodeId id : AllNodes(graph)) {
+    if (graph.op(id).domain == kDomain)
+      return Invalid("{}: with a kernel target, the domain {} is the server's", Describe(graph, id), Quote(kDomain));
+    has_aten |= graph.op(id).domain == "aten";
+    has_bodies |= graph.node(id).region != kMainRegion;
+  }
+  return has_aten && !has_bodies;
+}
+
+Status MakeKernels(const Pipeline& pipeline, Graph& graph, Workshop& workshop, const std::stop_token& stop,
+                   std::span<PassObserver* const> observers) {
+  workshop.libraries.clear();
+  PassContext context{.budget = FoldBudget(graph, 0), .stop = stop, .workshop = &workshop};
+  return RunPipeline(pipeline, graph, context, observers).status();
+}
+
+std::map<std::pair<std::string, std::string>, uint32_t> CountUnfused(const Graph& graph) {
+  std::map<std::pair<std::string, std::string>, uint32_t> counts;
+  for (const NodeId id : AllNodes(graph)) {
+    if (const auto* reason = FindAttribute<std::string>(graph.node(id).attributes, kUnfusedAttribute))
+      ++counts[{graph.op(id).qualified_name(), AsUtf8(*reason)}];
+  }
+  return counts;
+}
+
+}  // namespace graphkiln::kernels

@@ -1,0 +1,106 @@
+// The ops that ATen's are expanded into, and those that the caller gets in the end.
+#pragma once
+
+#include <stdexcept>
+#include <string_view>
+
+#include "core/ir/graph.h"
+
+namespace graphkiln::kernels {
+
+inline constexpr std::string_view kDomain = "graphkiln";
+
+enum class Kind : uint8_t {
+  kOther,
+  kLeaf,         // Has no inputs, and is never stored.
+  kElementwise,  // Its inputs have its shape. It reads each as f32, and rounds to its own type.
+  kReduction,    // Over its "axes", which stay with size 1.
+  kReindexing,   // Picks elements, wherever they may come to lie. The layouts pass removes these.
+  kLibrary,      // The caller runs it on PyTorch's own kernels.
+};
+
+enum class Prim : uint8_t {
+  kNone,
+  kScalar,    // "value"
+  kSize,      // "size", the text of a dimension.
+  kPosition,  // 0, 1, 2 and so on.
+  kCopy,
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,
+  kNeg,
+  kAbs,
+  kMaximum,
+  kMinimum,
+  kLess,
+  kLessEqual,
+  kEqual,
+  kWhere,
+  kSqrt,
+  kExp,
+  kExpm1,
+  kLog,
+  kLog1p,
+  kTanh,
+  kErf,
+  kSin,
+  kCos,
+  kPow,
+  kSum,
+  kMean,
+  kVariance,
+  kMax,
+  kMin,
+  kPermute,    // "axes"
+  kReshape,    // To its type's shape, as is the next.
+  kBroadcast,  //
+  kSlice,      // "slice": the axis, the start and the step.
+  kProduct,    // Of two matrices or batches, and with a row to add.
+  kConcat,     // "axis"
+  kRelayout,   // A copy, for elements that kernels do not store.
+  kAttention,
+  kAttentionBackward,
+  kStore,  // Gives fresh memory with its type's strides.
+  kView,   // Its type's shape and strides, from "offset" in its input.
+  kKernel,
+};
+
+struct Primitive {
+  Prim id;
+  std::string_view name;
+  Kind kind = Kind::kOther;
+  int work = 0;  // The time for an element, in multiply-adds of a matrix product.
+};
+
+const Primitive& InfoOf(Prim prim);
+// kNone for any other op, and for no node.
+Prim PrimOf(const Graph& graph, NodeId node);
+inline Prim ProducerOf(const Graph& graph, ValueId value) { return PrimOf(graph, graph.value(value).producer); }
+inline Kind KindOf(Prim prim) { return InfoOf(prim).kind; }
+inline bool IsFusible(Prim prim) { return KindOf(prim) == Kind::kElementwise || KindOf(prim) == Kind::kReduction; }
+
+// What kernels can write. They also read i32, i64 and f64.
+inline bool IsStorable(DType dtype) {
+  return dtype == DType::kF32 || dtype == DType::kBF16 || dtype == DType::kBool;
+}
+
+inline constexpr std::string_view kAxes = "axes";
+inline constexpr std::string_view kOffset = "offset";
+// From the caller: why kernels must leave this ATen node alone. In the result: why they did.
+inline constexpr std::string_view kUnfusedAttribute = "graphkiln.unfused";
+// On an ATen node, until layouts are chosen: how many of its first inputs go channels last, or else the
+// position of the input whose layout its outputs take.
+inline constexpr std::string_view kChannelsLastAttribute = "graphkiln.channels_last";
+inline constexpr std::string_view kFollowsAttribute = "graphkiln.follows";
+
+// Ends the expansion of one op, however deep in a formula. The text is the reason that users are given.
+struct Unsupported : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+inline void Require(bool holds, const char* otherwise = "an argument that kernels do not cover") {
+  if (!holds) throw Unsupported(otherwise);
+}
+
+}  // namespace graphkiln::kernels

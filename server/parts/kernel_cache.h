@@ -1,0 +1,39 @@
+// Compiled kernels by their source, for every graph and caller. No caller's text is in a source, so none can
+// poison another's.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <span>
+
+#include "core/kernels/codegen/toolchain.h"
+#include "server/parts/lru.h"
+
+namespace graphkiln {
+
+// Calls work(0) to work(count - 1), on as many threads as are free, and returns when all have.
+using Spread = std::function<void(size_t count, const std::function<void(size_t)>& work)>;
+
+enum class KernelOutcome : uint8_t { kCached, kCompiled, kFailed };
+
+// Thread-safe. Failures are not kept.
+class KernelCache {
+ public:
+  // `count` hears how each kernel fared, on any thread.
+  KernelCache(kernels::Toolchain toolchain, size_t max_bytes, std::function<void(KernelOutcome)> count)
+      : toolchain_(std::move(toolchain)), count_(std::move(count)), libraries_(max_bytes) {}
+
+  std::vector<StatusOr<std::string>> Get(std::span<const std::string> sources, const kernels::Target& target,
+                                         const std::stop_token& stop, const Spread& spread);
+  void Clear();
+
+ private:
+  StatusOr<std::string> GetOne(const std::string& source, const kernels::Target& target, const std::stop_token& stop);
+
+  const kernels::Toolchain toolchain_;
+  const std::function<void(KernelOutcome)> count_;
+  std::mutex mutex_;  // Guards the libraries.
+  Lru<std::string> libraries_;
+};
+
+}  // namespace graphkiln
