@@ -1,5 +1,7 @@
 #include "core/kernels/kernel_node.h"
 
+#include <bit>
+
 namespace graphkiln::kernels {
 namespace {
 
@@ -55,6 +57,12 @@ class BodyBuilder {
     return twin;
   }
 
+  ValueId Scalar(double number) {
+    ValueId& value = scalars_[std::bit_cast<uint64_t>(number)];
+    if (!value) value = Emit(Prim::kScalar, {}, {DType::kF32, Dims()}, {{"value", number}});
+    return value;
+  }
+
   ValueId Read(const Access& access) {
     if (const auto found = computed_.find(access.buffer); found != computed_.end()) return found->second;
     if (const auto found = std::ranges::find(read_, access, &std::pair<Access, ValueId>::first); found != read_.end()) return found->second;
@@ -63,6 +71,7 @@ class BodyBuilder {
     if (KindOf(prim) == Kind::kLeaf) {
       Attributes attributes = graph_.node(graph_.value(access.buffer).producer).attributes;
       if (prim == Prim::kPosition) attributes.push_back({std::string(kOffset), access.offset});
+      if (prim == Prim::kScalar) return Scalar(AttributeOr(attributes, "value", 0.0));
       value = Emit(prim, {}, prim == Prim::kPosition ? TypeOf(access) : graph_.type(access.buffer), std::move(attributes));
     } else {
       value = editor_.NewValue(TypeOf(access), "load");
@@ -83,6 +92,7 @@ class BodyBuilder {
   std::vector<std::string> offsets_;
   std::vector<std::pair<Access, ValueId>> read_;
   absl::flat_hash_map<ValueId, ValueId> computed_;
+  absl::flat_hash_map<uint64_t, ValueId> scalars_;
   absl::flat_hash_map<std::tuple<Prim, ValueList, TypeId>, ValueId> ops_;
 };
 

@@ -52,6 +52,7 @@ class LayoutChooser {
       if (prim == Prim::kAttention || prim == Prim::kAttentionBackward) LayOutAttention(id);
       if (prim == Prim::kStore) Store(id);
       if (prim == Prim::kNone && IsRelaid(graph_.node(id))) LayOutImages(id);
+      if (Has(graph_.traits(id), kRestrides)) SkipToView(id);
     });
   }
 
@@ -230,11 +231,26 @@ class LayoutChooser {
     const Strided tensor = Find(source);
     graph_.EraseNode(id);
     if (CanHandOver(tensor, source, stored)) {
-      is_free_[tensor.buffer] = false;
-      editor_.Define(Prim::kView, {tensor.buffer}, {stored}, {{std::string(kOffset), "0"}, {"owns", int64_t{1}}});
+      HandOver(tensor.buffer, stored);
     } else {
       editor_.Define(CopyOf(DTypeOf(tensor)), {View(tensor)}, {stored});
     }
+  }
+
+  // A chain of ATen views of a buffer that was handed over, as leads to each weight's gradient, becomes one.
+  void SkipToView(NodeId id) {
+    const Node node = graph_.node(id);
+    if (node.outputs.size() != 1 || !node.outputs[0] || !node.input(0) || ProducerOf(graph_, node.inputs[0]) != Prim::kView ||
+        !OnlyUserOf(graph_, node.inputs[0]) || memory_.IsWritten(node.outputs[0]) || HasEffects(graph_.traits(id)) ||
+        !IsKnownTensor(graph_.type(node.outputs[0])) || FindAttribute<std::string>(node.attributes, kUnfusedAttribute))
+      return;
+    graph_.EraseNode(id);
+    HandOver(RootOf(graph_, node.inputs[0]), node.outputs[0]);
+  }
+
+  void HandOver(ValueId buffer, ValueId stored) {
+    is_free_[buffer] = false;
+    editor_.Define(Prim::kView, {buffer}, {stored}, {{std::string(kOffset), "0"}, {std::string(kOwns), int64_t{1}}});
   }
 
   Graph& graph_;

@@ -87,6 +87,8 @@ inline bool IsStorable(DType dtype) {
 
 inline constexpr std::string_view kAxes = "axes";
 inline constexpr std::string_view kOffset = "offset";
+// On a view: it is for ATen or the caller, and not for one of these ops.
+inline constexpr std::string_view kOwns = "owns";
 // From the caller: why kernels must leave this ATen node alone. In the result: why they did.
 inline constexpr std::string_view kUnfusedAttribute = "graphkiln.unfused";
 // On an ATen node, until layouts are chosen: how many of its first inputs go channels last, or else the

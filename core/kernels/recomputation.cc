@@ -45,7 +45,7 @@ class Recomputer {
 
  private:
   bool IsPlainView(NodeId id) const {
-    return PrimOf(graph_, id) == Prim::kView && IntOr(graph_.node(id).attributes, "owns", 0) == 0;
+    return PrimOf(graph_, id) == Prim::kView && IntOr(graph_.node(id).attributes, kOwns, 0) == 0;
   }
 
   ValueId Viewed(ValueId value) const {

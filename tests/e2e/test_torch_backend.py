@@ -1,4 +1,5 @@
-"""torch.compile through a real server. Results must equal aot_eager's or eager's, bit for bit."""
+"""torch.compile through a real server. Results must equal aot_eager's or eager's: bit for bit, or with kernels to
+within rounding."""
 
 import functools
 import weakref
@@ -11,8 +12,10 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
 from harness import Server, run_json, vacant_address
-from torch_harness import DEVICES, assert_same, compiled, planned, planned_ops, sharing, train
+from torch_harness import DEVICES, assert_near, assert_same, compiled, fused, latest_ops, planned, planned_ops, sharing, train
 from torch_harness import fresh_server as fresh_server
+from torch_harness import session_server as session_server
+from torch_harness import trusted_server as trusted_server
 from torch_models import Block, Stack, with_break
 
 aot_eager = functools.partial(torch.compile, backend="aot_eager")
@@ -39,7 +42,7 @@ def convolutions():
     )
 
 
-@pytest.mark.parametrize(
+MODELS = pytest.mark.parametrize(
     "make",
     [
         pytest.param(Stack, id="plain"),
@@ -55,6 +58,18 @@ def convolutions():
         pytest.param(Tied, id="tied_weights"),
     ],
 )
+
+
+@MODELS
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_training_with_kernels(trusted, make, dynamic, request):
+    model, batches = make(), [torch.randn(3 + dynamic * step, 5, 8) for step in range(3)]
+    actual = train(model, lambda m: fused(m, trusted, dynamic=dynamic), batches, 2)
+    assert_near(actual, train(model, aot_eager, batches, 2), 5e-2 if "autocast" in request.node.name else 1e-4)
+    assert "kernel" in latest_ops(trusted)
+
+
+@MODELS
 @pytest.mark.parametrize("device", DEVICES)
 def test_training_with_accumulated_gradients(server, make, device):
     model, batches = make().to(device), torch.randn(4, 3, 5, 8, device=device)
@@ -152,7 +167,8 @@ TRAPS = {
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("trap", TRAPS)
 @pytest.mark.parametrize("device", DEVICES)
-def test_values_layouts_and_shared_memory(server, trap, dynamic, device):
+@pytest.mark.parametrize("fusion", [False, True])
+def test_values_layouts_and_shared_memory(trusted, trap, dynamic, device, fusion):
     def observe(function):
         torch.manual_seed(1)
         seen = []
@@ -161,9 +177,9 @@ def test_values_layouts_and_shared_memory(server, trap, dynamic, device):
             seen += [x, *(results if isinstance(results, tuple) else [results])]
         return seen
 
-    actual = observe(compiled(TRAPS[trap], server, fullgraph=True, dynamic=dynamic))
+    actual = observe(compiled(TRAPS[trap], trusted, {"fusion": fusion}, fullgraph=True, dynamic=dynamic))
     expected = observe(aot_eager(TRAPS[trap], dynamic=dynamic))
-    assert_same(actual, expected)
+    (assert_near if fusion else assert_same)(actual, expected)
     assert sharing(actual) == sharing(expected)
 
 
@@ -219,15 +235,16 @@ def test_a_process_group_without_a_store(server):
     assert planned_ops(server) == [["add"]]
 
 
-def test_sizes_that_depend_on_data(server):
+@pytest.mark.parametrize("compile_it", [compiled, fused])
+def test_sizes_that_depend_on_data(trusted, compile_it):
     def positives(x):
         found = x[x > 0]
         return found.view(-1, 1).t().sum() + torch.ones(found.shape[0] * 2).sum()
 
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-        function = compiled(positives, server, fullgraph=True)
+        function = compile_it(positives, trusted, fullgraph=True)
         for x in (torch.randn(9), -torch.ones(9), torch.ones(9)):
-            assert_same(function(x), positives(x))
+            assert_near(function(x), positives(x))
 
 
 def test_each_tensor_is_freed_after_its_last_use(server):

@@ -9,7 +9,9 @@ from torch._dynamo.backends.debugging import aot_eager
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from graphkiln.pytorch.backend import backend
-from torch_harness import assert_same, sharing
+from torch_harness import assert_near, assert_same, sharing
+from torch_harness import session_server as session_server
+from torch_harness import trusted_server as trusted_server
 
 UNARY = [
     *(
@@ -74,11 +76,12 @@ def observe(seed, compile_it):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHKILN_TEST_SEEDS", 40))))
-def test_values_layouts_and_shared_memory(server, seed):
+@pytest.mark.parametrize("fusion", [False, True])
+def test_values_layouts_and_shared_memory(trusted, seed, fusion):
     try:
         expected = observe(seed, aot_eager)
     except (RuntimeError, AssertionError) as error:
         pytest.skip(f"PyTorch refuses this program: {error}")
-    actual = observe(seed, lambda *traced: backend(*traced, options={"server": server.address}))
-    assert_same(actual, expected)
+    actual = observe(seed, lambda *traced: backend(*traced, options={"server": trusted.address, "fusion": fusion}))
+    (assert_near if fusion else assert_same)(actual, expected)
     assert sharing(actual) == sharing(expected)

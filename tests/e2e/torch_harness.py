@@ -5,6 +5,7 @@ import re
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 from harness import Server
 
@@ -19,10 +20,41 @@ def fresh_server():
         yield running
 
 
+@pytest.fixture(name="lasting_server", scope="session")
+def session_server():
+    """Its kernels serve all the tests of one process."""
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture(name="trusted")
+def trusted_server(lasting_server, monkeypatch, caplog):
+    """A kernel that fails to compile would otherwise pass for one that is right."""
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    monkeypatch.setenv("GRAPHKILN_TRUST_SERVER", "1")
+    yield lasting_server
+    assert not [r.getMessage() for r in caplog.get_records("call") if "fused" in r.getMessage() and r.levelname == "WARNING"]
+
+
 def compiled(function, server, options=(), **settings):
-    return torch.compile(
-        function, backend="graphkiln", options={"server": server.address, **dict(options)}, **settings
-    )
+    """Without kernels, so that results are PyTorch's own, bit for bit."""
+    options = {"server": server.address, "fusion": False, **dict(options)}
+    return torch.compile(function, backend="graphkiln", options=options, **settings)
+
+
+def fused(function, server, options=(), **settings):
+    return compiled(function, server, {"fusion": True, **dict(options)}, **settings)
+
+
+def assert_near(actual, expected, tolerance=2e-5):
+    """Relative to each tensor's largest finite element. Types, strides, NaNs and infinities are equal."""
+    for ours, theirs in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
+        if not theirs.is_floating_point():
+            assert_same(ours, theirs)
+            continue
+        scale = theirs.detach().nan_to_num(0, 0, 0).abs().max().item() if theirs.numel() else 0
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance * max(scale, 1e-2), equal_nan=True, check_stride=True)
 
 
 def assert_same(actual, expected):
@@ -56,6 +88,10 @@ def planned(server):
     """For each graph that the server has compiled, the text of its steps."""
     texts = (record["text"] for record in server.records("--show"))
     return [re.findall(r"^\d+:\n\t(.*)", text, re.MULTILINE) for text in texts]
+
+
+def latest_ops(server):
+    return planned_ops(server)[-1]
 
 
 def planned_ops(server):

@@ -66,6 +66,7 @@ Expansions Arithmetic() {
   using C = const AtenCall&;
   constexpr Gives kOrBools = Gives::kFloatsOrBools;
   constexpr std::string_view kLike = "self dtype layout device pin_memory memory_format";
+  constexpr std::string_view kNew = "self size dtype layout device pin_memory";
   return {
       {"add.Tensor add.Scalar", "self other alpha", [](C c) { return c["self"] + c["other"] * c.Or("alpha", 1); }},
       {"sub.Tensor sub.Scalar", "self other alpha", [](C c) { return c["self"] - c["other"] * c.Or("alpha", 1); }},
@@ -113,6 +114,11 @@ Expansions Arithmetic() {
       Filled("zeros", "size dtype layout device pin_memory", 0),
       Filled("ones", "size dtype layout device pin_memory", 1),
       Filled("full", "size fill_value dtype layout device pin_memory", 0),
+      Filled("new_zeros", kNew, 0),
+      Filled("new_ones", kNew, 1),
+      Filled("new_full", "self size fill_value dtype layout device pin_memory", 0),
+      {"fill.Scalar fill.Tensor", "self value", [](C c) { return c["value"]; }, kOrBools},
+      {"copy", "self src non_blocking", [](C c) { return Broadcast(c["src"], c.shape()); }, kOrBools},
       Filled("zeros_like", kLike, 0),
       Filled("ones_like", kLike, 1),
       Filled("full_like", "self fill_value dtype layout device pin_memory memory_format", 0),

@@ -10,7 +10,7 @@ from torch import Tensor
 from graphkiln.pytorch.fused.dimensions import Layout
 
 _LEAST_FOR_ONEDNN = 2**24  # Multiply-adds. Each call costs it more.
-_LEAST_TO_REPAY_A_COPY = 512  # Uses of each copied element.
+_LEAST_TO_REPAY_A_COPY = 256  # Uses of each copied element.
 
 
 @functools.cache
@@ -25,6 +25,11 @@ def _on_onednn(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tenso
     return result
 
 
+def _transposed_on_onednn(left: Tensor, right: Tensor) -> Tensor:
+    """Two small copies in place of one large one."""
+    return _on_onednn(right.t(), left.t()).t().contiguous()
+
+
 def _with_bias(left: Tensor, right: Tensor, bias: Tensor) -> Tensor:
     return torch.addmm(bias, left, right)
 
@@ -33,7 +38,7 @@ def choose_product(operands: Sequence[Layout]) -> Callable[..., Tensor]:
     left, right, *bias = operands
     if len(left.shape) == 3:
         return torch.bmm
-    (_, summed), columns = left.shape, right.shape[1]
+    (rows, summed), columns = left.shape, right.shape[1]
     if (
         _prefers_onednn()
         and left.dtype is torch.float32
@@ -42,5 +47,6 @@ def choose_product(operands: Sequence[Layout]) -> Callable[..., Tensor]:
         and right.strides in ((columns, 1), (1, summed))
         and all(each.strides == (1,) for each in bias)
     ):
-        return _on_onednn
+        is_tall = left.strides == (1, rows) and not bias and columns * (summed + rows) <= rows * summed // 2
+        return _transposed_on_onednn if is_tall else _on_onednn
     return _with_bias if bias else torch.mm

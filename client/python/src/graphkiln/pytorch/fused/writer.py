@@ -117,6 +117,9 @@ class FusedWriter:
             self._busy_until[source] = max(self._busy_until[source], self._last_uses[view])
         else:
             self._busy_until.pop(source, None)
+        if self._operation.inputs == self._operation.outputs and self._operation.numbers == (0,):
+            self._text.add(f"{self._text.variable(view)} = {self._text.variable(source)}")
+            return
         arguments = self._sized("view", lambda s: (*s.outputs[0][:2], s.numbers[0]))
         function = self._text.hold(reinterpret if is_passing else _tracked_view)
         self._text.add(f"{self._text.variable(view)} = {function}({self._text.variable(source)}, *{arguments})")
