@@ -15,6 +15,7 @@ services:
     image: graphkiln
     pull_policy: build # Never a stranger's image of this name.
     read_only: true
+    tmpfs: ["/tmp:size=256m"] # For the C compiler.
     environment:
       # Only because the port is published on loopback. Give it tokens and TLS before publishing it further.
       GRAPHKILN_SERVE_ALLOW_UNAUTHENTICATED: "true"

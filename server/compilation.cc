@@ -51,7 +51,8 @@ std::string CiteSome(std::span<const std::string> names) {
 }
 
 // The graph with kernels, or nothing. After a failure, the ops of the kernels that failed stay as they are.
-StatusOr<std::optional<Graph>> Fuse(const Graph& graph, const CompileSettings& settings, const CompileHelp& help, Fusion& fusion) {
+StatusOr<std::optional<Graph>> Fuse(const Graph& graph, const CompileSettings& settings,
+                                    const CompileHelp& help, Fusion& fusion) {
   if (settings.kernel_target == nullptr) return std::nullopt;
   GK_ASSIGN_OR_RETURN(const bool can_fuse, kernels::CanFuse(graph));
   if (!can_fuse) return std::nullopt;
@@ -59,7 +60,8 @@ StatusOr<std::optional<Graph>> Fuse(const Graph& graph, const CompileSettings& s
   kernels::Workshop workshop{settings.kernel_target, settings.planning.terms.bounds, help.compile_sources};
   for (int attempt = 0; attempt < 2 && (attempt == 0 || !workshop.kept_origins.empty()); ++attempt) {
     GK_ASSIGN_OR_RETURN(Graph fused, DecodeGraph({encoded}, graph.registry(), help.stop));
-    const Status made = kernels::MakeKernels(settings.kernel_pipeline, fused, workshop, help.stop, help.observers);
+    const Status made =
+        kernels::MakeKernels(settings.kernel_pipeline, fused, workshop, help.stop, help.observers);
     GK_RETURN_IF_ERROR(CheckStop(help.stop));
     fusion.fault.Update(made);
     if (!made.ok()) continue;
@@ -79,14 +81,13 @@ StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options) {
     GK_ASSIGN_OR_RETURN(settings.kernel_target, kernels::FindTarget(options.kernel_target()));
   }
   if (options.keep_rounding() || settings.kernel_pipeline.passes.empty()) settings.kernel_target = nullptr;
-  GK_ASSIGN_OR_RETURN(
-      settings.pipeline,
-      ChoosePipeline({.pipeline = options.pipeline(),
-                      .passes = {options.passes().begin(), options.passes().end()},
-                      .to_fixed_point = options.fixed_point(),
-                      .disabled = std::move(disabled),
-                      .keeps_rounding = options.keep_rounding(),
-                      .target_opset = options.target_opset()}));
+  GK_ASSIGN_OR_RETURN(settings.pipeline,
+                      ChoosePipeline({.pipeline = options.pipeline(),
+                                      .passes = {options.passes().begin(), options.passes().end()},
+                                      .to_fixed_point = options.fixed_point(),
+                                      .disabled = std::move(disabled),
+                                      .keeps_rounding = options.keep_rounding(),
+                                      .target_opset = options.target_opset()}));
   if (options.has_fold_budget_bytes())
     settings.fold_budget_bytes = AsSigned(options.fold_budget_bytes(), INT64_MAX);
   GK_ASSIGN_OR_RETURN(settings.planning, ReadPlanOptions(options));
@@ -116,7 +117,8 @@ std::string DigestOf(const CompileSettings& settings) {
 StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings, const CompileHelp& help) {
   OpCounts before = CountOps(graph);
   PassContext context{FoldBudget(graph, settings.fold_budget_bytes), help.stop};
-  GK_ASSIGN_OR_RETURN(PipelineOutcome outcome, RunPipeline(settings.pipeline, graph, context, help.observers));
+  GK_ASSIGN_OR_RETURN(PipelineOutcome outcome,
+                      RunPipeline(settings.pipeline, graph, context, help.observers));
   Fusion fusion;
   GK_ASSIGN_OR_RETURN(std::optional<Graph> fused, Fuse(graph, settings, help, fusion));
   help.before_planning();
@@ -132,7 +134,7 @@ StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings, cons
   GK_RETURN_IF_ERROR(plan.status());
   GK_RETURN_IF_ERROR(CheckPlan(graph, *plan));
   OpCounts after = CountOps(graph);
-  return Compilation{std::move(graph),  *std::move(plan),  settings.pipeline.name,  std::move(outcome),
+  return Compilation{std::move(graph),  *std::move(plan), settings.pipeline.name,   std::move(outcome),
                      std::move(before), std::move(after), std::move(context.fired), std::move(fusion)};
 }
 
@@ -182,7 +184,8 @@ std::vector<std::string> WarningsAbout(const Compilation& compilation, const Com
   if (!compilation.fusion.fault.ok())
     warnings.push_back(fmt::format("some ops are left unfused: {}", Message(compilation.fusion.fault)));
   if (compilation.fusion.is_over_budget)
-    warnings.emplace_back("no op is fused, since only a plan without kernels was found to fit the memory_budget");
+    warnings.emplace_back(
+        "no op is fused, since only a plan without kernels was found to fit the memory_budget");
   const PlanSummary& summary = compilation.plan.summary;
   const bool has_bounds = !settings.planning.terms.bounds.empty();
   if (summary.unsized_values > 0 &&

@@ -1,5 +1,5 @@
-// From a graph and its options to a checked result. Nothing else has a say in it, but for the C compiler: no clock, no state, no
-// caller.
+// From a graph and its options to a checked result. Nothing else has a say in it, but for the C compiler: no
+// clock, no state, no caller.
 #pragma once
 
 #include <functional>
@@ -30,7 +30,7 @@ std::string DigestOf(const CompileSettings& settings);
 
 struct Fusion {
   std::vector<std::string> libraries;
-  Status fault;  // Why some or all ops were left as they were.
+  Status fault;                 // Why some or all ops were left as they were.
   bool is_over_budget = false;  // Only a plan without kernels was found to fit.
 };
 

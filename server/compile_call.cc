@@ -150,13 +150,13 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     std::vector<PassObserver*> observers = {&timer};
     if (saver_) observers.push_back(&*saver_);
     std::chrono::steady_clock::time_point planning_start;
-    const CompileHelp help{
-        .observers = observers,
-        .stop = stop,
-        .before_planning = [&] { planning_start = std::chrono::steady_clock::now(); },
-        .compile_sources = [&](std::span<const std::string> sources, const kernels::Target& target) {
-          return service_.kernels_.Get(sources, target, stop, context_.spread);
-        }};
+    const CompileHelp help{.observers = observers,
+                           .stop = stop,
+                           .before_planning = [&] { planning_start = std::chrono::steady_clock::now(); },
+                           .compile_sources =
+                               [&](std::span<const std::string> sources, const kernels::Target& target) {
+                                 return service_.kernels_.Get(sources, target, stop, context_.spread);
+                               }};
     StatusOr<Compilation> compilation = graphkiln::Compile(std::move(graph), settings_, help);
     if (compilation.ok()) NotePlan(compilation->plan, std::chrono::steady_clock::now() - planning_start);
     if (saver_ && Kept("the graphs", saver_->status()))

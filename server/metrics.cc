@@ -91,12 +91,15 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
       &family(BuildCounter(), "disk_cache_write_failures_total", "Results that could not be stored on disk.")
            .Add({});
 
-  auto& kernels = family(BuildCounter(), "kernels_total", "Distinct kernels of each graph, by where they came from.");
-  for (const auto& [outcome, name] : {std::pair(KernelOutcome::kCached, "cached"), std::pair(KernelOutcome::kCompiled, "compiled"),
-                                      std::pair(KernelOutcome::kFailed, "failed")})
+  auto& kernels =
+      family(BuildCounter(), "kernels_total", "Distinct kernels of each graph, by where they came from.");
+  for (const auto& [outcome, name] :
+       {std::pair(KernelOutcome::kCached, "cached"), std::pair(KernelOutcome::kCompiled, "compiled"),
+        std::pair(KernelOutcome::kFailed, "failed")})
     kernels_[outcome] = &kernels.Add({{"result", name}});
   fusion_fallbacks_ =
-      &family(BuildCounter(), "fusion_fallbacks_total", "Compiles that left ops unfused after a fault.").Add({});
+      &family(BuildCounter(), "fusion_fallbacks_total", "Compiles that left ops unfused after a fault.")
+           .Add({});
 
   auto& verdicts = family(BuildCounter(), "rank_verdicts_total", "Answers to ranks, by their finding.");
   auto& faults = family(BuildCounter(), "rank_faults_total", "Jobs whose collectives cannot complete.");

@@ -58,7 +58,8 @@ Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> 
       recorder_(options.record_mode.value_or(RecordMode::kAlways), options.record_max_bytes, dumps_.get()),
       disk_cache_(OpenDiskCache(options, *log_)),
       cache_(options.memory_cache_max_bytes, disk_cache_.get()),
-      kernels_(options.toolchain, options.kernel_cache_max_bytes, std::bind_front(&Metrics::KernelAsked, &metrics_)),
+      kernels_(options.toolchain, options.kernel_cache_max_bytes,
+               std::bind_front(&Metrics::KernelAsked, &metrics_)),
       ranks_(options.jobs, recorder_, dumps_.get(), metrics_, *log_) {
   for (const std::filesystem::path& path : {options.dump_dir, options.cache_dir}) {
     const Status usable = path.empty() ? OkStatus() : AtFile(path, PrivateDirectory::CheckWritable(path));

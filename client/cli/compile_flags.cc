@@ -92,6 +92,8 @@ void AddCompileOptions(CLI::App& app, v1::CompileOptions& options, client::FileO
   AddSizeSetter(
       app, "--fold-budget", [&](uint64_t bytes) { options.set_fold_budget_bytes(bytes); },
       "How much folding may add. By default 5% of the weights, at least 64KiB");
+  AddText(app, "--kernel-target", options.mutable_kernel_target(),
+          "Fuse a saved PyTorch graph's ops for x86-64, x86-64-v3 or x86-64-v4");
   AddPlanOptions(app, options);
 }
 

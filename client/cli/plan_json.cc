@@ -1,6 +1,7 @@
 #include "client/cli/plan_json.h"
 
 #include "core/ir/search.h"
+#include "core/kernels/primitives.h"
 #include "core/plan/planner.h"
 #include "core/plan/timeline.h"
 #include "core/plan/workload.h"
@@ -36,6 +37,14 @@ std::string_view LabelOf(const Graph& graph, const Node& node) {
                                                                : graph.name(node.outputs[0]);
 }
 
+// A kernel goes by its primitives, so that a search finds them.
+std::string OpLabelOf(const Graph& graph, NodeId id) {
+  const auto* ops = graph.op(id).domain == kernels::kDomain
+                        ? FindAttribute<std::string>(graph.node(id).attributes, "ops")
+                        : nullptr;
+  return ops ? fmt::format("kernel: {}", *ops) : graph.op(id).name;
+}
+
 // Each text once, since thousands of steps share an op, a scope or a type.
 class TextTable {
  public:
@@ -67,7 +76,7 @@ Json PageSteps(const client::Compiled& compiled, const ValueSizes& sizes, TextTa
     if (inputs.empty()) add_input(graph.region(node.region).owner);
     const std::string_view scope = graph.text(node.scope);
     const bool has_output = !node.outputs.empty() && node.outputs[0];
-    steps.push_back({texts(graph.op(id).name), texts(LabelOf(graph, node)), texts(scope),
+    steps.push_back({texts(OpLabelOf(graph, id)), texts(LabelOf(graph, node)), texts(scope),
                      texts(LayerName(scope)), texts(graph.text(node.source)),
                      texts(has_output ? ToString(graph.type(node.outputs[0])) : ""), plan.steps[i].stream,
                      times[i].start, times[i].end, latest[id] ? 1 : 0, std::move(inputs)});
@@ -184,6 +193,9 @@ StatusOr<Json> PageDataAsJson(const client::Compiled& compiled, std::string_view
   for (const v1::PassRun& run : report.response.pass_runs())
     passes.push_back({run.pass_name(), run.microseconds()});
   passes.push_back({"planning", report.response.plan_microseconds()});
+  Json unfused = Json::array();
+  for (const v1::UnfusedCount& left : report.response.result().unfused_counts())
+    unfused.push_back({fmt::format("{}: {}", left.op(), left.reason()), left.count()});
   const bool has_backward = planned.backward_start != planning::kNoIndex;
   return Json{
       {"title", title},
@@ -196,6 +208,7 @@ StatusOr<Json> PageDataAsJson(const client::Compiled& compiled, std::string_view
       {"tensors", std::move(tensors)},
       {"waits", std::move(waits)},
       {"passes", std::move(passes)},
+      {"unfused", std::move(unfused)},
       {"texts", texts.Take()}};
 }
 

@@ -83,8 +83,10 @@ void AddKernelFlags(CLI::App& app, ServiceOptions& service) {
       ->type_name("PROGRAM")
       ->capture_default_str();
   AddSeconds(app, "--kernel-timeout", service.toolchain.time_limit, 1, "How long it may take for one kernel");
-  AddSize(app, "--kernel-compiler-max-bytes", service.toolchain.memory_limit, "Its address space")->default_str("1GiB");
-  AddSize(app, "--kernel-cache-max-bytes", service.kernel_cache_max_bytes, "Memory for compiled kernels")->default_str("64MiB");
+  AddSize(app, "--kernel-compiler-max-bytes", service.toolchain.memory_limit, "Its address space")
+      ->default_str("1GiB");
+  AddSize(app, "--kernel-cache-max-bytes", service.kernel_cache_max_bytes, "Memory for compiled kernels")
+      ->default_str("64MiB");
 }
 
 void AddProcessFlags(CLI::App& app, ServeCommand& command) {

@@ -1,5 +1,5 @@
-// Finds softmax(q k' * scale + mask) v in f32, with the gradients of q, k and v if there are any, and hands them to
-// PyTorch's fused op. The matrix of probabilities is then neither stored nor saved.
+// Finds softmax(q k' * scale + mask) v in f32, with the gradients of q, k and v if there are any, and hands
+// them to PyTorch's fused op. The matrix of probabilities is then neither stored nor saved.
 #include <cmath>
 
 #include "core/kernels/formula.h"
@@ -31,28 +31,38 @@ class AttentionFinder {
 
   std::optional<Attention> EndingAt(NodeId mix) const {
     const Node& node = graph_.node(mix);
-    if (PrimOf(graph_, mix) != Prim::kProduct || graph_.type(node.outputs[0]).rank() != 3) return std::nullopt;
+    if (PrimOf(graph_, mix) != Prim::kProduct || graph_.type(node.outputs[0]).rank() != 3)
+      return std::nullopt;
     Attention found{.mix = mix, .probabilities = Under(node.inputs[0], Prim::kReshape)};
     ValueId logits = LogitsOf(found.probabilities);
     if (!logits || !IsRegrouping(found.probabilities, node.inputs[0])) return std::nullopt;
-    if (const Node* sum = By(logits, Prim::kAdd)) std::tie(logits, found.mask) = std::tie(sum->inputs[0], sum->inputs[1]);
+    if (const Node* sum = By(logits, Prim::kAdd))
+      std::tie(logits, found.mask) = std::tie(sum->inputs[0], sum->inputs[1]);
     const ValueId scores = Under(Unscaled(logits, found.scale), Prim::kReshape);
     const Node* product = By(scores, Prim::kProduct);
-    if (!product || !ProvablyEqual(ShapeOf(graph_, scores), ShapeOf(graph_, node.inputs[0]))) return std::nullopt;
+    if (!product || !ProvablyEqual(ShapeOf(graph_, scores), ShapeOf(graph_, node.inputs[0])))
+      return std::nullopt;
     found.scores = graph_.value(scores).producer;
     const auto is_f32 = [&](ValueId value) { return !value || graph_.type(value).dtype == DType::kF32; };
-    const bool is_covered = is_f32(scores) && is_f32(node.outputs[0]) && is_f32(found.mask) && std::isnormal(found.scale) && found.scale > 0 &&
-                            ProvablyEqual(ShapeOf(graph_, product->inputs[0]), ShapeOf(graph_, node.outputs[0]));
+    const bool is_covered =
+        is_f32(scores) && is_f32(node.outputs[0]) && is_f32(found.mask) && std::isnormal(found.scale) &&
+        found.scale > 0 &&
+        ProvablyEqual(ShapeOf(graph_, product->inputs[0]), ShapeOf(graph_, node.outputs[0]));
     const size_t readers = Readers(found.probabilities).size();
-    return is_covered && (readers == 1 || (readers == 4 && FindGradients(found))) ? std::optional(found) : std::nullopt;
+    return is_covered && (readers == 1 || (readers == 4 && FindGradients(found))) ? std::optional(found)
+                                                                                  : std::nullopt;
   }
 
  private:
   const Node* By(ValueId value, Prim prim) const {
     return value && ProducerOf(graph_, value) == prim ? &graph_.node(graph_.value(value).producer) : nullptr;
   }
-  ValueId InputOf(ValueId value, Prim prim, size_t position) const { return By(value, prim) ? By(value, prim)->inputs[position] : ValueId(); }
-  ValueId Under(ValueId value, Prim prim) const { return By(value, prim) ? By(value, prim)->inputs[0] : value; }
+  ValueId InputOf(ValueId value, Prim prim, size_t position) const {
+    return By(value, prim) ? By(value, prim)->inputs[position] : ValueId();
+  }
+  ValueId Under(ValueId value, Prim prim) const {
+    return By(value, prim) ? By(value, prim)->inputs[0] : value;
+  }
 
   double NumberIn(ValueId value) const {
     const Node* scalar = By(Under(value, Prim::kBroadcast), Prim::kScalar);
@@ -69,21 +79,24 @@ class AttentionFinder {
   // What a reduction of each row was taken of.
   ValueId ReducedIn(ValueId value, Prim prim) const {
     const Node* node = By(Under(value, Prim::kBroadcast), prim);
-    return node && IntsOf(*node, kAxes) == Axes{std::ssize(ShapeOf(graph_, value)) - 1} ? node->inputs[0] : ValueId();
+    return node && IntsOf(*node, kAxes) == Axes{std::ssize(ShapeOf(graph_, value)) - 1} ? node->inputs[0]
+                                                                                        : ValueId();
   }
 
   ValueId LogitsOf(ValueId softmax) const {
     const ValueId powers = InputOf(softmax, Prim::kMul, 0);
     const Node* inverse = By(Under(InputOf(softmax, Prim::kMul, 1), Prim::kBroadcast), Prim::kDiv);
     const Node* shift = By(InputOf(powers, Prim::kExp, 0), Prim::kSub);
-    const bool is_softmax = inverse && shift && NumberIn(inverse->inputs[0]) == 1 && ReducedIn(inverse->inputs[1], Prim::kSum) == powers &&
+    const bool is_softmax = inverse && shift && NumberIn(inverse->inputs[0]) == 1 &&
+                            ReducedIn(inverse->inputs[1], Prim::kSum) == powers &&
                             ReducedIn(shift->inputs[1], Prim::kMax) == shift->inputs[0];
     return is_softmax ? shift->inputs[0] : ValueId();
   }
 
   bool IsRegrouping(ValueId grouped, ValueId batch) const {
     const Dims& shape = ShapeOf(graph_, grouped);
-    return (shape.size() == 3 || shape.size() == 4) && ProvablyEqual(std::span(shape).last(2), std::span(ShapeOf(graph_, batch)).last(2));
+    return (shape.size() == 3 || shape.size() == 4) &&
+           ProvablyEqual(std::span(shape).last(2), std::span(ShapeOf(graph_, batch)).last(2));
   }
 
   std::vector<NodeId> Readers(ValueId value) const {
@@ -100,13 +113,18 @@ class AttentionFinder {
   }
 
   bool AreTransposes(ValueId a, ValueId b) const {
-    const auto axes_of = [&](ValueId value) { return By(value, Prim::kPermute) ? IntsOf(*By(value, Prim::kPermute), kAxes) : Axes{0, 1, 2}; };
+    const auto axes_of = [&](ValueId value) {
+      return By(value, Prim::kPermute) ? IntsOf(*By(value, Prim::kPermute), kAxes) : Axes{0, 1, 2};
+    };
     const Axes axes = axes_of(a);
-    return Under(a, Prim::kPermute) == Under(b, Prim::kPermute) && axes_of(b) == Axes{axes[0], axes[2], axes[1]};
+    return Under(a, Prim::kPermute) == Under(b, Prim::kPermute) &&
+           axes_of(b) == Axes{axes[0], axes[2], axes[1]};
   }
 
   const Node* BatchProduct(NodeId id) const {
-    return PrimOf(graph_, id) == Prim::kProduct && graph_.type(graph_.node(id).outputs[0]).rank() == 3 ? &graph_.node(id) : nullptr;
+    return PrimOf(graph_, id) == Prim::kProduct && graph_.type(graph_.node(id).outputs[0]).rank() == 3
+               ? &graph_.node(id)
+               : nullptr;
   }
 
   // dv = p' do, dp = do v', ds = p * (dp - sum(dp * p)) * scale, dq = ds k, and dk' = q' ds.
@@ -115,31 +133,43 @@ class AttentionFinder {
     ValueId of_logits;
     for (const NodeId id : Readers(found.probabilities)) {
       const Node& node = graph_.node(id);
-      if (BatchProduct(id) && AreTransposes(node.inputs[0], mix.inputs[0])) std::tie(found.to_value, found.gradient) = std::tie(id, node.inputs[1]);
-      if (PrimOf(graph_, id) == Prim::kMul && node.inputs[0] == found.probabilities) of_logits = node.outputs[0];
+      if (BatchProduct(id) && AreTransposes(node.inputs[0], mix.inputs[0]))
+        std::tie(found.to_value, found.gradient) = std::tie(id, node.inputs[1]);
+      if (PrimOf(graph_, id) == Prim::kMul && node.inputs[0] == found.probabilities)
+        of_logits = node.outputs[0];
     }
     const Node* centred = By(InputOf(of_logits, Prim::kMul, 1), Prim::kSub);
     const Node* weighted = centred ? By(ReducedIn(centred->inputs[1], Prim::kSum), Prim::kMul) : nullptr;
-    if (!found.gradient || !weighted || weighted->inputs != ValueList{centred->inputs[0], found.probabilities}) return false;
-    const Node* of_probabilities = BatchProduct(graph_.value(Under(centred->inputs[0], Prim::kReshape)).producer);
-    if (!of_probabilities || of_probabilities->inputs[0] != found.gradient || !AreTransposes(of_probabilities->inputs[1], mix.inputs[1])) return false;
+    if (!found.gradient || !weighted ||
+        weighted->inputs != ValueList{centred->inputs[0], found.probabilities})
+      return false;
+    const Node* of_probabilities =
+        BatchProduct(graph_.value(Under(centred->inputs[0], Prim::kReshape)).producer);
+    if (!of_probabilities || of_probabilities->inputs[0] != found.gradient ||
+        !AreTransposes(of_probabilities->inputs[1], mix.inputs[1]))
+      return false;
 
     ValueId of_scores = of_logits;
     double scale = 1;
-    if (const NodeId user = OnlyUserOf(graph_, of_logits); user && IsFusible(PrimOf(graph_, user))) of_scores = graph_.node(user).outputs[0];
-    return Unscaled(of_scores, scale) == of_logits && scale == found.scale && FindLastProducts(found, of_scores);
+    if (const NodeId user = OnlyUserOf(graph_, of_logits); user && IsFusible(PrimOf(graph_, user)))
+      of_scores = graph_.node(user).outputs[0];
+    return Unscaled(of_scores, scale) == of_logits && scale == found.scale &&
+           FindLastProducts(found, of_scores);
   }
 
   bool FindLastProducts(Attention& found, ValueId of_scores) const {
     const Node& scores = graph_.node(found.scores);
     const auto is_of_scores = [&](ValueId value) {
-      return Under(value, Prim::kReshape) == of_scores && ProvablyEqual(ShapeOf(graph_, value), ShapeOf(graph_, scores.outputs[0]));
+      return Under(value, Prim::kReshape) == of_scores &&
+             ProvablyEqual(ShapeOf(graph_, value), ShapeOf(graph_, scores.outputs[0]));
     };
     const std::vector<NodeId> readers = Readers(of_scores);
     for (const NodeId id : readers) {
       const Node* product = BatchProduct(id);
-      if (product && is_of_scores(product->inputs[0]) && AreTransposes(product->inputs[1], scores.inputs[1])) found.to_query = id;
-      if (product && is_of_scores(product->inputs[1]) && AreTransposes(product->inputs[0], scores.inputs[0])) found.to_key = id;
+      if (product && is_of_scores(product->inputs[0]) && AreTransposes(product->inputs[1], scores.inputs[1]))
+        found.to_query = id;
+      if (product && is_of_scores(product->inputs[1]) && AreTransposes(product->inputs[0], scores.inputs[0]))
+        found.to_key = id;
     }
     return readers.size() == 2 && found.to_query && found.to_key;
   }
@@ -160,8 +190,11 @@ class AttentionFuser {
     for (const NodeId id : nodes) {
       const std::optional<Attention> found = is_forward[id] ? finder.EndingAt(id) : std::nullopt;
       if (!found) continue;
-      const auto is_late = [&](NodeId product) { return !product || (!is_forward[product] && part_of_[product] == 0); };
-      if (!std::ranges::all_of(std::array{found->to_query, found->to_key, found->to_value}, is_late)) continue;
+      const auto is_late = [&](NodeId product) {
+        return !product || (!is_forward[product] && part_of_[product] == 0);
+      };
+      if (!std::ranges::all_of(std::array{found->to_query, found->to_key, found->to_value}, is_late))
+        continue;
       found_.push_back(*found);
       for (const NodeId product : {found->mix, found->to_query, found->to_key, found->to_value}) {
         if (product) part_of_[product] = found_.size();
@@ -188,11 +221,15 @@ class AttentionFuser {
     return Reshape({formulas_, value}, shape);
   }
 
-  ValueList Emit(Prim prim, const Attention& attention, const ValueList& inputs, const std::vector<Dims>& shapes, int64_t products) {
+  ValueList Emit(Prim prim, const Attention& attention, const ValueList& inputs,
+                 const std::vector<Dims>& shapes, int64_t products) {
     ValueList outputs;
-    for (const Dims& shape : shapes) outputs.push_back(editor_.NewValue({DType::kF32, shape}, InfoOf(prim).name));
-    const int64_t each = std::clamp<int64_t>(IntOr(graph_.node(attention.mix).attributes, kOperationsAttribute, 0), 0, kMaxValueBytes);
-    editor_.Define(prim, inputs, outputs, {{"scale", attention.scale}, {std::string(kOperationsAttribute), products * each}});
+    for (const Dims& shape : shapes)
+      outputs.push_back(editor_.NewValue({DType::kF32, shape}, InfoOf(prim).name));
+    const int64_t each = std::clamp<int64_t>(
+        IntOr(graph_.node(attention.mix).attributes, kOperationsAttribute, 0), 0, kMaxValueBytes);
+    editor_.Define(prim, inputs, outputs,
+                   {{"scale", attention.scale}, {std::string(kOperationsAttribute), products * each}});
     return outputs;
   }
 
@@ -202,16 +239,19 @@ class AttentionFuser {
     attention.inputs = {query.value, Transpose(ByHead(attention, scores.inputs[1]), 2, 3).value,
                         ByHead(attention, graph_.node(attention.mix).inputs[1]).value};
     if (attention.mask) attention.inputs.push_back(ByHead(attention, attention.mask).value);
-    attention.outputs = Emit(Prim::kAttention, attention, attention.inputs, {query.shape(), {query.shape().begin(), query.shape().end() - 1}}, 2);
+    attention.outputs = Emit(Prim::kAttention, attention, attention.inputs,
+                             {query.shape(), {query.shape().begin(), query.shape().end() - 1}}, 2);
     return {formulas_, attention.outputs[0]};
   }
 
   Expr Backward(Attention& attention, NodeId product) {
     if (attention.gradients.empty()) {
-      ValueList inputs = {ByHead(attention, graph_.node(attention.to_value).inputs[1]).value, attention.outputs[0], attention.outputs[1]};
+      ValueList inputs = {ByHead(attention, graph_.node(attention.to_value).inputs[1]).value,
+                          attention.outputs[0], attention.outputs[1]};
       inputs.insert(inputs.end(), attention.inputs.begin(), attention.inputs.end());
       std::vector<Dims> shapes;
-      for (const ValueId input : std::span(attention.inputs).first(3)) shapes.push_back(ShapeOf(graph_, input));
+      for (const ValueId input : std::span(attention.inputs).first(3))
+        shapes.push_back(ShapeOf(graph_, input));
       attention.gradients = Emit(Prim::kAttentionBackward, attention, inputs, shapes, 5);
     }
     if (product == attention.to_key) return Transpose({formulas_, attention.gradients[1]}, 2, 3);
@@ -227,6 +267,8 @@ class AttentionFuser {
 
 }  // namespace
 
-StatusOr<bool> FuseAttention(Graph& graph, PassContext& context) { return AttentionFuser(graph, context).Run(); }
+StatusOr<bool> FuseAttention(Graph& graph, PassContext& context) {
+  return AttentionFuser(graph, context).Run();
+}
 
 }  // namespace graphkiln::kernels

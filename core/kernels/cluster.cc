@@ -73,13 +73,15 @@ bool Cluster::Split(size_t loop, const Dim& inner) {
   loops_[loop].size = inner;
   loops_.push_back({outer, loops_[loop].role});
   bool is_known = true;
-  ForEachAccess([&](Access& access) { is_known &= access.strides.emplace_back(access.strides[loop] * inner).known(); });
+  ForEachAccess(
+      [&](Access& access) { is_known &= access.strides.emplace_back(access.strides[loop] * inner).known(); });
   return is_known;
 }
 
 void Cluster::Coalesce() {
   const auto continues = [&](size_t outer, size_t inner) {
-    return outer != inner && loops_[outer].role == loops_[inner].role && (loops_[outer].size * loops_[inner].size).known() &&
+    return outer != inner && loops_[outer].role == loops_[inner].role &&
+           (loops_[outer].size * loops_[inner].size).known() &&
            std::ranges::all_of(members_, [&](const Member& member) {
              return std::ranges::all_of(member.accesses, [&](const Access& access) {
                return ProvablyEqual(access.strides[outer], access.strides[inner] * loops_[inner].size);
@@ -99,8 +101,8 @@ void Cluster::Coalesce() {
   }
 }
 
-// Splits loops until each that moves through `shared` in the first has a partner in the second, with its size and
-// its stride. `partners` is by loop of the first, and negative for the others.
+// Splits loops until each that moves through `shared` in the first has a partner in the second, with its size
+// and its stride. `partners` is by loop of the first, and negative for the others.
 bool Cluster::PairLoops(Cluster& first, Cluster& second, ValueId shared, Axes& partners) {
   const Access& ours = *first.AccessTo(shared);
   const Access& theirs = *second.AccessTo(shared);
@@ -109,18 +111,23 @@ bool Cluster::PairLoops(Cluster& first, Cluster& second, ValueId shared, Axes& p
   for (size_t loop = 0; loop < partners.size();) {
     const auto found = std::ranges::find(theirs.strides, ours.strides[loop]);
     const int64_t partner = found - theirs.strides.begin();
-    if (partners[loop] >= 0 || ours.strides[loop].Is(0) || found == theirs.strides.end() || std::ranges::count(partners, partner) > 0) {
+    if (partners[loop] >= 0 || ours.strides[loop].Is(0) || found == theirs.strides.end() ||
+        std::ranges::count(partners, partner) > 0) {
       ++loop;
       continue;
     }
     const Dim size = first.loops_[loop].size;
     const Dim other = second.loops_[partner].size;
-    if (size != other && !(size.ExactDiv(other).known() ? first.Split(loop, other) : second.Split(partner, size))) return false;
+    if (size != other &&
+        !(size.ExactDiv(other).known() ? first.Split(loop, other) : second.Split(partner, size)))
+      return false;
     partners.resize(first.loops_.size(), -1);
     partners[loop] = partner;
     loop = 0;
   }
-  const auto moving = [](const Access& access) { return std::ssize(access.strides) - std::ranges::count(access.strides, 0); };
+  const auto moving = [](const Access& access) {
+    return std::ssize(access.strides) - std::ranges::count(access.strides, 0);
+  };
   const int64_t paired = std::ssize(partners) - std::ranges::count(partners, -1);
   return paired == moving(ours) && paired == moving(theirs);
 }
@@ -132,7 +139,9 @@ std::optional<Cluster> Cluster::Join(Cluster first, Cluster second, ValueId shar
   for (size_t loop = 0; loop < second.loops_.size(); ++loop) {
     if (std::ranges::count(partners, loop) > 0) continue;
     size_t ours = 0;
-    while (ours < partners.size() && (partners[ours] >= 0 || first.loops_[ours].size != second.loops_[loop].size)) ++ours;
+    while (ours < partners.size() &&
+           (partners[ours] >= 0 || first.loops_[ours].size != second.loops_[loop].size))
+      ++ours;
     if (ours == partners.size()) return std::nullopt;
     partners[ours] = static_cast<int64_t>(loop);
   }
@@ -142,7 +151,8 @@ std::optional<Cluster> Cluster::Join(Cluster first, Cluster second, ValueId shar
     Role& role = first.loops_[loop].role;
     const Role other = second.loops_[loop].role;
     // What has fewer loops must run once for each row.
-    if (is_smaller && ((partners[loop] < 0) != (role == Role::kRow) || other != Role::kPlain)) return std::nullopt;
+    if (is_smaller && ((partners[loop] < 0) != (role == Role::kRow) || other != Role::kPlain))
+      return std::nullopt;
     for (const Role kind : {Role::kRow, Role::kColumn}) {
       if (first.Has(kind) && second.Has(kind) && (role == kind) != (other == kind)) return std::nullopt;
     }
@@ -161,7 +171,8 @@ bool Cluster::IsSound() const {
   return std::ranges::all_of(members_, [&](const Member& member) {
     return std::ranges::all_of(member.reads(), [&](const Access& read) {
       const auto writer = writers.find(read.buffer);
-      return writer == writers.end() || (writer->second->reduces != Role::kColumn && writer->second->write() == read);
+      return writer == writers.end() ||
+             (writer->second->reduces != Role::kColumn && writer->second->write() == read);
     });
   });
 }
@@ -190,7 +201,9 @@ Cluster::Nesting Cluster::Arrange(const std::function<bool(const Member&, const 
   std::vector<std::pair<int, double>> places(loops_.size());
   for (size_t loop = 0; loop < loops_.size(); ++loop) {
     const Role role = loops_[loop].role;
-    places[loop].first = loop == vector_loop ? 3 : static_cast<int>(role != Role::kPlain) + static_cast<int>(role == Role::kRow);
+    places[loop].first = loop == vector_loop
+                             ? 3
+                             : static_cast<int>(role != Role::kPlain) + static_cast<int>(role == Role::kRow);
     ForEachAccess([&](const Access& access) { places[loop].second -= access.strides[loop].Estimate(); });
   }
   Axes order = AxesBetween(0, std::ssize(loops_));
@@ -200,7 +213,8 @@ Cluster::Nesting Cluster::Arrange(const std::function<bool(const Member&, const 
   Nesting nesting{.inner_loops = std::max<int64_t>(std::ranges::count(loops_, Role::kRow, &Loop::role), 1)};
   if (Has(Role::kColumn)) {
     nesting.batch_loops = std::ranges::find(loops_, Role::kColumn, &Loop::role) - loops_.begin();
-  } else if (!Has(Role::kRow) && loops_.size() > 2 && loops_[loops_.size() - 2].size.Estimate() <= kShortLoop) {
+  } else if (!Has(Role::kRow) && loops_.size() > 2 &&
+             loops_[loops_.size() - 2].size.Estimate() <= kShortLoop) {
     nesting.inner_loops = 2;
   }
   return nesting;

@@ -1,7 +1,8 @@
 // Primitives that run in one nest of loops.
 //
 // Reductions go by rows or by columns. A row is what the innermost loops cover: its results are at hand for
-// further passes over that row. Columns are summed across rows, and nothing in the cluster can read those sums.
+// further passes over that row. Columns are summed across rows, and nothing in the cluster can read those
+// sums.
 #pragma once
 
 #include "core/kernels/strided.h"
@@ -44,8 +45,8 @@ class Cluster {
   // some member would read an element that is not computed at that point.
   static std::optional<Cluster> Join(Cluster first, Cluster second, ValueId shared);
 
-  // Orders the loops for the accesses that go to memory: from the outermost, batch loops, then those that count
-  // rows, then the inner ones. The last is the one to vectorise.
+  // Orders the loops for the accesses that go to memory: from the outermost, batch loops, then those that
+  // count rows, then the inner ones. The last is the one to vectorise.
   struct Nesting {
     int64_t batch_loops = 0;
     int64_t inner_loops = 1;
@@ -56,7 +57,9 @@ class Cluster {
   const std::vector<Member>& members() const { return members_; }
   // The first that has a stride in every loop; or else the first. Null if none touches the buffer.
   const Access* AccessTo(ValueId buffer) const;
-  void SortMembers(const std::function<size_t(NodeId)>& place) { std::ranges::sort(members_, {}, [&](const Member& m) { return place(m.node); }); }
+  void SortMembers(const std::function<size_t(NodeId)>& place) {
+    std::ranges::sort(members_, {}, [&](const Member& m) { return place(m.node); });
+  }
 
  private:
   void ForEachAccess(const std::function<void(Access&)>& visit);

@@ -1,8 +1,8 @@
-// Joins primitives into kernels: first each with those that it reads from, which saves a write and a read, and
-// then with those that read the same tensor, which saves a read.
+// Joins primitives into kernels: first each with those that it reads from, which saves a write and a read,
+// and then with those that read the same tensor, which saves a read.
 //
-// Each cluster stands at the place of one of its members, after all that it reads and before all that reads it.
-// A join must keep that so, and therefore makes no cycle.
+// Each cluster stands at the place of one of its members, after all that it reads and before all that reads
+// it. A join must keep that so, and therefore makes no cycle.
 #include "core/kernels/kernel_node.h"
 #include "core/kernels/passes.h"
 
@@ -39,8 +39,9 @@ class Clusterer {
     for (const NodeId id : nodes_) {
       if (!IsFusible(PrimOf(graph_, id))) continue;
       const ValueId output = graph_.node(id).outputs[0];
-      is_kept[output] = is_result_[output] ||
-                        std::ranges::any_of(readers_[output], [&](NodeId reader) { return places_[reader] != places_[id]; });
+      is_kept[output] = is_result_[output] || std::ranges::any_of(readers_[output], [&](NodeId reader) {
+                          return places_[reader] != places_[id];
+                        });
     }
     // Views go last, and sorting brings each to its first reader. Where they stand, they might be too early.
     std::vector<NodeId> order = nodes_;
@@ -60,7 +61,8 @@ class Clusterer {
   // `join` gives the cluster's new place, or nothing once it is done with it.
   void ForEachCluster(const std::function<std::optional<size_t>(size_t)>& join) {
     for (size_t start = 0; start < nodes_.size() && !context_.stop.stop_requested(); ++start) {
-      for (std::optional<size_t> place = start; place && !clusters_[*place].members().empty();) place = join(*place);
+      for (std::optional<size_t> place = start; place && !clusters_[*place].members().empty();)
+        place = join(*place);
     }
   }
 
@@ -69,7 +71,8 @@ class Clusterer {
     for (const Member& member : clusters_[place].members()) {
       for (const Access& read : member.reads()) {
         const NodeId producer = graph_.value(read.buffer).producer;
-        const bool is_outside = !producer || (places_[producer] != place && KindOf(PrimOf(graph_, producer)) != Kind::kLeaf);
+        const bool is_outside =
+            !producer || (places_[producer] != place && KindOf(PrimOf(graph_, producer)) != Kind::kLeaf);
         if (is_outside && std::ranges::count(inputs, read.buffer) == 0) inputs.push_back(read.buffer);
       }
     }
@@ -79,7 +82,8 @@ class Clusterer {
   std::optional<size_t> JoinProducer(size_t place) {
     for (const ValueId input : InputsOf(place)) {
       const NodeId producer = graph_.value(input).producer;
-      if (const auto joined = producer ? TryJoin(places_[producer], place, input) : std::nullopt) return joined;
+      if (const auto joined = producer ? TryJoin(places_[producer], place, input) : std::nullopt)
+        return joined;
     }
     return std::nullopt;
   }
@@ -102,12 +106,15 @@ class Clusterer {
     const auto is_inside = [&](NodeId id) { return places_[id] == first || places_[id] == second; };
     const auto is_ready = [&](const Access& read) {
       const NodeId producer = graph_.value(read.buffer).producer;
-      return !producer || is_inside(producer) || places_[producer] < place || KindOf(PrimOf(graph_, producer)) == Kind::kLeaf;
+      return !producer || is_inside(producer) || places_[producer] < place ||
+             KindOf(PrimOf(graph_, producer)) == Kind::kLeaf;
     };
     const auto can_wait = [&](NodeId reader) { return is_inside(reader) || places_[reader] > place; };
-    return std::ranges::all_of(clusters_[place == first ? second : first].members(), [&](const Member& member) {
-      return std::ranges::all_of(member.reads(), is_ready) && std::ranges::all_of(readers_[member.write().buffer], can_wait);
-    });
+    return std::ranges::all_of(clusters_[place == first ? second : first].members(),
+                               [&](const Member& member) {
+                                 return std::ranges::all_of(member.reads(), is_ready) &&
+                                        std::ranges::all_of(readers_[member.write().buffer], can_wait);
+                               });
   }
 
   // The accesses that move with every loop and go to memory, as far as is known by now.
@@ -128,10 +135,12 @@ class Clusterer {
     const std::vector<Member>& ours = clusters_[first].members();
     const std::vector<Member>& theirs = clusters_[second].members();
     const bool is_backward = first > backward_start_;
-    if (ours.empty() || ours.size() + theirs.size() > kMostMembers || is_backward != (second > backward_start_) ||
+    if (ours.empty() || ours.size() + theirs.size() > kMostMembers ||
+        is_backward != (second > backward_start_) ||
         (!is_backward && WishOf(graph_.node(ours[0].node)) != WishOf(graph_.node(theirs[0].node))))
       return std::nullopt;
-    const size_t place = CanStandAt(std::max(first, second), first, second) ? std::max(first, second) : std::min(first, second);
+    const size_t place = CanStandAt(std::max(first, second), first, second) ? std::max(first, second)
+                                                                            : std::min(first, second);
     if (!CanStandAt(place, first, second)) return std::nullopt;
     std::optional<Cluster> joined = Cluster::Join(clusters_[first], clusters_[second], shared);
     if (!joined || CountStreams(*joined) > kMostStreams) return std::nullopt;

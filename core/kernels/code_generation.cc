@@ -1,4 +1,5 @@
-// Compiles each distinct kernel once. Its nodes lose their bodies, and get what the caller and the planner need.
+// Compiles each distinct kernel once. Its nodes lose their bodies, and get what the caller and the planner
+// need.
 #include "core/kernels/codegen/source.h"
 #include "core/kernels/kernel_node.h"
 #include "core/kernels/passes.h"
@@ -8,7 +9,8 @@ namespace graphkiln::kernels {
 namespace {
 
 constexpr size_t kMostKernels = 4096;
-// As in the prelude: a column reduction has an f64 for each result and each of up to 64 chunks of at least 32 rows.
+// As in the prelude: a column reduction has an f64 for each result and each of up to 64 chunks of at least 32
+// rows.
 constexpr double kMostChunks = 64;
 constexpr double kLeastRows = 32;
 
@@ -27,35 +29,43 @@ Attributes Summarise(Graph& graph, const ValueSizes& sizes, const Region& body, 
   for (const NodeId id : body.nodes) {
     const Primitive& primitive = InfoOf(PrimOf(graph, id));
     if (!IsFusible(primitive.id)) continue;
-    if (ops.find(fmt::format(" {} ", primitive.name)) == std::string::npos) ops += fmt::format("{}{} ", ops.empty() ? " " : "", primitive.name);
+    if (ops.find(fmt::format(" {} ", primitive.name)) == std::string::npos)
+      ops += fmt::format("{}{} ", ops.empty() ? " " : "", primitive.name);
     const Node& node = graph.node(id);
     work += primitive.work;
     elements = std::max(elements, ElementsAtMost(graph, sizes, node.inputs[0]));
     const Axes axes = IntsOf(node, kAxes);
-    if (!axes.empty() && axes.back() + 1 < std::ssize(ShapeOf(graph, node.outputs[0]))) columns = ElementsAtMost(graph, sizes, node.outputs[0]);
+    if (!axes.empty() && axes.back() + 1 < std::ssize(ShapeOf(graph, node.outputs[0])))
+      columns = ElementsAtMost(graph, sizes, node.outputs[0]);
   }
   const double partials = std::min(kMostChunks * columns, elements / kLeastRows + columns);
-  const auto capped = [](double number) { return static_cast<int64_t>(std::min<double>(number, kMaxValueBytes)); };
+  const auto capped = [](double number) {
+    return static_cast<int64_t>(std::min<double>(number, kMaxValueBytes));
+  };
   return {{"ops", ops.empty() ? "copy" : ops.substr(1, ops.size() - 2)},
           {"numbers", source.numbers},
           {std::string(kOperationsAttribute), capped(elements * work)},
-          {std::string(kScratchAttribute), capped(partials * sizeof(double) * static_cast<double>(source.column_accumulators))}};
+          {std::string(kScratchAttribute),
+           capped(partials * sizeof(double) * static_cast<double>(source.column_accumulators))}};
 }
 
-// Pairs of an output and an input whose memory it can take: each element is read for the last time before it is
-// written.
+// Pairs of an output and an input whose memory it can take: each element is read for the last time before it
+// is written.
 Axes FindOverwrites(const Graph& graph, const Node& node, const Region& body, const KernelSource& source) {
   const auto offsets = AttributeOr(node.attributes, kOffsets, std::vector<std::string>());
   const auto is_dense = [&](ValueId buffer, ValueId access) {
     const Strided whole = Strided::Whole(graph, buffer);
-    return whole.LiesLike(DenseStrides(whole.shape, whole.Order())) && ProvablyEqual(Product(whole.shape), Product(ShapeOf(graph, access)));
+    return whole.LiesLike(DenseStrides(whole.shape, whole.Order())) &&
+           ProvablyEqual(Product(whole.shape), Product(ShapeOf(graph, access)));
   };
   Axes pairs;
   for (size_t output = 0; output < node.outputs.size(); ++output) {
     for (size_t input = 0; input < node.inputs.size(); ++input) {
-      if (ProvablyAlike(graph.type(body.params[input]), graph.type(body.results[output])) && offsets[input] == "0" &&
-          std::ranges::count(node.inputs, node.inputs[input]) == 1 && source.passes[input] <= source.passes[node.inputs.size() + output] &&
-          is_dense(node.inputs[input], body.params[input]) && is_dense(node.outputs[output], body.results[output]))
+      if (ProvablyAlike(graph.type(body.params[input]), graph.type(body.results[output])) &&
+          offsets[input] == "0" && std::ranges::count(node.inputs, node.inputs[input]) == 1 &&
+          source.passes[input] <= source.passes[node.inputs.size() + output] &&
+          is_dense(node.inputs[input], body.params[input]) &&
+          is_dense(node.outputs[output], body.results[output]))
         pairs.insert(pairs.end(), {static_cast<int64_t>(output), static_cast<int64_t>(input)});
     }
   }

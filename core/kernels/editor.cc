@@ -52,8 +52,10 @@ ValueId Editor::Emit(Prim prim, ValueList inputs, const Type& type, Attributes a
   return output;
 }
 
-NodeId Editor::Define(Prim prim, ValueList inputs, ValueList outputs, Attributes attributes, RegionId region) {
-  if (!wish_.empty() && region == kMainRegion) attributes.push_back({std::string(kRecomputeAttribute), wish_});
+NodeId Editor::Define(Prim prim, ValueList inputs, ValueList outputs, Attributes attributes,
+                      RegionId region) {
+  if (!wish_.empty() && region == kMainRegion)
+    attributes.push_back({std::string(kRecomputeAttribute), wish_});
   Node node = labels_;
   node.op = graph_.InternOp(kDomain, InfoOf(prim).name);
   node.inputs = std::move(inputs);
@@ -79,7 +81,9 @@ NodeId Editor::Add(RegionId region, Node node) {
   return id;
 }
 
-std::string WishOf(const Node& node) { return AttributeOr(node.attributes, kRecomputeAttribute, std::string()); }
+std::string WishOf(const Node& node) {
+  return AttributeOr(node.attributes, kRecomputeAttribute, std::string());
+}
 
 ValueId RootOf(const Graph& graph, ValueId value) {
   for (Prim prim = ProducerOf(graph, value); prim == Prim::kView || KindOf(prim) == Kind::kReindexing;

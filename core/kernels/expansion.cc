@@ -1,6 +1,6 @@
-// Replaces ATen ops by formulas. Each output that the op had is stored from its formula, with the strides that
-// were traced, and the store goes if only formulas read it. So what remains of ATen, and the caller, see the
-// same layouts and the same sharing of memory as before.
+// Replaces ATen ops by formulas. Each output that the op had is stored from its formula, with the strides
+// that were traced, and the store goes if only formulas read it. So what remains of ATen, and the caller, see
+// the same layouts and the same sharing of memory as before.
 #include <ranges>
 
 #include "core/ir/search.h"
@@ -30,7 +30,10 @@ const Expansion* FindExpansion(const Op& op) {
 class Expander {
  public:
   Expander(Graph& graph, PassContext& context)
-      : graph_(graph), workshop_(*context.workshop), editor_(graph, context), memory_(graph, AllNodes(graph)) {}
+      : graph_(graph),
+        workshop_(*context.workshop),
+        editor_(graph, context),
+        memory_(graph, AllNodes(graph)) {}
 
   bool Run() {
     return editor_.Sweep([&](NodeId id) {
@@ -49,29 +52,34 @@ class Expander {
  private:
   const Expansion& Admit(NodeId id) const {
     const Node& node = graph_.node(id);
-    if (const auto* reason = FindAttribute<std::string>(node.attributes, kUnfusedAttribute)) throw Unsupported(*reason);
+    if (const auto* reason = FindAttribute<std::string>(node.attributes, kUnfusedAttribute))
+      throw Unsupported(*reason);
     Require(!HasEffects(graph_.traits(id)), "it has an effect");
     const Expansion* expansion = FindExpansion(graph_.op(id));
-    Require(expansion != nullptr, Has(graph_.traits(id), kCostly) ? "PyTorch's library has it" : "it has no formula");
+    Require(expansion != nullptr,
+            Has(graph_.traits(id), kCostly) ? "PyTorch's library has it" : "it has no formula");
     Require(!workshop_.kept_origins.contains(node.origin), "its kernel did not compile");
     // A kernel may run sooner or later than the op would have.
-    for (const ValueId input : node.inputs) Require(input && !memory_.IsWrittenByOp(input), "it reads memory that is written");
+    for (const ValueId input : node.inputs)
+      Require(input && !memory_.IsWrittenByOp(input), "it reads memory that is written");
     for (const ValueId output : node.outputs) Require(static_cast<bool>(output));
     return *expansion;
   }
 
   // The caller may change what the forward pass gave it. Autograd sees that only in the tensor itself.
   Expr Read(ValueId value) {
-    const bool is_exposed = editor_.is_backward() && memory_.IsWritten(value) && !editor_.IsOfThisHalf(formula_of_[value]);
+    const bool is_exposed =
+        editor_.is_backward() && memory_.IsWritten(value) && !editor_.IsOfThisHalf(formula_of_[value]);
     return {formulas_, formula_of_[value] && !is_exposed ? formula_of_[value] : value};
   }
 
   static Expr Fit(const Expr& formula, const Type& type, Gives gives) {
-    Require(gives == Gives::kAnything || (IsStorable(type.dtype) && (gives != Gives::kFloats || type.dtype != DType::kBool)),
+    Require(gives == Gives::kAnything ||
+                (IsStorable(type.dtype) && (gives != Gives::kFloats || type.dtype != DType::kBool)),
             "an element type that kernels lack");
     const Expr rounded = Cast(formula, type.dtype);
     return ProvablyEqual(Product(formula.shape()), Product(*type.shape)) ? Reshape(rounded, *type.shape)
-                                                                       : Broadcast(rounded, *type.shape);
+                                                                         : Broadcast(rounded, *type.shape);
   }
 
   void Expand(NodeId id) {
@@ -88,7 +96,9 @@ class Expander {
       // A copy of what may change must be one.
       const bool must_copy = !is_view && memory_.IsWritten(RootOf(graph_, formula.value));
       Require(!must_copy || IsStorable(formula.dtype()), "an element type that kernels lack");
-      fitted[i] = (must_copy ? formulas_.Make(Prim::kCopy, {formula.value}, formula.dtype(), formula.shape()) : formula).value;
+      fitted[i] = (must_copy ? formulas_.Make(Prim::kCopy, {formula.value}, formula.dtype(), formula.shape())
+                             : formula)
+                      .value;
     }
     if (!is_view) graph_.EraseNode(id);
     for (size_t i = 0; i < outputs.size(); ++i) {

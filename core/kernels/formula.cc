@@ -18,12 +18,13 @@ constexpr double kLeastRow = 16;
 std::string KeyOf(const Attributes& attributes) {
   std::string key;
   for (const Attribute& attribute : attributes) {
-    key += std::visit(Overloaded{[](int64_t number) { return std::to_string(number); },
-                                 [](double number) { return std::to_string(std::bit_cast<uint64_t>(number)); },
-                                 [](const std::string& text) { return text; },
-                                 [](const Axes& axes) { return fmt::format("{}", fmt::join(axes, ",")); },
-                                 [](const auto&) -> std::string { throw Unsupported("an unknown setting"); }},
-                      attribute.value);
+    key +=
+        std::visit(Overloaded{[](int64_t number) { return std::to_string(number); },
+                              [](double number) { return std::to_string(std::bit_cast<uint64_t>(number)); },
+                              [](const std::string& text) { return text; },
+                              [](const Axes& axes) { return fmt::format("{}", fmt::join(axes, ",")); },
+                              [](const auto&) -> std::string { throw Unsupported("an unknown setting"); }},
+                   attribute.value);
     key += ';';
   }
   return key;
@@ -45,8 +46,8 @@ Expr Reindex(Prim prim, const Expr& x, Dims shape, Attributes attributes = {}) {
   return x.formulas->Make(prim, {x.value}, x.dtype(), std::move(shape), std::move(attributes));
 }
 
-// A kernel cannot slice or repeat what it computes, only what it reads. So a little arithmetic is done anew on
-// reindexed inputs. `allowance` counts the ops that may still be.
+// A kernel cannot slice or repeat what it computes, only what it reads. So a little arithmetic is done anew
+// on reindexed inputs. `allowance` counts the ops that may still be.
 Expr ReindexInputs(const Expr& x, const std::function<Expr(const Expr&)>& reindex, int& allowance) {
   Formulas& formulas = *x.formulas;
   const Prim prim = ProducerOf(formulas.graph(), x.value);
@@ -106,7 +107,10 @@ Expr Formulas::Position(const Dim& count) { return Make(Prim::kPosition, {}, DTy
 Expr Formulas::Make(Prim prim, ValueList inputs, DType dtype, Dims shape, Attributes attributes) {
   Require(shape.size() <= kMaxRank && Product(shape).known(), kUnprovedShape);
   const Type type{dtype, std::move(shape)};
-  ValueId& value = (IsFusible(prim) ? arithmetic_ : others_)[{prim, inputs, graph().InternType(type), KeyOf(attributes) + editor_.wish()}];
+  ValueId& value =
+      (IsFusible(prim)
+           ? arithmetic_
+           : others_)[{prim, inputs, graph().InternType(type), KeyOf(attributes) + editor_.wish()}];
   if (!value) value = editor_.Emit(prim, std::move(inputs), type, std::move(attributes));
   return {*this, value};
 }
@@ -132,7 +136,9 @@ Expr Cast(const Expr& x, DType dtype) {
 
 Expr operator+(const Expr& a, const Expr& b) { return Apply(Prim::kAdd, {a, b}); }
 Expr operator-(const Expr& a, const Expr& b) { return Apply(Prim::kSub, {a, b}); }
-Expr operator/(const Expr& a, const Expr& b) { return b.number == 1 && a.value ? a : Apply(Prim::kDiv, {a, b}); }
+Expr operator/(const Expr& a, const Expr& b) {
+  return b.number == 1 && a.value ? a : Apply(Prim::kDiv, {a, b});
+}
 
 Expr operator*(const Expr& a, const Expr& b) {
   if (b.number == 1 && a.value) return a;
@@ -143,18 +149,21 @@ Expr Reduce(Prim prim, const Expr& x, Axes axes) {
   std::erase_if(axes, [&](int64_t axis) { return x.shape()[axis].Is(1); });
   if (axes.empty()) return prim == Prim::kVariance ? x * 0 * x : x;
   const int64_t last = axes.back();
-  if (const auto count = x.shape()[last].constant(); prim == Prim::kSum && axes.size() == 1 && count > 0 && count <= kFew) {
+  if (const auto count = x.shape()[last].constant();
+      prim == Prim::kSum && axes.size() == 1 && count > 0 && count <= kFew) {
     Expr sum = Slice(x, last, 0, 1);
     for (int64_t i = 1; i < *count; ++i) sum = sum + Slice(x, last, i, 1);
     return sum;
   }
   Dims shape = x.shape();
   for (const int64_t axis : axes) shape[axis] = 1;
-  if (axes.size() > 1 && Product(shape).Is(1) && prim != Prim::kVariance && x.shape()[last].Estimate() >= kLeastRow) {
+  if (axes.size() > 1 && Product(shape).Is(1) && prim != Prim::kVariance &&
+      x.shape()[last].Estimate() >= kLeastRow) {
     axes.pop_back();
     return Reduce(prim, Reduce(prim, x, {last}), axes);
   }
-  return x.formulas->Make(prim, {x.value}, DType::kF32, std::move(shape), {{std::string(kAxes), std::move(axes)}});
+  return x.formulas->Make(prim, {x.value}, DType::kF32, std::move(shape),
+                          {{std::string(kAxes), std::move(axes)}});
 }
 
 Dim CountOf(const Expr& x, const Axes& axes) {
@@ -173,7 +182,8 @@ Axes AxesBetween(int64_t first, int64_t end) {
 Expr Reshape(const Expr& x, const Dims& shape) {
   if (ProvablyEqual(x.shape(), shape)) return x;
   Require(ProvablyEqual(Product(x.shape()), Product(shape)), kUnprovedShape);
-  if (const Node* earlier = MadeBy(x, Prim::kReshape)) return Reshape({*x.formulas, earlier->inputs[0]}, shape);
+  if (const Node* earlier = MadeBy(x, Prim::kReshape))
+    return Reshape({*x.formulas, earlier->inputs[0]}, shape);
   return Reindex(Prim::kReshape, x, shape);
 }
 
@@ -222,7 +232,8 @@ Expr Concat(const std::vector<Expr>& parts, int64_t axis) {
   Dims stacked = single;
   stacked[axis] = std::ssize(parts);
   const auto repeat = [&](const Expr& part) {
-    return ReindexInputs(part, 3, [&](const Expr& input) { return Broadcast(Reshape(input, single), stacked); });
+    return ReindexInputs(part, 3,
+                         [&](const Expr& input) { return Broadcast(Reshape(input, single), stacked); });
   };
   Dims along(stacked.size() - axis, 1);
   along[0] = stacked[axis];

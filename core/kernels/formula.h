@@ -38,8 +38,8 @@ class Formulas {
   Expr Position(const Dim& count);
   Expr Make(Prim prim, ValueList inputs, DType dtype, Dims shape, Attributes attributes = {});
 
-  // What follows shares no arithmetic with what came before. Between kernels, computing a value again is cheaper
-  // than storing it.
+  // What follows shares no arithmetic with what came before. Between kernels, computing a value again is
+  // cheaper than storing it.
   void ForgetArithmetic() { arithmetic_ = {}; }
   void ForgetAll() { arithmetic_ = others_ = {}; }
 
@@ -61,7 +61,9 @@ inline Expr operator-(const Expr& x) { return Apply(Prim::kNeg, {x}); }
 inline Expr operator<(const Expr& a, const Expr& b) { return Apply(Prim::kLess, {a, b}); }
 inline Expr operator<=(const Expr& a, const Expr& b) { return Apply(Prim::kLessEqual, {a, b}); }
 inline Expr Equal(const Expr& a, const Expr& b) { return Apply(Prim::kEqual, {a, b}); }
-inline Expr Where(const Expr& test, const Expr& a, const Expr& b) { return Apply(Prim::kWhere, {test, a, b}); }
+inline Expr Where(const Expr& test, const Expr& a, const Expr& b) {
+  return Apply(Prim::kWhere, {test, a, b});
+}
 // A NaN in either gives NaN.
 inline Expr Maximum(const Expr& a, const Expr& b) { return Apply(Prim::kMaximum, {a, b}); }
 inline Expr Minimum(const Expr& a, const Expr& b) { return Apply(Prim::kMinimum, {a, b}); }

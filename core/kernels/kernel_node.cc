@@ -7,7 +7,8 @@ namespace {
 
 class BodyBuilder {
  public:
-  BodyBuilder(Editor& editor, const Cluster& cluster) : editor_(editor), graph_(editor.graph()), cluster_(cluster) {
+  BodyBuilder(Editor& editor, const Cluster& cluster)
+      : editor_(editor), graph_(editor.graph()), cluster_(cluster) {
     for (const Loop& loop : cluster.loops()) loops_.push_back(loop.size);
   }
 
@@ -24,7 +25,8 @@ class BodyBuilder {
       for (const int64_t loop : axes) (*type.shape)[loop] = 1;
       attributes.push_back({std::string(kAxes), std::move(axes)});
     }
-    computed_[buffer] = Compute(PrimOf(graph_, member.node), std::move(operands), type, std::move(attributes));
+    computed_[buffer] =
+        Compute(PrimOf(graph_, member.node), std::move(operands), type, std::move(attributes));
     if (!is_kept) return;
     graph_.AddResult(body_, Emit(Prim::kStore, {computed_[buffer]}, TypeOf(member.write())));
     outputs_.push_back(buffer);
@@ -41,7 +43,9 @@ class BodyBuilder {
   }
 
  private:
-  Type TypeOf(const Access& access) const { return StridedType(graph_.type(access.buffer).dtype, loops_, access.strides); }
+  Type TypeOf(const Access& access) const {
+    return StridedType(graph_.type(access.buffer).dtype, loops_, access.strides);
+  }
 
   ValueId Emit(Prim prim, ValueList operands, const Type& type, Attributes attributes = {}) {
     const ValueId output = editor_.NewValue(type, InfoOf(prim).name);
@@ -65,14 +69,17 @@ class BodyBuilder {
 
   ValueId Read(const Access& access) {
     if (const auto found = computed_.find(access.buffer); found != computed_.end()) return found->second;
-    if (const auto found = std::ranges::find(read_, access, &std::pair<Access, ValueId>::first); found != read_.end()) return found->second;
+    if (const auto found = std::ranges::find(read_, access, &std::pair<Access, ValueId>::first);
+        found != read_.end())
+      return found->second;
     const Prim prim = ProducerOf(graph_, access.buffer);
     ValueId value;
     if (KindOf(prim) == Kind::kLeaf) {
       Attributes attributes = graph_.node(graph_.value(access.buffer).producer).attributes;
       if (prim == Prim::kPosition) attributes.push_back({std::string(kOffset), access.offset});
       if (prim == Prim::kScalar) return Scalar(AttributeOr(attributes, "value", 0.0));
-      value = Emit(prim, {}, prim == Prim::kPosition ? TypeOf(access) : graph_.type(access.buffer), std::move(attributes));
+      value = Emit(prim, {}, prim == Prim::kPosition ? TypeOf(access) : graph_.type(access.buffer),
+                   std::move(attributes));
     } else {
       value = editor_.NewValue(TypeOf(access), "load");
       graph_.AddParam(body_, value);

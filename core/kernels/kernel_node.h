@@ -1,5 +1,6 @@
-// A cluster as one node. Its body has a parameter for each way in which a buffer is read, and a store for each
-// result. Their shapes are the loops, from the outermost, and their strides say how each loop moves them.
+// A cluster as one node. Its body has a parameter for each way in which a buffer is read, and a store for
+// each result. Their shapes are the loops, from the outermost, and their strides say how each loop moves
+// them.
 #pragma once
 
 #include "core/kernels/cluster.h"

@@ -1,5 +1,5 @@
-// Gives each primitive's output a place in memory, as if each were stored. Afterwards every input is a buffer or
-// one view of a buffer, and neither stores nor reindexing primitives are left. A copy that this adds costs
+// Gives each primitive's output a place in memory, as if each were stored. Afterwards every input is a buffer
+// or one view of a buffer, and neither stores nor reindexing primitives are left. A copy that this adds costs
 // nothing if clustering puts it in its producer's kernel.
 #include "core/ir/search.h"
 #include "core/kernels/expansions/aten_call.h"
@@ -20,13 +20,17 @@ Axes WithLastTwoSwapped(size_t rank) {
 }
 
 bool IsRelaid(const Node& node) {
-  return FindAttribute<int64_t>(node.attributes, kChannelsLastAttribute) || FindAttribute<int64_t>(node.attributes, kFollowsAttribute);
+  return FindAttribute<int64_t>(node.attributes, kChannelsLastAttribute) ||
+         FindAttribute<int64_t>(node.attributes, kFollowsAttribute);
 }
 
 class LayoutChooser {
  public:
   LayoutChooser(Graph& graph, PassContext& context)
-      : graph_(graph), editor_(graph, context), memory_(graph, AllNodes(graph)), sizes_(graph, context.workshop->bounds) {
+      : graph_(graph),
+        editor_(graph, context),
+        memory_(graph, AllNodes(graph)),
+        sizes_(graph, context.workshop->bounds) {
     bool is_backward = false;
     for (const NodeId id : graph.region(kMainRegion).nodes) {
       const Node& node = graph.node(id);
@@ -64,7 +68,9 @@ class LayoutChooser {
 
   ValueId Root(ValueId value) { return roots_[value] ? roots_[value] : value; }
   DType DTypeOf(const Strided& tensor) const { return graph_.type(tensor.buffer).dtype; }
-  bool IsLeaf(const Strided& tensor) const { return KindOf(ProducerOf(graph_, tensor.buffer)) == Kind::kLeaf; }
+  bool IsLeaf(const Strided& tensor) const {
+    return KindOf(ProducerOf(graph_, tensor.buffer)) == Kind::kLeaf;
+  }
 
   Strided Find(ValueId value) const {
     const auto found = places_.find(value);
@@ -75,7 +81,8 @@ class LayoutChooser {
     const Type type = StridedType(DTypeOf(tensor), tensor.shape, tensor.strides);
     Require(tensor.offset.known(), "strides that are too intricate");
     if (tensor.offset.Is(0) && type == graph_.type(tensor.buffer)) return tensor.buffer;
-    return editor_.Emit(Prim::kView, {tensor.buffer}, type, {{std::string(kOffset), tensor.offset.ToString()}});
+    return editor_.Emit(Prim::kView, {tensor.buffer}, type,
+                        {{std::string(kOffset), tensor.offset.ToString()}});
   }
 
   static Prim CopyOf(DType dtype) { return IsStorable(dtype) ? Prim::kCopy : Prim::kRelayout; }
@@ -101,7 +108,8 @@ class LayoutChooser {
     const Dims& shape = ShapeOf(graph_, node.outputs[0]);
     ValueId source = node.inputs[0];
     // The shape in between might need a copy.
-    if (prim == Prim::kReshape && ProducerOf(graph_, source) == prim) source = graph_.node(graph_.value(source).producer).inputs[0];
+    if (prim == Prim::kReshape && ProducerOf(graph_, source) == prim)
+      source = graph_.node(graph_.value(source).producer).inputs[0];
     Strided tensor = Find(source);
     if (prim == Prim::kPermute) {
       tensor = tensor.Permuted(IntsOf(node, kAxes));
@@ -127,7 +135,8 @@ class LayoutChooser {
     for (ValueId& input : inputs) {
       const Strided tensor = prim == Prim::kConcat ? InMemory(Find(input)) : Find(input);
       Axes own = tensor.Order();
-      if (const std::pair weight(IsLeaf(tensor) ? 0 : tensor.Volume(), !std::ranges::is_sorted(own)); weight > best) {
+      if (const std::pair weight(IsLeaf(tensor) ? 0 : tensor.Volume(), !std::ranges::is_sorted(own));
+          weight > best) {
         best = weight;
         order = std::move(own);
       }
@@ -152,7 +161,8 @@ class LayoutChooser {
     NodeId user = OnlyUserOf(graph_, product);
     if (PrimOf(graph_, user) == Prim::kReshape) {
       const ValueId regrouped = graph_.node(user).outputs[0];
-      if (graph_.type(regrouped).rank() < 2 || !ProvablyEqual(matrix(regrouped), matrix(product))) return false;
+      if (graph_.type(regrouped).rank() < 2 || !ProvablyEqual(matrix(regrouped), matrix(product)))
+        return false;
       user = OnlyUserOf(graph_, regrouped);
     }
     if (PrimOf(graph_, user) != Prim::kPermute) return false;
@@ -166,7 +176,8 @@ class LayoutChooser {
     const Strided left = AsMatrices(Find(node.inputs[0]));
     const Strided right = AsMatrices(Find(node.inputs[1]));
     is_free_[output] = true;
-    if (node.inputs.size() == 3) return graph_.SetInputs(id, {View(left), View(right), View(InMemory(Find(node.inputs[2])))});
+    if (node.inputs.size() == 3)
+      return graph_.SetInputs(id, {View(left), View(right), View(InMemory(Find(node.inputs[2])))});
     if (!IsWantedTransposed(output)) return graph_.SetInputs(id, {View(left), View(right)});
     const Axes swapped = WithLastTwoSwapped(left.shape.size());
     graph_.SetInputs(id, {View(right.Permuted(swapped)), View(left.Permuted(swapped))});
@@ -184,17 +195,28 @@ class LayoutChooser {
       input = View(is_usable ? tensor : Copy(tensor, AxesBetween(0, std::ssize(tensor.shape))));
     }
     graph_.SetInputs(id, std::move(inputs));
-    for (const ValueId output : node.outputs) Place(output, graph_.type(output).rank() == 4 ? Axes{0, 2, 1, 3} : Axes{0, 2, 1});
+    for (const ValueId output : node.outputs)
+      Place(output, graph_.type(output).rank() == 4 ? Axes{0, 2, 1, 3} : Axes{0, 2, 1});
+  }
+
+  // oneDNN reads images in place, and copies weights. For the gradient of a depthwise weight wider than 3, it takes
+  // a kibibyte for each element.
+  int64_t ScratchOfConvolution(ValueId weight, bool is_backward) const {
+    const Dims& shape = ShapeOf(graph_, weight);
+    const int64_t bytes = sizes_.bytes(weight).value_or(0);
+    if (!is_backward) return 2 * bytes;
+    return shape[1].Is(1) && shape[3].Estimate() > 3 ? 256 * bytes : 3 * bytes;
   }
 
   void LayOutImages(NodeId id) {
     const Node& node = graph_.node(id);
     const int64_t images = IntOr(node.attributes, kChannelsLastAttribute, 0);
-    const auto lies_last = [](const Strided& tensor) { return tensor.LiesLike(DenseStrides(tensor.shape, ChannelsLast())); };
+    const auto lies_last = [](const Strided& tensor) {
+      return tensor.LiesLike(DenseStrides(tensor.shape, ChannelsLast()));
+    };
     const int64_t leader = IntOr(node.attributes, kFollowsAttribute, 0);
     const bool is_last = images > 0 || Find(node.inputs[leader]).Order() == ChannelsLast();
-    // The library reads images in place. Each thread may hold a gradient of the weight.
-    if (images > 0) graph_.SetAttribute(id, kScratchAttribute, (images + 1) * sizes_.bytes(node.inputs[images]).value_or(0));
+    if (images > 0) graph_.SetAttribute(id, kScratchAttribute, ScratchOfConvolution(node.inputs[images], images > 1));
 
     ValueList inputs = node.inputs;
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
@@ -211,7 +233,8 @@ class LayoutChooser {
     graph_.SetAttribute(id, "graphkiln.relaid", int64_t{1});
     for (const ValueId output : node.outputs) {
       const Type& type = graph_.type(output);
-      if (IsKnownTensor(type)) Place(output, is_last && type.rank() == 4 ? ChannelsLast() : AxesBetween(0, std::ssize(*type.shape)));
+      if (IsKnownTensor(type))
+        Place(output, is_last && type.rank() == 4 ? ChannelsLast() : AxesBetween(0, std::ssize(*type.shape)));
     }
   }
 
@@ -220,9 +243,12 @@ class LayoutChooser {
     const Strided whole = Strided::Whole(graph_, tensor.buffer);
     const Strided wanted = Strided::Whole(graph_, stored);
     const Readers& readers = readers_[Root(source)];
-    const bool is_private = memory_.IsWrittenByOp(stored) ? readers.count == 1 : !memory_.IsWritten(stored) || !readers.in_backward;
+    const bool is_private = memory_.IsWrittenByOp(stored)
+                                ? readers.count == 1
+                                : !memory_.IsWritten(stored) || !readers.in_backward;
     return is_free_[tensor.buffer] && is_private && tensor.offset.Is(0) && tensor.LiesLike(wanted.strides) &&
-           wanted.LiesLike(DenseStrides(wanted.shape, wanted.Order())) && ProvablyEqual(Product(whole.shape), Product(wanted.shape));
+           wanted.LiesLike(DenseStrides(wanted.shape, wanted.Order())) &&
+           ProvablyEqual(Product(whole.shape), Product(wanted.shape));
   }
 
   void Store(NodeId id) {
@@ -240,9 +266,11 @@ class LayoutChooser {
   // A chain of ATen views of a buffer that was handed over, as leads to each weight's gradient, becomes one.
   void SkipToView(NodeId id) {
     const Node node = graph_.node(id);
-    if (node.outputs.size() != 1 || !node.outputs[0] || !node.input(0) || ProducerOf(graph_, node.inputs[0]) != Prim::kView ||
-        !OnlyUserOf(graph_, node.inputs[0]) || memory_.IsWritten(node.outputs[0]) || HasEffects(graph_.traits(id)) ||
-        !IsKnownTensor(graph_.type(node.outputs[0])) || FindAttribute<std::string>(node.attributes, kUnfusedAttribute))
+    if (node.outputs.size() != 1 || !node.outputs[0] || !node.input(0) ||
+        ProducerOf(graph_, node.inputs[0]) != Prim::kView || !OnlyUserOf(graph_, node.inputs[0]) ||
+        memory_.IsWritten(node.outputs[0]) || HasEffects(graph_.traits(id)) ||
+        !IsKnownTensor(graph_.type(node.outputs[0])) ||
+        FindAttribute<std::string>(node.attributes, kUnfusedAttribute))
       return;
     graph_.EraseNode(id);
     HandOver(RootOf(graph_, node.inputs[0]), node.outputs[0]);
@@ -250,7 +278,8 @@ class LayoutChooser {
 
   void HandOver(ValueId buffer, ValueId stored) {
     is_free_[buffer] = false;
-    editor_.Define(Prim::kView, {buffer}, {stored}, {{std::string(kOffset), "0"}, {std::string(kOwns), int64_t{1}}});
+    editor_.Define(Prim::kView, {buffer}, {stored},
+                   {{std::string(kOffset), "0"}, {std::string(kOwns), int64_t{1}}});
   }
 
   Graph& graph_;
@@ -265,6 +294,8 @@ class LayoutChooser {
 
 }  // namespace
 
-StatusOr<bool> ChooseLayouts(Graph& graph, PassContext& context) { return LayoutChooser(graph, context).Run(); }
+StatusOr<bool> ChooseLayouts(Graph& graph, PassContext& context) {
+  return LayoutChooser(graph, context).Run();
+}
 
 }  // namespace graphkiln::kernels

@@ -11,7 +11,8 @@
 namespace graphkiln::kernels {
 
 // Gives a shared library for each C source.
-using CompileSources = std::function<std::vector<StatusOr<std::string>>(std::span<const std::string> sources, const Target& target)>;
+using CompileSources = std::function<std::vector<StatusOr<std::string>>(std::span<const std::string> sources,
+                                                                        const Target& target)>;
 
 struct Workshop {
   const Target* target = nullptr;

@@ -25,10 +25,13 @@ constexpr auto kKernelPasses = std::to_array<KernelPass>({
     {{"expansion", "Expands ATen ops into primitives", Caught<ExpandOps>}},
     // These two match on what is computed, before layouts add copies.
     {{"attention", "Hands attention and its gradients to PyTorch's fused op", Caught<FuseAttention>}, true},
-    {{"product_merging", "Merges matrix products of one input with several weights", Caught<MergeProducts>}, true},
+    {{"product_merging", "Merges matrix products of one input with several weights", Caught<MergeProducts>},
+     true},
     {{"layouts", "Chooses each tensor's strides, and channels last for convolutions", Caught<ChooseLayouts>}},
     // After layouts, so that it sees every copy. Before clustering, so that what it repeats is fused.
-    {{"fused_recomputation", "Repeats in backward kernels what costs more to save", Caught<RecomputeInKernels>}, true},
+    {{"fused_recomputation", "Repeats in backward kernels what costs more to save",
+      Caught<RecomputeInKernels>},
+     true},
     {{"clustering", "Joins primitives into kernels", Caught<FormClusters>}},
     {{"code_generation", "Compiles each distinct kernel once", Caught<GenerateCode>}},
 });
@@ -48,7 +51,8 @@ Pipeline ChooseKernelPipeline(std::vector<std::string>& disabled) {
   Pipeline pipeline = KernelPipeline();
   for (const KernelPass& entry : kKernelPasses) {
     if (std::erase(disabled, entry.pass.name) == 0) continue;
-    std::erase_if(pipeline.passes, [&](const Pass* pass) { return pass == &entry.pass || !entry.is_optional; });
+    std::erase_if(pipeline.passes,
+                  [&](const Pass* pass) { return pass == &entry.pass || !entry.is_optional; });
   }
   return pipeline;
 }
@@ -64,7 +68,8 @@ StatusOr<bool> CanFuse(const Graph& graph) {
   bool has_bodies = false;
   for (const NodeId id : AllNodes(graph)) {
     if (graph.op(id).domain == kDomain)
-      return Invalid("{}: with a kernel target, the domain {} is the server's", Describe(graph, id), Quote(kDomain));
+      return Invalid("{}: with a kernel target, the domain {} is the server's", Describe(graph, id),
+                     Quote(kDomain));
     has_aten |= graph.op(id).domain == "aten";
     has_bodies |= graph.node(id).region != kMainRegion;
   }

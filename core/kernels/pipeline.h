@@ -8,8 +8,8 @@ namespace graphkiln::kernels {
 
 const Pipeline& KernelPipeline();
 
-// Takes this pipeline's passes out of `disabled`, and gives the rest of it. It has none if one that it cannot do
-// without was named.
+// Takes this pipeline's passes out of `disabled`, and gives the rest of it. It has none if one that it cannot
+// do without was named.
 Pipeline ChooseKernelPipeline(std::vector<std::string>& disabled);
 
 StatusOr<const Target*> FindTarget(std::string_view name);

@@ -6,7 +6,6 @@
 namespace graphkiln::kernels {
 namespace {
 
-
 constexpr auto kPrimitives = std::to_array<Primitive>({
     {Prim::kNone, ""},
     {Prim::kScalar, "scalar", Kind::kLeaf},

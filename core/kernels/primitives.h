@@ -76,9 +76,13 @@ struct Primitive {
 const Primitive& InfoOf(Prim prim);
 // kNone for any other op, and for no node.
 Prim PrimOf(const Graph& graph, NodeId node);
-inline Prim ProducerOf(const Graph& graph, ValueId value) { return PrimOf(graph, graph.value(value).producer); }
+inline Prim ProducerOf(const Graph& graph, ValueId value) {
+  return PrimOf(graph, graph.value(value).producer);
+}
 inline Kind KindOf(Prim prim) { return InfoOf(prim).kind; }
-inline bool IsFusible(Prim prim) { return KindOf(prim) == Kind::kElementwise || KindOf(prim) == Kind::kReduction; }
+inline bool IsFusible(Prim prim) {
+  return KindOf(prim) == Kind::kElementwise || KindOf(prim) == Kind::kReduction;
+}
 
 // What kernels can write. They also read i32, i64 and f64.
 inline bool IsStorable(DType dtype) {

@@ -1,5 +1,5 @@
-// Products of one matrix with several weights become one product with the weights side by side. The library then
-// packs that matrix once, and has longer rows to work on.
+// Products of one matrix with several weights become one product with the weights side by side. The library
+// then packs that matrix once, and has longer rows to work on.
 #include "core/kernels/formula.h"
 #include "core/kernels/passes.h"
 #include "core/plan/plan.h"
@@ -17,8 +17,10 @@ bool IsLayer(const Graph& graph, NodeId id) {
   if (PrimOf(graph, id) != Prim::kProduct) return false;
   const Node& node = graph.node(id);
   const Dims& shape = ShapeOf(graph, node.outputs[0]);
-  return shape.size() == 2 && shape[0].Estimate() >= kLeastRowsToMerge && shape[1].constant() && shape[1].Estimate() <= kWidestToMerge &&
-         std::ranges::all_of(std::span(node.inputs).subspan(1), [&](ValueId input) { return IsWeight(graph, input); });
+  return shape.size() == 2 && shape[0].Estimate() >= kLeastRowsToMerge && shape[1].constant() &&
+         shape[1].Estimate() <= kWidestToMerge &&
+         std::ranges::all_of(std::span(node.inputs).subspan(1),
+                             [&](ValueId input) { return IsWeight(graph, input); });
 }
 
 void MergeLayers(Formulas& formulas, std::span<const NodeId> layers) {
@@ -34,9 +36,13 @@ void MergeLayers(Formulas& formulas, std::span<const NodeId> layers) {
   if (graph.node(layers[0]).inputs.size() == 3) inputs.push_back(joined(2, 0).value);
   int64_t operations = 0;
   for (const NodeId layer : layers)
-    operations = std::min(operations + std::clamp<int64_t>(IntOr(graph.node(layer).attributes, kOperationsAttribute, 0), 0, kMaxValueBytes), kMaxValueBytes);
-  const Expr merged = formulas.Make(Prim::kProduct, inputs, source.dtype(), {source.shape()[0], weights.shape()[1]},
-                                    {{std::string(kOperationsAttribute), operations}});
+    operations = std::min(
+        operations + std::clamp<int64_t>(IntOr(graph.node(layer).attributes, kOperationsAttribute, 0), 0,
+                                         kMaxValueBytes),
+        kMaxValueBytes);
+  const Expr merged =
+      formulas.Make(Prim::kProduct, inputs, source.dtype(), {source.shape()[0], weights.shape()[1]},
+                    {{std::string(kOperationsAttribute), operations}});
   int64_t start = 0;
   for (const NodeId layer : layers) {
     const ValueId output = graph.node(layer).outputs[0];
@@ -52,7 +58,9 @@ void MergeLayers(Formulas& formulas, std::span<const NodeId> layers) {
 StatusOr<bool> MergeProducts(Graph& graph, PassContext& context) {
   // By the shared matrix, whether there is a bias, and the wish about recomputation.
   using Family = std::tuple<ValueId, size_t, std::string>;
-  const auto family_of = [&](NodeId id) { return Family(graph.node(id).inputs[0], graph.node(id).inputs.size(), WishOf(graph.node(id))); };
+  const auto family_of = [&](NodeId id) {
+    return Family(graph.node(id).inputs[0], graph.node(id).inputs.size(), WishOf(graph.node(id)));
+  };
   absl::flat_hash_map<Family, std::vector<NodeId>> families;
   for (const NodeId id : graph.region(kMainRegion).nodes) {
     if (StartsBackward(graph, id)) break;

@@ -1,6 +1,6 @@
-// Lets the backward pass compute again, inside its kernels, what would cost more to save. A minimum cut weighs
-// saved bytes against fused costs: arithmetic alone, and a pass over memory only for what a library must read.
-// The planner may later repeat whole kernels and library calls, for a budget.
+// Lets the backward pass compute again, inside its kernels, what would cost more to save. A minimum cut
+// weighs saved bytes against fused costs: arithmetic alone, and a pass over memory only for what a library
+// must read. The planner may later repeat whole kernels and library calls, for a budget.
 #include "core/ir/search.h"
 #include "core/kernels/passes.h"
 #include "core/kernels/strided.h"
@@ -14,13 +14,13 @@ namespace {
 using planning::FlowNetwork;
 
 constexpr double kPriceOfSavedByte = 0.25;  // In nanoseconds.
-constexpr double kCostOfOp = 1000;  // Of one that may end up in a kernel of its own.
+constexpr double kCostOfOp = 1000;          // Of one that may end up in a kernel of its own.
 constexpr int64_t kCutStepsForNode = 20'000;
 // A formula is built anew for each stretch of the backward pass that needs it, up to this many ops.
 constexpr int kMostOpsToRebuild = 24;
 
 struct Buffer {
-  uint32_t index = 0;  // One more than its place among the forward pass's buffers.
+  uint32_t index = 0;      // One more than its place among the forward pass's buffers.
   bool is_pinned = false;  // It is saved in any case.
   bool is_needed = false;
   bool is_needed_in_memory = false;
@@ -53,7 +53,9 @@ class Recomputer {
     return IsPlainView(producer) ? graph_.node(producer).inputs[0] : value;
   }
 
-  ValueId OwnerOf(ValueId value) const { return owners_[Viewed(value)] ? owners_[Viewed(value)] : Viewed(value); }
+  ValueId OwnerOf(ValueId value) const {
+    return owners_[Viewed(value)] ? owners_[Viewed(value)] : Viewed(value);
+  }
 
   // Says whether there is a backward pass.
   bool Survey() {
@@ -81,23 +83,29 @@ class Recomputer {
         buffers_[output].index = forward_.size();
       }
     }
-    for (const ValueId result : graph_.region(kMainRegion).results) buffers_[OwnerOf(result)].is_pinned = true;
+    for (const ValueId result : graph_.region(kMainRegion).results)
+      buffers_[OwnerOf(result)].is_pinned = true;
     return is_backward;
   }
 
   bool CanRepeat(ValueId value) const {
     const Node& node = graph_.node(graph_.value(value).producer);
     const Kind kind = KindOf(ProducerOf(graph_, value));
-    return (kind == Kind::kElementwise || kind == Kind::kLeaf) && WishOf(node) != "never" && !memory_.IsWritten(value) &&
-           !memory_.IsReturned(value) && std::ranges::none_of(node.inputs, [&](ValueId input) { return memory_.IsWritten(input); });
+    return (kind == Kind::kElementwise || kind == Kind::kLeaf) && WishOf(node) != "never" &&
+           !memory_.IsWritten(value) && !memory_.IsReturned(value) &&
+           std::ranges::none_of(node.inputs, [&](ValueId input) { return memory_.IsWritten(input); });
   }
 
-  double ElementsOf(ValueId value) const { return graph_.type(value).shape ? Product(ShapeOf(graph_, value)).Estimate() : 0; }
+  double ElementsOf(ValueId value) const {
+    return graph_.type(value).shape ? Product(ShapeOf(graph_, value)).Estimate() : 0;
+  }
 
   // As in the planner: a buffer on the source's side is needed, and is saved unless its op is there too.
   bool Choose() {
     const auto of_buffer = [&](ValueId value) { return 2 * buffers_[value].index; };
-    const auto capped = [](double cost) { return static_cast<int64_t>(std::min<double>(std::ceil(cost), planning::kMaxCost)); };
+    const auto capped = [](double cost) {
+      return static_cast<int64_t>(std::min<double>(std::ceil(cost), planning::kMaxCost));
+    };
     FlowNetwork network(2 * forward_.size() + 2);
     for (const ValueId value : forward_) {
       const Buffer buffer = buffers_[value];
@@ -107,8 +115,13 @@ class Recomputer {
       if (buffer.is_needed) network.AddEdge(FlowNetwork::kSource, of_buffer(value), FlowNetwork::kUnlimited);
       network.AddEdge(of_buffer(value), op, capped(bytes * kPriceOfSavedByte));
       if (op == FlowNetwork::kSink) continue;
-      const double arithmetic = ElementsOf(value) * InfoOf(ProducerOf(graph_, value)).work / planning::kOperationsPerNanosecond;
-      network.AddEdge(op, FlowNetwork::kSink, capped(kCostOfOp + arithmetic + (buffer.is_needed_in_memory ? planning::kCostOfLaunch + 2 * bytes / planning::kBytesPerNanosecond : 0)));
+      const double arithmetic =
+          ElementsOf(value) * InfoOf(ProducerOf(graph_, value)).work / planning::kOperationsPerNanosecond;
+      network.AddEdge(op, FlowNetwork::kSink,
+                      capped(kCostOfOp + arithmetic +
+                             (buffer.is_needed_in_memory
+                                  ? planning::kCostOfLaunch + 2 * bytes / planning::kBytesPerNanosecond
+                                  : 0)));
       for (const ValueId input : graph_.node(graph_.value(value).producer).inputs) {
         const ValueId read = OwnerOf(input);
         if (buffers_[read].index > 0) network.AddEdge(op, of_buffer(read), FlowNetwork::kUnlimited);
@@ -132,7 +145,8 @@ class Recomputer {
       const Buffer read = buffers_[Viewed(input)];
       const ValueId source = read.is_recomputed ? read.source : Viewed(input);
       buffer.ops = std::min(buffer.ops + read.ops, kMostOpsToRebuild + 1);
-      buffer.is_built_once |= read.is_built_once || buffer.ops > kMostOpsToRebuild || (buffer.source && source != buffer.source);
+      buffer.is_built_once |=
+          read.is_built_once || buffer.ops > kMostOpsToRebuild || (buffer.source && source != buffer.source);
       buffer.source = source;
     }
     buffers_[value] = buffer;
@@ -160,7 +174,9 @@ class Recomputer {
   }
 
   ValueId Rebuild(ValueId wanted) {
-    const auto is_missing = [&](ValueId input) { return buffers_[Viewed(input)].is_recomputed && !copies_[Viewed(input)]; };
+    const auto is_missing = [&](ValueId input) {
+      return buffers_[Viewed(input)].is_recomputed && !copies_[Viewed(input)];
+    };
     for (std::vector<ValueId> stack = {wanted}; !copies_[wanted];) {
       const ValueId value = stack.back();
       ValueList inputs = graph_.node(graph_.value(value).producer).inputs;
@@ -169,7 +185,8 @@ class Recomputer {
         continue;
       }
       for (ValueId& input : inputs)
-        input = InPlaceOf(input, buffers_[Viewed(input)].is_recomputed ? copies_[Viewed(input)] : Viewed(input));
+        input =
+            InPlaceOf(input, buffers_[Viewed(input)].is_recomputed ? copies_[Viewed(input)] : Viewed(input));
       const NodeId copy = editor_.Repeat(graph_.value(value).producer, std::move(inputs));
       graph_.RemoveAttribute(copy, kRecomputeAttribute);
       copies_[value] = graph_.node(copy).outputs[0];
@@ -193,6 +210,8 @@ class Recomputer {
 
 }  // namespace
 
-StatusOr<bool> RecomputeInKernels(Graph& graph, PassContext& context) { return Recomputer(graph, context).Run(); }
+StatusOr<bool> RecomputeInKernels(Graph& graph, PassContext& context) {
+  return Recomputer(graph, context).Run();
+}
 
 }  // namespace graphkiln::kernels

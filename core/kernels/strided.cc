@@ -34,7 +34,9 @@ Dims DenseStrides(const Dims& shape, const Axes& order) {
 
 Type StridedType(DType dtype, const Dims& shape, const Dims& strides) {
   Require(std::ranges::all_of(strides, &Dim::known), "strides that are too intricate");
-  return {.dtype = dtype, .shape = shape, .strides = strides == RowMajor(shape) ? std::nullopt : std::optional(strides)};
+  return {.dtype = dtype,
+          .shape = shape,
+          .strides = strides == RowMajor(shape) ? std::nullopt : std::optional(strides)};
 }
 
 Strided Strided::Whole(const Graph& graph, ValueId value) {
@@ -46,7 +48,8 @@ Axes Strided::Order() const { return WidestFirst(Spacings(*this), shape.size());
 
 double Strided::Volume() const {
   double volume = 1;
-  for (size_t axis = 0; axis < shape.size(); ++axis) volume *= strides[axis].Is(0) ? 1 : shape[axis].Estimate();
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    volume *= strides[axis].Is(0) ? 1 : shape[axis].Estimate();
   return volume;
 }
 
@@ -88,7 +91,8 @@ std::optional<Strided> Strided::Reshaped(const Dims& other) const {
     if (shape[--axis].Is(1)) continue;
     const Dim stride = strides[axis];
     Dim run = shape[axis];
-    while (axis > 0 && (shape[axis - 1].Is(1) || ProvablyEqual(strides[axis - 1], stride * run))) run = run * shape[--axis];
+    while (axis > 0 && (shape[axis - 1].Is(1) || ProvablyEqual(strides[axis - 1], stride * run)))
+      run = run * shape[--axis];
     for (Dim taken = 1; !ProvablyEqual(taken, run); taken = taken * other[next]) {
       if (next-- == 0) return std::nullopt;
       reshaped.strides[next] = stride * taken;
@@ -109,7 +113,9 @@ Axes Strided::OrderToReshape(const Dims& other) const {
       is_boundary |= ProvablyEqual(before, Product(std::span(other).first(count)));
     if (!is_boundary) continue;
     const std::span<double> group = std::span(spacings).subspan(first, end - first);
-    std::ranges::fill(group, std::cmp_less_equal(first, innermost) && std::cmp_less(innermost, end) ? 0 : std::ranges::max(group));
+    std::ranges::fill(group, std::cmp_less_equal(first, innermost) && std::cmp_less(innermost, end)
+                                 ? 0
+                                 : std::ranges::max(group));
     first = end;
   }
   return WidestFirst(spacings, shape.size());

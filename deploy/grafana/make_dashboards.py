@@ -197,6 +197,13 @@ def service() -> Dashboard:
             "bytes",
             {"memory": gauge("memory_cache_size_bytes"), "disk": gauge("disk_cache_size_bytes")},
         ),
+        lines(
+            "Kernels",
+            "Each graph's distinct kernels. Where one fails, its ops stay unfused.",
+            "ops",
+            {"{{result}}": rate("kernels_total", "result")},
+            stacked=True,
+        ),
     ]
     recorder = [
         lines(

@@ -90,6 +90,7 @@ tests:
     input_series:
       - {series: 'graphkiln_requests_total{job="graphkiln", instance="a", status="internal"}', values: 0 0 1x70}
       - {series: 'graphkiln_dump_failures_total{job="graphkiln", instance="a"}', values: 0 0 1x70}
+      - {series: 'graphkiln_fusion_fallbacks_total{job="graphkiln", instance="a"}', values: 0 0 1x70}
       - {series: 'graphkiln_disk_cache_write_failures_total{job="graphkiln", instance="a"}', values: 0 0 1x70}
       - {series: 'graphkiln_cache_misses_total{job="graphkiln", instance="a", reason="damaged"}', values: 0 0 1x70}
       - {series: 'graphkiln_rank_faults_total{job="graphkiln", instance="a", finding="wait_cycle"}', values: 0 0 1x70}
@@ -105,6 +106,14 @@ tests:
               summary: A compile on a failed through a fault of graphkiln's.
               runbook: docs/runbook.md#graphkilninternalerrors
       - {eval_time: 20m, alertname: GraphkilnInternalErrors, exp_alerts: []}
+      - eval_time: 3m
+        alertname: GraphkilnKernelsFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: graphkiln, instance: a}
+            exp_annotations:
+              summary: a could not compile a kernel, and left its ops unfused.
+              runbook: docs/runbook.md#graphkilnkernelsfailing
+      - {eval_time: 20m, alertname: GraphkilnKernelsFailing, exp_alerts: []}
       - eval_time: 3m
         alertname: GraphkilnDumpsFailing
         exp_alerts:

@@ -6,12 +6,14 @@
 
 namespace graphkiln {
 
-std::vector<StatusOr<std::string>> KernelCache::Get(std::span<const std::string> sources, const kernels::Target& target,
+std::vector<StatusOr<std::string>> KernelCache::Get(std::span<const std::string> sources,
+                                                    const kernels::Target& target,
                                                     const std::stop_token& stop, const Spread& spread) {
   // A compiler that hangs would otherwise hold the request for its time limit again and again.
   constexpr size_t kMostFailures = 4;
   std::atomic<size_t> failures = 0;
-  std::vector<StatusOr<std::string>> libraries(sources.size(), Internal("other kernels had failed to compile"));
+  std::vector<StatusOr<std::string>> libraries(sources.size(),
+                                               Internal("other kernels had failed to compile"));
   spread(sources.size(), [&](size_t i) {
     try {
       if (failures < kMostFailures) libraries[i] = GetOne(sources[i], target, stop);

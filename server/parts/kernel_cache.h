@@ -28,7 +28,8 @@ class KernelCache {
   void Clear();
 
  private:
-  StatusOr<std::string> GetOne(const std::string& source, const kernels::Target& target, const std::stop_token& stop);
+  StatusOr<std::string> GetOne(const std::string& source, const kernels::Target& target,
+                               const std::stop_token& stop);
 
   const kernels::Toolchain toolchain_;
   const std::function<void(KernelOutcome)> count_;

@@ -97,7 +97,8 @@ ResultCache::Delivery ResultCache::Produce(const CacheKey& key, CacheMode mode, 
     }
     if (!delivery.from_disk) {
       delivery.outcome = compile(stop);
-      if (IsWorthKeeping(delivery.outcome) && disk_ != nullptr) delivery.stored = disk_->Store(key, **delivery.outcome);
+      if (IsWorthKeeping(delivery.outcome) && disk_ != nullptr)
+        delivery.stored = disk_->Store(key, **delivery.outcome);
     }
   } catch (const std::exception& error) {  // Out of memory for a copy of the entry.
     delivery.stored = Internal("the disk cache was abandoned: {}", error.what());
@@ -106,7 +107,8 @@ ResultCache::Delivery ResultCache::Produce(const CacheKey& key, CacheMode mode, 
   const std::scoped_lock lock(mutex_);
   if (delivery.reason == MissReason::kNewGraph && results_.HasKeyStarting(key.graph))
     delivery.reason = MissReason::kOtherOptions;
-  if (IsWorthKeeping(delivery.outcome)) results_.Put(key.text(), *delivery.outcome, MemoryOf(**delivery.outcome));
+  if (IsWorthKeeping(delivery.outcome))
+    results_.Put(key.text(), *delivery.outcome, MemoryOf(**delivery.outcome));
   return delivery;
 }
 

@@ -65,7 +65,7 @@ class ThreadPool {
   std::condition_variable wake_spare_;
   std::condition_variable shared_done_;
   FairQueue queue_;
-  std::list<Shared*> shared_;  // Those with work that nobody has taken.
+  std::list<Shared*> shared_;            // Those with work that nobody has taken.
   std::multiset<size_t> running_bytes_;  // Without the spare thread's.
   std::chrono::duration<double, std::milli> usual_time_{};
   bool draining_ = false;

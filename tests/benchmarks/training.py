@@ -1,4 +1,4 @@
-"""Trains small models under graphkiln and under aot_eager, which only traces, and prints the ratios.
+"""Trains small models under graphkiln without kernels and under aot_eager, which only traces, and prints the ratios.
 
 Usage: training.py BINARY [MODEL ...]
 Each backend has its own process. They take turns step by step, so that a machine's drift hits both alike.
@@ -34,7 +34,8 @@ class Job:
         torch.manual_seed(0)
         config = transformers.AutoConfig.for_model(name, **MODELS[name])
         self.model = transformers.AutoModel.from_config(config).train()
-        self.forward = torch.compile(self.model, backend=backend) if backend else self.model
+        options: Any = {"fusion": False} if backend == "graphkiln" else None
+        self.forward = torch.compile(self.model, backend=backend, options=options) if backend else self.model
         is_text = "vocab_size" in MODELS[name]
         self.batch = torch.randint(1000, (BATCH, 128)) if is_text else torch.randn(BATCH, 3, 224, 224)
 

@@ -17,7 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import graphkiln
 from graphkiln.v1.ranks_pb2 import Finding
-from torch_harness import assert_same, train
+from torch_harness import assert_near, assert_same, train
 
 torch._dynamo.config.enable_p2p_compilation = True
 
@@ -50,7 +50,7 @@ def data_parallel(rank):
     """Each layer fills a bucket, so the graph is split between them."""
     model, batches = layers(width=40_000), torch.randn(2, 3, 4, 8)[rank]
     actual = train(model, lambda m: compiled(DistributedDataParallel(m, bucket_cap_mb=1), False), batches)
-    assert_same(actual, train(model, DistributedDataParallel, batches))
+    assert_near(actual, train(model, DistributedDataParallel, batches))
 
 
 def tensor_parallel(rank):

@@ -12,7 +12,18 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
 from harness import Server, run_json, vacant_address
-from torch_harness import DEVICES, assert_near, assert_same, compiled, fused, latest_ops, planned, planned_ops, sharing, train
+from torch_harness import (
+    DEVICES,
+    assert_near,
+    assert_same,
+    compiled,
+    fused,
+    latest_ops,
+    planned,
+    planned_ops,
+    sharing,
+    train,
+)
 from torch_harness import fresh_server as fresh_server
 from torch_harness import session_server as session_server
 from torch_harness import trusted_server as trusted_server
@@ -65,7 +76,9 @@ MODELS = pytest.mark.parametrize(
 def test_training_with_kernels(trusted, make, dynamic, request):
     model, batches = make(), [torch.randn(3 + dynamic * step, 5, 8) for step in range(3)]
     actual = train(model, lambda m: fused(m, trusted, dynamic=dynamic), batches, 2)
-    assert_near(actual, train(model, aot_eager, batches, 2), 5e-2 if "autocast" in request.node.name else 1e-4)
+    assert_near(
+        actual, train(model, aot_eager, batches, 2), 5e-2 if "autocast" in request.node.name else 1e-4
+    )
     assert "kernel" in latest_ops(trusted)
 
 

@@ -21,7 +21,9 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from browser import visit
 from graphkiln.pytorch.rehearsal import Product, rehearse
 from harness import BINARY
-from torch_harness import assert_same, compiled, planned_ops, train
+from torch_harness import assert_near, assert_same, compiled, fused, planned_ops, train
+from torch_harness import session_server as session_server
+from torch_harness import trusted_server as trusted_server
 from torch_harness import fresh_server as fresh_server
 from torch_models import Stack, with_break
 
@@ -59,7 +61,7 @@ def peak_of_step(model, run, batch):
     return max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
 
 
-def smallest_budget(model, server, batch):
+def smallest_budget(model, server, batch, compiled=compiled):
     with pytest.raises(BackendCompilerFailed, match="memory_budget of 1 bytes") as error:
         compiled(model, server, {"memory_budget": 1})(batch)
     torch._dynamo.reset()
@@ -79,9 +81,14 @@ def convolutions():
         pytest.param(convolutions, (8, 16, 64, 64), id="running_statistics"),
     ],
 )
-def test_a_step_stays_within_the_smallest_budget(server, plans, make, shape):
-    model, batches = make(), torch.randn(2, *shape)
-    budget = smallest_budget(model, server, batches[0])
+@pytest.mark.parametrize(
+    ("compiled", "assert_same"),
+    [(compiled, assert_same), (fused, functools.partial(assert_near, tolerance=1e-3))],
+    ids=["", "fused"],
+)
+def test_a_step_stays_within_the_smallest_budget(trusted, plans, make, shape, compiled, assert_same):
+    server, model, batches = trusted, make(), torch.randn(2, *shape)
+    budget = smallest_budget(model, server, batches[0], compiled)
     assert budget < 0.6 * peak_of_step(model, model, batches[0])
     within = functools.partial(compiled, server=server, options={"memory_budget": budget})
     assert_same(train(model, within, batches), train(model, aot_eager, batches))

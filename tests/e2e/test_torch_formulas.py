@@ -22,12 +22,41 @@ ELEMENTWISE = {
     "powers": lambda x, y: [x.sqrt(), x.rsqrt(), *(x**n for n in (2, 3, 0.5, -0.5, -1, -2, 4, 1.5))],
     "maths": lambda x, y: [x.exp(), x.expm1(), x.log(), x.log1p(), x.tanh(), x.erf(), x.sin(), x.cos()],
     "choices": lambda x, y: [
-        *(x.maximum(y), x.minimum(y), x.clamp(-1, 3), x.clamp(min=0.5), x.clamp_max(1), torch.where(x > y, x, y * 2)),
-        *(x.masked_fill(y <= 0, -math.inf), x == y, x != 1, (x >= 0.1) & (y < 1), ~(x.isnan() | (y > 0)), x.bool()),
+        *(
+            x.maximum(y),
+            x.minimum(y),
+            x.clamp(-1, 3),
+            x.clamp(min=0.5),
+            x.clamp_max(1),
+            torch.where(x > y, x, y * 2),
+        ),
+        *(
+            x.masked_fill(y <= 0, -math.inf),
+            x == y,
+            x != 1,
+            (x >= 0.1) & (y < 1),
+            ~(x.isnan() | (y > 0)),
+            x.bool(),
+        ),
     ],
     "activations": lambda x, y: [
-        *(x.relu(), F.leaky_relu(x, 0.2), F.relu6(x), F.hardsigmoid(x), F.hardswish(x), x.sigmoid(), F.silu(x)),
-        *(F.gelu(x.clamp(max=100)), F.gelu(x, approximate="tanh"), F.softplus(x), F.softplus(x, 2, 5), F.elu(x, 0.7), F.selu(x)),
+        *(
+            x.relu(),
+            F.leaky_relu(x, 0.2),
+            F.relu6(x),
+            F.hardsigmoid(x),
+            F.hardswish(x),
+            x.sigmoid(),
+            F.silu(x),
+        ),
+        *(
+            F.gelu(x.clamp(max=100)),
+            F.gelu(x, approximate="tanh"),
+            F.softplus(x),
+            F.softplus(x, 2, 5),
+            F.elu(x, 0.7),
+            F.selu(x),
+        ),
     ],
 }
 
@@ -83,7 +112,9 @@ def observe(function, inputs):
 
 
 def left_unfused(caplog):
-    return {record.args[1].removeprefix("aten::") for record in caplog.records if "stay unfused" in record.msg}
+    return {
+        record.args[1].removeprefix("aten::") for record in caplog.records if "stay unfused" in record.msg
+    }
 
 
 @pytest.mark.parametrize("family", ELEMENTWISE)
@@ -98,7 +129,14 @@ def test_elementwise_ops_on_every_pair_of_edges(trusted, caplog, family, dtype):
     for index, (ours, theirs) in enumerate(zip(actual, observe(function, inputs * count), strict=True)):
         if index >= count:  # PyTorch's vector and scalar loops disagree on the slope at NaN.
             ours, theirs = (x.where(~inputs[0].isnan(), 0) for x in (ours, theirs))
-        torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance, equal_nan=True, msg=lambda m, i=index: f"result {i} of {count}: {m}")
+        torch.testing.assert_close(
+            ours,
+            theirs,
+            rtol=tolerance,
+            atol=tolerance,
+            equal_nan=True,
+            msg=lambda m, i=index: f"result {i} of {count}: {m}",
+        )
     assert not left_unfused(caplog)
 
 
@@ -108,7 +146,11 @@ def test_other_ops(trusted, caplog, family):
     with caplog.at_level(logging.INFO, "graphkiln"):
         actual = observe(fused(OTHERS[family], trusted, fullgraph=True), inputs)
     assert_near(actual, observe(OTHERS[family], inputs), 1e-2 if family == "conversions" else 2e-5)
-    assert left_unfused(caplog) <= {"select_backward", "slice_backward", "sum.dim_IntList"}  # The last counts ties.
+    assert left_unfused(caplog) <= {
+        "select_backward",
+        "slice_backward",
+        "sum.dim_IntList",
+    }  # The last counts ties.
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
@@ -117,7 +159,9 @@ def test_cross_entropy(trusted, caplog, reduction):
 
     def losses(x, weights):
         options = {"reduction": reduction, "ignore_index": 7}
-        return F.cross_entropy(x, classes, weights[0].detach().abs(), **options), F.cross_entropy(x, classes.where(classes != 7, -100), reduction=reduction)
+        return F.cross_entropy(x, classes, weights[0].detach().abs(), **options), F.cross_entropy(
+            x, classes.where(classes != 7, -100), reduction=reduction
+        )
 
     inputs = torch.randn(2, 6, 37)
     with caplog.at_level(logging.INFO, "graphkiln"):

@@ -16,7 +16,17 @@ from torch_harness import trusted_server as trusted_server
 
 LEVELS = {"AVX512": 3, "AVX2": 2}
 TARGETS = ["x86-64", "x86-64-v3", "x86-64-v4"][: LEVELS.get(torch.backends.cpu.get_cpu_capability(), 1)]
-UNARY = [torch.tanh, torch.sigmoid, torch.neg, torch.sin, torch.erf, torch.clone, F.softplus, lambda x: x * 0.5 + 1, lambda x: x.clamp(-1, 1).exp()]
+UNARY = [
+    torch.tanh,
+    torch.sigmoid,
+    torch.neg,
+    torch.sin,
+    torch.erf,
+    torch.clone,
+    F.softplus,
+    lambda x: x * 0.5 + 1,
+    lambda x: x.clamp(-1, 1).exp(),
+]
 BINARY = [torch.add, torch.sub, torch.mul, lambda x, y: x / (y * y + 1)]
 SIZES = [1, 2, 2, 3, 4, 4, 5, 6, 7, 16, 17, 33]
 
@@ -72,7 +82,9 @@ def random_inputs(seed, dtype, has_edges):
     for sizes in (shape, [choose.choice([n, 1]) for n in shape], shape):
         order, gap = choose.sample(range(len(sizes)), len(sizes)), choose.choice([1, 1, 2])
         x = torch.randn([sizes[axis] * gap for axis in order], dtype=dtype)
-        x = x[(slice(gap - 1, None, gap),) * len(sizes)].permute([order.index(axis) for axis in range(len(sizes))])
+        x = x[(slice(gap - 1, None, gap),) * len(sizes)].permute(
+            [order.index(axis) for axis in range(len(sizes))]
+        )
         if has_edges and x.numel() > 8:
             x[tuple(map(choose.randrange, sizes))] = choose.choice([math.nan, math.inf, -math.inf])
         inputs.append(x)

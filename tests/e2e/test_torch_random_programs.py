@@ -82,6 +82,8 @@ def test_values_layouts_and_shared_memory(trusted, seed, fusion):
         expected = observe(seed, aot_eager)
     except (RuntimeError, AssertionError) as error:
         pytest.skip(f"PyTorch refuses this program: {error}")
-    actual = observe(seed, lambda *traced: backend(*traced, options={"server": trusted.address, "fusion": fusion}))
+    actual = observe(
+        seed, lambda *traced: backend(*traced, options={"server": trusted.address, "fusion": fusion})
+    )
     (assert_near if fusion else assert_same)(actual, expected)
     assert sharing(actual) == sharing(expected)

@@ -21,7 +21,8 @@ def torchrun(server, *command, succeeds=True):
     flags = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     with subprocess.Popen(
         [sys.executable, "-m", "torch.distributed.run", *flags, *command],
-        env=os.environ | {"GRAPHKILN_SERVER": server.address, "GLOO_SOCKET_IFNAME": "lo"},
+        env=os.environ
+        | {"GRAPHKILN_SERVER": server.address, "GRAPHKILN_TRUST_SERVER": "1", "GLOO_SOCKET_IFNAME": "lo"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

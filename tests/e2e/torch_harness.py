@@ -34,7 +34,11 @@ def trusted_server(lasting_server, monkeypatch, caplog):
     torch.manual_seed(0)
     monkeypatch.setenv("GRAPHKILN_TRUST_SERVER", "1")
     yield lasting_server
-    assert not [r.getMessage() for r in caplog.get_records("call") if "fused" in r.getMessage() and r.levelname == "WARNING"]
+    assert not [
+        r.getMessage()
+        for r in caplog.get_records("call")
+        if "fused" in r.getMessage() and r.levelname == "WARNING"
+    ]
 
 
 def compiled(function, server, options=(), **settings):
@@ -54,7 +58,9 @@ def assert_near(actual, expected, tolerance=2e-5):
             assert_same(ours, theirs)
             continue
         scale = theirs.detach().nan_to_num(0, 0, 0).abs().max().item() if theirs.numel() else 0
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance * max(scale, 1e-2), equal_nan=True, check_stride=True)
+        torch.testing.assert_close(
+            ours, theirs, rtol=0, atol=tolerance * max(scale, 1e-2), equal_nan=True, check_stride=True
+        )
 
 
 def assert_same(actual, expected):

@@ -21,6 +21,23 @@ TEST(ThreadPool, RunsTasksSideBySide) {
   EXPECT_EQ(done, 3);
 }
 
+TEST(ThreadPool, IdleThreadsTakeAShareOfATasksWork) {
+  std::latch three_at_once(3);
+  std::vector<int> runs(50);
+  std::latch finished(1);
+  ThreadPool pool({.threads = 3});
+  const auto task = [&] {
+    pool.Share(runs.size(), [&](size_t i) {
+      if (i < 3) three_at_once.arrive_and_wait();
+      ++runs[i];
+    });
+    EXPECT_THAT(runs, ::testing::Each(1));
+    finished.count_down();
+  };
+  ASSERT_TRUE(pool.Submit({.run = task}).ok());
+  finished.wait();
+}
+
 TEST(ThreadPool, RefusesPastItsBoundsAndFinishesWhatItTook) {
   std::latch started(1);
   std::latch released(1);

@@ -148,6 +148,8 @@ function showFigures() {
       `${summary.unsized_values} values of unknown size are left out.` + (symbols && ` Give --bound for ${symbols}.`);
   }
   fillTable(byId("passes"), data.passes, (microseconds) => asTime(1000 * microseconds), 6);
+  fillTable(byId("unfused"), data.unfused, String, 100);
+  byId("unfused-section").hidden = data.unfused.length === 0;
 }
 
 const peakStep = Math.max(0, data.after.indexOf(largest(data.after)));

@@ -11,8 +11,12 @@ namespace graphkiln::kernels {
 namespace {
 
 std::string_view TypeName(DType dtype) {
-  constexpr auto kNames = std::to_array<std::pair<DType, std::string_view>>(
-      {{DType::kF32, "f32"}, {DType::kBF16, "bf16"}, {DType::kBool, "boolean"}, {DType::kF64, "f64"}, {DType::kI32, "i32"}, {DType::kI64, "i64"}});
+  constexpr auto kNames = std::to_array<std::pair<DType, std::string_view>>({{DType::kF32, "f32"},
+                                                                             {DType::kBF16, "bf16"},
+                                                                             {DType::kBool, "boolean"},
+                                                                             {DType::kF64, "f64"},
+                                                                             {DType::kI32, "i32"},
+                                                                             {DType::kI64, "i64"}});
   const auto* found = std::ranges::find(kNames, dtype, [](const auto& entry) { return entry.first; });
   Require(found != kNames.end(), "an element type that kernels lack");
   return found->second;
@@ -69,7 +73,8 @@ class SourceWriter {
     batch_ = IntOr(node.attributes, kBatchLoops, 0);
     outer_ = sizes_.size() - IntOr(node.attributes, kInnerLoops, 1);
     const auto offsets = AttributeOr(node.attributes, kOffsets, std::vector<std::string>());
-    for (const ValueId param : body.params) AddItem(param, {.pointer = AddPointer(param, Number(offsets[slots_]))});
+    for (const ValueId param : body.params)
+      AddItem(param, {.pointer = AddPointer(param, Number(offsets[slots_]))});
     for (const NodeId id : body.nodes) AddOp(id);
     for (const Item& item : items_) {
       if (item.varies_in_row) last_pass_ = std::max(last_pass_, item.pass);
@@ -83,9 +88,12 @@ class SourceWriter {
     if (columns > 0) WriteFinish();
     Line("int kernel(char* const* data, const i64* n, ParallelFor* parallel_for) {{");
     WriteNumbers("n");
-    Line("const Job job = {{data, n, {}, {}, {}, {}}};", Count(0, batch_), Count(batch_, outer_), sizes_.back(), Count(outer_, sizes_.size() - 1));
-    Line("return run(job, {:d}, {}, work, {}, parallel_for);\n}}", std::cmp_greater(accumulators_.size(), columns), columns, columns > 0 ? "finish" : "0");
-    return {fmt::format("#define LANES {}{}\n{}", target.lanes, Prelude(), text_), std::move(numbers_), columns, Passes()};
+    Line("const Job job = {{data, n, {}, {}, {}, {}}};", Count(0, batch_), Count(batch_, outer_),
+         sizes_.back(), Count(outer_, sizes_.size() - 1));
+    Line("return run(job, {:d}, {}, work, {}, parallel_for);\n}}",
+         std::cmp_greater(accumulators_.size(), columns), columns, columns > 0 ? "finish" : "0");
+    return {fmt::format("#define LANES {}{}\n{}", target.lanes, Prelude(), text_), std::move(numbers_),
+            columns, Passes()};
   }
 
  private:
@@ -100,7 +108,8 @@ class SourceWriter {
   }
 
   std::string Count(size_t first, size_t end) const {
-    return first == end ? "1" : fmt::format("{}", fmt::join(std::span(sizes_).subspan(first, end - first), " * "));
+    return first == end ? "1"
+                        : fmt::format("{}", fmt::join(std::span(sizes_).subspan(first, end - first), " * "));
   }
 
   size_t AddPointer(ValueId value, const std::string& offset, bool is_position = false) {
@@ -119,7 +128,8 @@ class SourceWriter {
     if (item.pointer) {
       const std::span<const std::string> inner = std::span(pointers_[*item.pointer].strides).subspan(outer_);
       pointers_[*item.pointer].is_column = item.is_column;
-      item.varies_in_row = std::ranges::any_of(inner, [](const std::string& stride) { return stride != "0"; });
+      item.varies_in_row =
+          std::ranges::any_of(inner, [](const std::string& stride) { return stride != "0"; });
     }
     indices_[value] = items_.size();
     items_.push_back(std::move(item));
@@ -135,7 +145,9 @@ class SourceWriter {
       item.varies_in_row |= operand.varies_in_row;
       item.is_column |= operand.is_column;
     }
-    const auto text = [&](std::string_view name) { return AttributeOr(node.attributes, name, std::string()); };
+    const auto text = [&](std::string_view name) {
+      return AttributeOr(node.attributes, name, std::string());
+    };
     const std::string_view name = InfoOf(item.prim).name;
     if (item.prim == Prim::kScalar) {
       item.formula = fmt::format("splat({})", Literal(AttributeOr(node.attributes, "value", 0.0)));
@@ -148,7 +160,8 @@ class SourceWriter {
     } else if (KindOf(item.prim) == Kind::kReduction) {
       AddReduction(item, std::cmp_less(IntsOf(node, kAxes).back(), outer_));
     } else {
-      const std::string type = item.prim == Prim::kCopy ? fmt::format("_{}", TypeName(graph_.type(output).dtype)) : "";
+      const std::string type =
+          item.prim == Prim::kCopy ? fmt::format("_{}", TypeName(graph_.type(output).dtype)) : "";
       item.formula = fmt::format("k_{}{}(v{})", name, type, fmt::join(item.operands, ", v"));
     }
     AddItem(output, std::move(item));
@@ -160,7 +173,8 @@ class SourceWriter {
       item.accumulators.push_back(std::ranges::find(accumulators_, wanted) - accumulators_.begin());
       if (item.accumulators.back() == accumulators_.size()) accumulators_.push_back(wanted);
     }
-    item.formula = fmt::format("k_{}({}, a{})", InfoOf(item.prim).name, is_column ? Count(batch_, outer_) : Count(outer_, sizes_.size()),
+    item.formula = fmt::format("k_{}({}, a{})", InfoOf(item.prim).name,
+                               is_column ? Count(batch_, outer_) : Count(outer_, sizes_.size()),
                                fmt::join(item.accumulators, ", a"));
     item.operands.clear();
     item.is_column = is_column;
@@ -168,22 +182,32 @@ class SourceWriter {
     ++item.pass;
   }
 
-  // A later pass reads back what an earlier one has stored. A dear value that the last pass needs again, such as
-  // a softmax's exp, waits in the place of one of that pass's results.
+  // A later pass reads back what an earlier one has stored. A dear value that the last pass needs again, such
+  // as a softmax's exp, waits in the place of one of that pass's results.
   void KeepBetweenPasses() {
     std::optional<size_t> spare;
     std::vector<bool> is_read_last(items_.size());
     for (const Item& item : items_) {
-      for (const size_t operand : item.operands) is_read_last[operand] = is_read_last[operand] || item.pass == last_pass_;
-      if (item.prim != Prim::kStore || !item.varies_in_row || item.is_column || pointers_[*item.pointer].strides.back() != "1") continue;
-      if (items_[item.operands[0]].varies_in_row && item.pass < last_pass_) items_[item.operands[0]].kept_at = item.pointer;
+      for (const size_t operand : item.operands)
+        is_read_last[operand] = is_read_last[operand] || item.pass == last_pass_;
+      if (item.prim != Prim::kStore || !item.varies_in_row || item.is_column ||
+          pointers_[*item.pointer].strides.back() != "1")
+        continue;
+      if (items_[item.operands[0]].varies_in_row && item.pass < last_pass_)
+        items_[item.operands[0]].kept_at = item.pointer;
       if (item.pass == last_pass_ && pointers_[*item.pointer].type == "f32") spare = item.pointer;
     }
     for (size_t i = 0; i < items_.size() && spare; ++i) {
       Item& item = items_[i];
-      if (item.kept_at || !item.varies_in_row || item.pass >= last_pass_ || !is_read_last[i] || InfoOf(item.prim).work < InfoOf(Prim::kExp).work) continue;
+      if (item.kept_at || !item.varies_in_row || item.pass >= last_pass_ || !is_read_last[i] ||
+          InfoOf(item.prim).work < InfoOf(Prim::kExp).work)
+        continue;
       item.kept_at = std::exchange(spare, {});
-      items_.push_back({.prim = Prim::kStore, .operands = {i}, .pointer = item.kept_at, .pass = item.pass, .varies_in_row = true});
+      items_.push_back({.prim = Prim::kStore,
+                        .operands = {i},
+                        .pointer = item.kept_at,
+                        .pass = item.pass,
+                        .varies_in_row = true});
     }
   }
 
@@ -195,7 +219,9 @@ class SourceWriter {
     Line("static void {}(i64 first, i64 end, void* given) {{\nconst Job job = *(const Job*)given;", function);
     WriteNumbers("job.n");
     Line("for (i64 task = first; task < end; ++task) {{");
-    Line("const i64 tile = task % job.tiles, start = tile * job.tile, stop = least(start + job.tile, job.width);");
+    Line(
+        "const i64 tile = task % job.tiles, start = tile * job.tile, stop = least(start + job.tile, "
+        "job.width);");
   }
 
   std::string Moved(const Pointer& pointer, size_t first, size_t end) const {
@@ -209,19 +235,22 @@ class SourceWriter {
   // Declares the indices of the first `loops` loops, and the pointers of columns or of all else.
   void WritePointers(std::string_view flat_index, size_t loops, bool of_columns) {
     Line("i64 rest = {};", flat_index);
-    for (size_t loop = loops; loop-- > 1;) Line("const i64 i{0} = rest % {1}; rest /= {1};", loop, sizes_[loop]);
+    for (size_t loop = loops; loop-- > 1;)
+      Line("const i64 i{0} = rest % {1}; rest /= {1};", loop, sizes_[loop]);
     if (loops > 0) Line("const i64 i0 = rest;");
     for (size_t i = 0; i < pointers_.size(); ++i) {
       const Pointer& pointer = pointers_[i];
       if (pointer.is_column != of_columns) continue;
-      Line("{} p{} = {}{};", pointer.type.empty() ? "i64" : std::string(pointer.type) + "*", i, pointer.start, Moved(pointer, 0, loops));
+      Line("{} p{} = {}{};", pointer.type.empty() ? "i64" : std::string(pointer.type) + "*", i, pointer.start,
+           Moved(pointer, 0, loops));
     }
   }
 
   std::vector<int> Passes() const {
     std::vector<int> passes;
     for (const Pointer& pointer : pointers_) {
-      if (!pointer.type.empty()) passes.push_back(pointer.first_store == INT_MAX ? pointer.last_load : pointer.first_store);
+      if (!pointer.type.empty())
+        passes.push_back(pointer.first_store == INT_MAX ? pointer.last_load : pointer.first_store);
     }
     return passes;
   }
@@ -249,17 +278,21 @@ class SourceWriter {
   }
 
   void OpenVectorLoop() {
-    Line("for (i64 i{0} = start, vector = 0; i{0} < stop; i{0} += LANES, ++vector) {{\nconst i64 lanes = least(stop - i{0}, LANES);", sizes_.size() - 1);
+    Line(
+        "for (i64 i{0} = start, vector = 0; i{0} < stop; i{0} += LANES, ++vector) {{\nconst i64 lanes = "
+        "least(stop - i{0}, LANES);",
+        sizes_.size() - 1);
   }
 
   std::string Partial(size_t accumulator, std::string_view task) const {
-    const auto before = std::ranges::count(std::span(accumulators_).first(accumulator), true, &Accumulator::is_column);
+    const auto before =
+        std::ranges::count(std::span(accumulators_).first(accumulator), true, &Accumulator::is_column);
     const auto all = std::ranges::count(accumulators_, true, &Accumulator::is_column);
     return fmt::format("job.partial[(({}) * job.vectors + vector) * {} + {}]", task, all, before);
   }
 
-  // What is the same all along the row, and then one loop over it for all that can be stored or accumulated by now.
-  // What an earlier pass computed is computed again.
+  // What is the same all along the row, and then one loop over it for all that can be stored or accumulated
+  // by now. What an earlier pass computed is computed again.
   void WritePass(int pass) {
     std::vector<bool> is_needed(items_.size());
     std::vector<size_t> active;
@@ -273,7 +306,8 @@ class SourceWriter {
       if (items_[accumulators_[a].operand].pass != pass) continue;
       active.push_back(a);
       is_needed[accumulators_[a].operand] = true;
-      if (!accumulators_[a].is_column) Line("Wide a{0} = term_{1}(splat(NEUTRAL_{1}));", a, accumulators_[a].kind);
+      if (!accumulators_[a].is_column)
+        Line("Wide a{0} = term_{1}(splat(NEUTRAL_{1}));", a, accumulators_[a].kind);
     }
     if (std::ranges::count(is_needed, true) == 0) return;
     for (size_t i = items_.size(); i-- > 0;) {
@@ -285,7 +319,8 @@ class SourceWriter {
   }
 
   void WriteRowLoop(int pass, const std::vector<bool>& is_needed, std::span<const size_t> active) {
-    for (size_t loop = outer_; loop + 1 < sizes_.size(); ++loop) Line("for (i64 i{0} = 0; i{0} < {1}; ++i{0})", loop, sizes_[loop]);
+    for (size_t loop = outer_; loop + 1 < sizes_.size(); ++loop)
+      Line("for (i64 i{0} = 0; i{0} < {1}; ++i{0})", loop, sizes_[loop]);
     OpenVectorLoop();
     for (size_t i = 0; i < items_.size(); ++i) {
       if (is_needed[i]) WriteItem(i, pass);
@@ -293,7 +328,8 @@ class SourceWriter {
     for (const size_t a : active) {
       const auto& [kind, operand, is_column] = accumulators_[a];
       if (is_column) Line("{0} = join_{1}({0}, term_{1}(v{2}));", Partial(a, "task"), kind, operand);
-      if (!is_column) Line("a{0} = join_{1}(a{0}, term_{1}(keep(v{2}, lanes, NEUTRAL_{1})));", a, kind, operand);
+      if (!is_column)
+        Line("a{0} = join_{1}(a{0}, term_{1}(keep(v{2}, lanes, NEUTRAL_{1})));", a, kind, operand);
     }
     Line("}}");
     for (const size_t a : active) {
@@ -306,12 +342,14 @@ class SourceWriter {
     Line("const i64 batch = task / job.tiles / job.chunks, chunk = task / job.tiles % job.chunks;");
     for (size_t a = 0; a < accumulators_.size(); ++a) {
       if (accumulators_[a].is_column)
-        Line("for (i64 vector = 0; vector < job.vectors; ++vector) {0} = term_{1}(splat(NEUTRAL_{1}));", Partial(a, "task"), accumulators_[a].kind);
+        Line("for (i64 vector = 0; vector < job.vectors; ++vector) {0} = term_{1}(splat(NEUTRAL_{1}));",
+             Partial(a, "task"), accumulators_[a].kind);
     }
     Line("for (i64 row = chunk * job.chunk, last = least(row + job.chunk, job.rows); row < last;) {{");
     WritePointers("batch * job.rows + row", outer_, false);
     // Rows follow each other at fixed strides until the innermost of their loops ends.
-    Line("for (const i64 turn = {}; row < turn; ++row) {{", outer_ == 0 ? "last" : fmt::format("least(last, row + {} - i{})", sizes_[outer_ - 1], outer_ - 1));
+    Line("for (const i64 turn = {}; row < turn; ++row) {{",
+         outer_ == 0 ? "last" : fmt::format("least(last, row + {} - i{})", sizes_[outer_ - 1], outer_ - 1));
     for (int pass = 0; pass <= std::ranges::max(items_, {}, &Item::pass).pass; ++pass) WritePass(pass);
     for (size_t i = 0; i < pointers_.size() && outer_ > 0; ++i) {
       if (!pointers_[i].is_column) Line("p{} += {};", i, pointers_[i].strides[outer_ - 1]);
@@ -325,9 +363,13 @@ class SourceWriter {
     Line("const i64 batch = task / job.tiles;");
     WritePointers("batch", batch_, true);
     Line("const i64 head = batch * job.chunks * job.tiles + tile;");
-    Line("for (i64 chunk = 1; chunk < job.chunks; ++chunk) for (i64 vector = 0; vector < job.vectors; ++vector) {{");
+    Line(
+        "for (i64 chunk = 1; chunk < job.chunks; ++chunk) for (i64 vector = 0; vector < job.vectors; "
+        "++vector) {{");
     for (size_t a = 0; a < accumulators_.size(); ++a) {
-      if (accumulators_[a].is_column) Line("{0} = join_{1}({0}, {2});", Partial(a, "head"), accumulators_[a].kind, Partial(a, "head + chunk * job.tiles"));
+      if (accumulators_[a].is_column)
+        Line("{0} = join_{1}({0}, {2});", Partial(a, "head"), accumulators_[a].kind,
+             Partial(a, "head + chunk * job.tiles"));
     }
     Line("}}");
     OpenVectorLoop();

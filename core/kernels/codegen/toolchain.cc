@@ -28,12 +28,14 @@ std::vector<char*> Pointers(std::vector<std::string>& words) {
   return pointers;
 }
 
-// In a process group of its own, so that its helpers can be ended with it. It gets none of our files or secrets.
+// In a process group of its own, so that its helpers can be ended with it. It gets none of our files or
+// secrets.
 StatusOr<pid_t> Spawn(std::vector<std::string> command, const std::filesystem::path& folder) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, (folder / "log").c_str(), O_WRONLY | O_CREAT, S_IRUSR | S_IWUSR);
+  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, (folder / "log").c_str(), O_WRONLY | O_CREAT,
+                                   S_IRUSR | S_IWUSR);
   posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
   posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
   posix_spawnattr_t settings;
@@ -41,9 +43,11 @@ StatusOr<pid_t> Spawn(std::vector<std::string> command, const std::filesystem::p
   posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
 
   const char* path = std::getenv("PATH");
-  std::vector<std::string> environment = {"TMPDIR=" + folder.native(), fmt::format("PATH={}", path ? path : "/usr/bin")};
+  std::vector<std::string> environment = {"TMPDIR=" + folder.native(),
+                                          fmt::format("PATH={}", path ? path : "/usr/bin")};
   pid_t child = 0;
-  errno = posix_spawnp(&child, command[0].c_str(), &files, &settings, Pointers(command).data(), Pointers(environment).data());
+  errno = posix_spawnp(&child, command[0].c_str(), &files, &settings, Pointers(command).data(),
+                       Pointers(environment).data());
   const Status started = errno == 0 ? OkStatus() : ErrnoError("cannot start " + command[0]);
   posix_spawnattr_destroy(&settings);
   posix_spawn_file_actions_destroy(&files);
@@ -79,12 +83,28 @@ StatusOr<std::string> CompileSource(const Toolchain& toolchain, std::string_view
   GK_RETURN_IF_ERROR(WriteFile(folder / "kernel.c", source));
 
   // With contraction, a value that the backward pass computes again could differ from the first.
-  GK_ASSIGN_OR_RETURN(
-      const pid_t child,
-      Spawn({"prlimit", fmt::format("--as={}", toolchain.memory_limit), "--core=0", "--", toolchain.compiler, "-O2",
-             fmt::format("-march={}", target.name), "-ffp-contract=off", "-fno-math-errno", "-w", "-pipe", "-fPIC", "-shared",
-             "-nostartfiles", "-s", folder / "kernel.c", "-o", folder / "kernel.so", "-Wl,--as-needed", "-lmvec", "-lm"},
-            folder));
+  GK_ASSIGN_OR_RETURN(const pid_t child, Spawn({"prlimit",
+                                                fmt::format("--as={}", toolchain.memory_limit),
+                                                "--core=0",
+                                                "--",
+                                                toolchain.compiler,
+                                                "-O2",
+                                                fmt::format("-march={}", target.name),
+                                                "-ffp-contract=off",
+                                                "-fno-math-errno",
+                                                "-w",
+                                                "-pipe",
+                                                "-fPIC",
+                                                "-shared",
+                                                "-nostartfiles",
+                                                "-s",
+                                                folder / "kernel.c",
+                                                "-o",
+                                                folder / "kernel.so",
+                                                "-Wl,--as-needed",
+                                                "-lmvec",
+                                                "-lm"},
+                                               folder));
   GK_ASSIGN_OR_RETURN(const int status, Await(child, toolchain.time_limit, stop));
   if (status == 0) return ReadFile(folder / "kernel.so", kMostLibraryBytes);
   std::string complaint = ReadFile(folder / "log", kMostLibraryBytes).value_or("");

@@ -18,7 +18,8 @@ bool UsesTanh(const AtenCall& c) {
 // Twice the share of x that GELU lets through, less 1.
 Expr GeluCurve(const AtenCall& c) {
   const Expr x = c["self"];
-  return UsesTanh(c) ? Tanh(kRootOfTwoByPi * (x + kGeluCubic * (x * x * x))) : Apply(Prim::kErf, {x * kRootOfHalf});
+  return UsesTanh(c) ? Tanh(kRootOfTwoByPi * (x + kGeluCubic * (x * x * x)))
+                     : Apply(Prim::kErf, {x * kRootOfHalf});
 }
 
 Expr GeluBackward(const AtenCall& c) {
@@ -56,7 +57,8 @@ Expr SoftplusBackward(const AtenCall& c) {
 Expr Elu(const AtenCall& c) {
   const Expr x = c["self"];
   const Expr scale = c.Or("scale", 1);
-  return Where(x < 0, Apply(Prim::kExpm1, {x * c.Or("input_scale", 1)}) * (c.Or("alpha", 1) * scale), x * scale);
+  return Where(x < 0, Apply(Prim::kExpm1, {x * c.Or("input_scale", 1)}) * (c.Or("alpha", 1) * scale),
+               x * scale);
 }
 
 Expr EluBackward(const AtenCall& c) {
@@ -72,7 +74,8 @@ Expansions Activations() {
   using C = const AtenCall&;
   return {
       {"relu", "self", [](C c) { return Maximum(c["self"], 0); }},
-      {"threshold_backward", "grad_output self threshold", [](C c) { return Where(c["self"] <= c["threshold"], 0, c["grad_output"]); }},
+      {"threshold_backward", "grad_output self threshold",
+       [](C c) { return Where(c["self"] <= c["threshold"], 0, c["grad_output"]); }},
       {"leaky_relu", "self negative_slope",
        [](C c) { return Where(0 < c["self"], c["self"], c["self"] * c.Or("negative_slope", 0.01)); }},
       {"leaky_relu_backward", "grad_output self negative_slope self_is_result",
@@ -80,16 +83,22 @@ Expansions Activations() {
          Require(!c.flag("self_is_result") || c.number("negative_slope", 0) >= 0);
          return Where(0 < c["self"], c["grad_output"], c["grad_output"] * c["negative_slope"]);
        }},
-      {"hardtanh", "self min_val max_val", [](C c) { return Minimum(Maximum(c["self"], c.Or("min_val", -1)), c.Or("max_val", 1)); }},
+      {"hardtanh", "self min_val max_val",
+       [](C c) { return Minimum(Maximum(c["self"], c.Or("min_val", -1)), c.Or("max_val", 1)); }},
       {"hardtanh_backward", "grad_output self min_val max_val",
-       [](C c) { return Where((c["min_val"] < c["self"]) * (c["self"] < c["max_val"]), c["grad_output"], 0); }},
+       [](C c) {
+         return Where((c["min_val"] < c["self"]) * (c["self"] < c["max_val"]), c["grad_output"], 0);
+       }},
       {"hardsigmoid", "self", [](C c) { return Relu6Of3More(c["self"]) / 6; }},
-      {"hardsigmoid_backward", "grad_output self", [](C c) { return Where(Abs(c["self"]) < 3, c["grad_output"] * (1.0 / 6), 0); }},
+      {"hardsigmoid_backward", "grad_output self",
+       [](C c) { return Where(Abs(c["self"]) < 3, c["grad_output"] * (1.0 / 6), 0); }},
       {"hardswish", "self", [](C c) { return c["self"] * Relu6Of3More(c["self"]) / 6; }},
       {"hardswish_backward", "grad_output self", HardswishBackward},
       {"sigmoid", "self", [](C c) { return Sigmoid(c["self"]); }},
-      {"sigmoid_backward", "grad_output output", [](C c) { return c["grad_output"] * (1 - c["output"]) * c["output"]; }},
-      {"tanh_backward", "grad_output output", [](C c) { return c["grad_output"] * (1 - c["output"] * c["output"]); }},
+      {"sigmoid_backward", "grad_output output",
+       [](C c) { return c["grad_output"] * (1 - c["output"]) * c["output"]; }},
+      {"tanh_backward", "grad_output output",
+       [](C c) { return c["grad_output"] * (1 - c["output"] * c["output"]); }},
       {"silu", "self", [](C c) { return c["self"] * Sigmoid(c["self"]); }},
       {"silu_backward", "grad_output self", SiluBackward},
       {"gelu", "self approximate", [](C c) { return c["self"] * 0.5 * (1 + GeluCurve(c)); }},
@@ -98,7 +107,8 @@ Expansions Activations() {
       {"softplus_backward", "grad_output self beta threshold", SoftplusBackward},
       {"elu", "self alpha scale input_scale", Elu},
       {"elu_backward", "grad_output alpha scale input_scale is_result self_or_result", EluBackward},
-      {"native_dropout_backward", "grad_output mask scale", [](C c) { return c["grad_output"] * c["mask"] * c["scale"]; }},
+      {"native_dropout_backward", "grad_output mask scale",
+       [](C c) { return c["grad_output"] * c["mask"] * c["scale"]; }},
   };
 }
 

@@ -12,9 +12,13 @@ Expansion Comparison(std::string_view ops, Expr (*compare)(const Expr&, const Ex
   const auto expand = [compare](const AtenCall& c) {
     const Expr a = c["self"];
     const Expr b = c["other"];
-    const auto is_number = [&](const Expr& x) { return KindOf(ProducerOf(c.formulas().graph(), x.value)) == Kind::kLeaf; };
+    const auto is_number = [&](const Expr& x) {
+      return KindOf(ProducerOf(c.formulas().graph(), x.value)) == Kind::kLeaf;
+    };
     const auto say = [&](const Expr& x) { return is_number(x) ? 0 : 1 + static_cast<int>(x.rank() > 0); };
-    const auto is_narrow = [&](const Expr& x, const Expr& other) { return x.dtype() == DType::kBF16 && say(x) > say(other); };
+    const auto is_narrow = [&](const Expr& x, const Expr& other) {
+      return x.dtype() == DType::kBF16 && say(x) > say(other);
+    };
     Require(IsFloat(a.dtype()) || IsFloat(b.dtype()) || a.dtype() == b.dtype());
     const DType common = is_narrow(a, b) || is_narrow(b, a) ? DType::kBF16 : DType::kF32;
     return common == DType::kBF16 ? compare(Cast(a, common), Cast(b, common)) : compare(a, b);
@@ -57,7 +61,8 @@ Expr Lerp(const AtenCall& c) {
 }
 
 Expansion Filled(std::string_view ops, std::string_view signature, double fallback) {
-  return {ops, signature, [fallback](const AtenCall& c) { return c.Or("fill_value", fallback); }, Gives::kFloatsOrBools};
+  return {ops, signature, [fallback](const AtenCall& c) { return c.Or("fill_value", fallback); },
+          Gives::kFloatsOrBools};
 }
 
 }  // namespace
@@ -68,13 +73,18 @@ Expansions Arithmetic() {
   constexpr std::string_view kLike = "self dtype layout device pin_memory memory_format";
   constexpr std::string_view kNew = "self size dtype layout device pin_memory";
   return {
-      {"add.Tensor add.Scalar", "self other alpha", [](C c) { return c["self"] + c["other"] * c.Or("alpha", 1); }},
-      {"sub.Tensor sub.Scalar", "self other alpha", [](C c) { return c["self"] - c["other"] * c.Or("alpha", 1); }},
-      {"rsub.Tensor rsub.Scalar", "self other alpha", [](C c) { return c["other"] - c["self"] * c.Or("alpha", 1); }},
+      {"add.Tensor add.Scalar", "self other alpha",
+       [](C c) { return c["self"] + c["other"] * c.Or("alpha", 1); }},
+      {"sub.Tensor sub.Scalar", "self other alpha",
+       [](C c) { return c["self"] - c["other"] * c.Or("alpha", 1); }},
+      {"rsub.Tensor rsub.Scalar", "self other alpha",
+       [](C c) { return c["other"] - c["self"] * c.Or("alpha", 1); }},
       {"mul.Tensor mul.Scalar", "self other", [](C c) { return c["self"] * c["other"]; }},
       {"div.Tensor div.Scalar", "self other", [](C c) { return c["self"] / c["other"]; }},
-      {"addcmul", "self tensor1 tensor2 value", [](C c) { return c["self"] + c.Or("value", 1) * c["tensor1"] * c["tensor2"]; }},
-      {"addcdiv", "self tensor1 tensor2 value", [](C c) { return c["self"] + c.Or("value", 1) * c["tensor1"] / c["tensor2"]; }},
+      {"addcmul", "self tensor1 tensor2 value",
+       [](C c) { return c["self"] + c.Or("value", 1) * c["tensor1"] * c["tensor2"]; }},
+      {"addcdiv", "self tensor1 tensor2 value",
+       [](C c) { return c["self"] + c.Or("value", 1) * c["tensor1"] / c["tensor2"]; }},
       {"maximum", "self other", [](C c) { return Maximum(c["self"], c["other"]); }},
       {"minimum", "self other", [](C c) { return Minimum(c["self"], c["other"]); }},
       {"clamp clamp.Tensor clamp_min", "self min max", Clamp},
@@ -106,10 +116,13 @@ Expansions Arithmetic() {
       Logical("logical_or bitwise_or.Tensor", Prim::kMaximum),
       {"logical_not bitwise_not", "self", [](C c) { return Equal(c["self"], 0); }, kOrBools},
       {"isnan", "self", [](C c) { return Equal(Equal(c["self"], c["self"]), 0); }, kOrBools},
-      {"where.self", "condition self other", [](C c) { return Where(c["condition"], c["self"], c["other"]); }, kOrBools},
-      {"masked_fill.Scalar masked_fill.Tensor", "self mask value", [](C c) { return Where(c["mask"], c["value"], c["self"]); }, kOrBools},
+      {"where.self", "condition self other", [](C c) { return Where(c["condition"], c["self"], c["other"]); },
+       kOrBools},
+      {"masked_fill.Scalar masked_fill.Tensor", "self mask value",
+       [](C c) { return Where(c["mask"], c["value"], c["self"]); }, kOrBools},
 
-      {"_to_copy", "self dtype layout device pin_memory non_blocking memory_format", [](C c) { return c["self"]; }, kOrBools},
+      {"_to_copy", "self dtype layout device pin_memory non_blocking memory_format",
+       [](C c) { return c["self"]; }, kOrBools},
       {"scalar_tensor", "s dtype layout device pin_memory", [](C c) { return c["s"]; }, kOrBools},
       Filled("zeros", "size dtype layout device pin_memory", 0),
       Filled("ones", "size dtype layout device pin_memory", 1),

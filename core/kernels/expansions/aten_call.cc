@@ -72,7 +72,8 @@ std::optional<double> AtenCall::KnownNumber(std::string_view name) const {
   const Argument& argument = Find(name);
   if (argument.inputs.size() == 1) {
     const Tensor* constant = graph_.constant(argument.inputs[0]);
-    if (!constant || constant->weight || !constant->shape.empty() || !IsComputable(constant->dtype)) return std::nullopt;
+    if (!constant || constant->weight || !constant->shape.empty() || !IsComputable(constant->dtype))
+      return std::nullopt;
     return ReadElements<double>(*constant)[0];
   }
   if (!argument.setting) return std::nullopt;
@@ -89,9 +90,10 @@ Expr AtenCall::operator[](std::string_view name) const {
   if (type.elements && type.rank() == 0) return formulas_.Size((*type.elements)[0]);
   const Expr operand = tensor(name);
   // Where PyTorch itself converts these to f32 first.
-  const bool is_promoted = type.dtype == DType::kF64
-                               ? operand.rank() == 0 && result().dtype != DType::kBool
-                               : (type.dtype == DType::kI64 || type.dtype == DType::kI32) && result().dtype == DType::kF32;
+  const bool is_promoted =
+      type.dtype == DType::kF64
+          ? operand.rank() == 0 && result().dtype != DType::kBool
+          : (type.dtype == DType::kI64 || type.dtype == DType::kI32) && result().dtype == DType::kF32;
   Require(IsStorable(type.dtype) || is_promoted, "an element type that kernels lack");
   return operand;
 }

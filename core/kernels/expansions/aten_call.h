@@ -23,7 +23,9 @@ class AtenCall {
 
   // A tensor or a number to compute with.
   Expr operator[](std::string_view name) const;
-  Expr Or(std::string_view name, double fallback) const { return has(name) ? (*this)[name] : formulas_.Number(fallback); }
+  Expr Or(std::string_view name, double fallback) const {
+    return has(name) ? (*this)[name] : formulas_.Number(fallback);
+  }
   // Of any element type.
   Expr tensor(std::string_view name) const;
   std::vector<Expr> tensors(std::string_view name) const;
@@ -32,7 +34,9 @@ class AtenCall {
 
   double number(std::string_view name, double fallback) const;
   int64_t integer(std::string_view name, int64_t fallback) const;
-  bool flag(std::string_view name, bool fallback = false) const { return number(name, fallback ? 1 : 0) != 0; }
+  bool flag(std::string_view name, bool fallback = false) const {
+    return number(name, fallback ? 1 : 0) != 0;
+  }
   // As Python would print it.
   std::string text(std::string_view name, const std::string& fallback) const;
   // How many items a list has, whether they are numbers or sizes.

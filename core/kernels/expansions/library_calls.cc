@@ -5,11 +5,13 @@
 namespace graphkiln::kernels::expansions {
 namespace {
 
-Expr MatrixProduct(const AtenCall& c, std::string_view left, std::string_view right, std::optional<Expr> bias = {}) {
+Expr MatrixProduct(const AtenCall& c, std::string_view left, std::string_view right,
+                   std::optional<Expr> bias = {}) {
   const Expr a = c.tensor(left);
   const Expr b = c.tensor(right);
   const DType dtype = c.result().dtype;
-  Require((a.rank() == 2 || a.rank() == 3) && a.rank() == b.rank() && a.dtype() == dtype && b.dtype() == dtype);
+  Require((a.rank() == 2 || a.rank() == 3) && a.rank() == b.rank() && a.dtype() == dtype &&
+          b.dtype() == dtype);
   Dims shape = a.shape();
   shape.back() = b.shape().back();
   ValueList inputs = {a.value, b.value};
@@ -18,7 +20,8 @@ Expr MatrixProduct(const AtenCall& c, std::string_view left, std::string_view ri
     inputs.push_back(bias->value);
   }
   const int64_t operations = IntOr(c.formulas().graph().node(c.node()).attributes, kOperationsAttribute, 0);
-  return c.formulas().Make(Prim::kProduct, inputs, dtype, shape, {{std::string(kOperationsAttribute), operations}});
+  return c.formulas().Make(Prim::kProduct, inputs, dtype, shape,
+                           {{std::string(kOperationsAttribute), operations}});
 }
 
 Expr ProductWithBias(const AtenCall& c) {
@@ -32,7 +35,8 @@ Results Relaid(const AtenCall& c, std::string_view attribute, int64_t number, si
   const ValueList inputs = c.inputs();
   Require(last_image < inputs.size());
   for (size_t i = 0; i <= last_image; ++i)
-    Require(graph.type(inputs[i]).rank() == 4 && IsStorable(graph.type(inputs[i]).dtype), "PyTorch's library has it");
+    Require(graph.type(inputs[i]).rank() == 4 && IsStorable(graph.type(inputs[i]).dtype),
+            "PyTorch's library has it");
   const NodeId relaid = c.formulas().editor().Repeat(c.node(), inputs);
   graph.SetAttribute(relaid, attribute, number);
   Results results;
@@ -42,11 +46,14 @@ Results Relaid(const AtenCall& c, std::string_view attribute, int64_t number, si
 
 // oneDNN reads images as they lie if channels come last, and copies them into blocks otherwise.
 Expansion Convolution(std::string_view op, std::string_view signature, int64_t images) {
-  return {op, signature, [images](const AtenCall& c) { return Relaid(c, kChannelsLastAttribute, images, images); }};
+  return {op, signature,
+          [images](const AtenCall& c) { return Relaid(c, kChannelsLastAttribute, images, images); }};
 }
 
 Expansion Follower(std::string_view ops, std::string_view signature, int64_t leader = 0) {
-  return {ops, signature, [leader](const AtenCall& c) { return Relaid(c, kFollowsAttribute, leader, leader); }, Gives::kAnything};
+  return {ops, signature,
+          [leader](const AtenCall& c) { return Relaid(c, kFollowsAttribute, leader, leader); },
+          Gives::kAnything};
 }
 
 }  // namespace
@@ -56,11 +63,15 @@ Expansions LibraryCalls() {
   return {
       {"mm bmm", "self mat2", [](C c) { return MatrixProduct(c, "self", "mat2"); }},
       {"addmm", "self mat1 mat2 beta alpha", ProductWithBias},
-      Convolution("convolution", "input weight bias stride padding dilation transposed output_padding groups", 1),
+      Convolution("convolution", "input weight bias stride padding dilation transposed output_padding groups",
+                  1),
       Convolution("convolution_backward",
-                  "grad_output input weight bias_sizes stride padding dilation transposed output_padding groups output_mask", 2),
+                  "grad_output input weight bias_sizes stride padding dilation transposed output_padding "
+                  "groups output_mask",
+                  2),
       Follower("max_pool2d_with_indices", "self kernel_size stride padding dilation ceil_mode"),
-      Follower("max_pool2d_with_indices_backward", "grad_output self kernel_size stride padding dilation ceil_mode indices", 1),
+      Follower("max_pool2d_with_indices_backward",
+               "grad_output self kernel_size stride padding dilation ceil_mode indices", 1),
       Follower("avg_pool2d", "self kernel_size stride padding ceil_mode count_include_pad divisor_override"),
       Follower("avg_pool2d_backward",
                "grad_output self kernel_size stride padding ceil_mode count_include_pad divisor_override", 1),
@@ -70,7 +81,8 @@ Expansions LibraryCalls() {
       Follower("upsample_nearest2d", "self output_size scales_h scales_w"),
       Follower("upsample_nearest2d_backward", "grad_output output_size input_size scales_h scales_w"),
       Follower("upsample_bilinear2d", "self output_size align_corners scales_h scales_w"),
-      Follower("upsample_bilinear2d_backward", "grad_output output_size input_size align_corners scales_h scales_w"),
+      Follower("upsample_bilinear2d_backward",
+               "grad_output output_size input_size align_corners scales_h scales_w"),
   };
 }
 

@@ -45,8 +45,8 @@ Expr CrossEntropyWithLogits(const AtenCall& c) {
 Expr NegativeLogLikelihoodBackward(const AtenCall& c) {
   const Dims& shape = c.shape();
   const int64_t ignored = c.integer("ignore_index", 0);
-  Require(shape.size() == 2 && shape[1].constant().value_or(kMostExact) < kMostExact && -kMostExact < ignored &&
-          ignored < kMostExact && c.tensor("target").dtype() == DType::kI64);
+  Require(shape.size() == 2 && shape[1].constant().value_or(kMostExact) < kMostExact &&
+          -kMostExact < ignored && ignored < kMostExact && c.tensor("target").dtype() == DType::kI64);
   const Dims column = {shape[0], 1};
   const Expr target = Reshape(c.tensor("target"), column);
   const int64_t reduction = c.integer("reduction", kMeanOfAll);
@@ -64,11 +64,15 @@ Expansions Losses() {
       {"mse_loss", "self target reduction", [](C c) { return Total(c, Miss(c) * Miss(c)); }},
       {"mse_loss_backward", "grad_output self target reduction", [](C c) { return Share(c, 2 * Miss(c)); }},
       {"huber_loss", "self target reduction delta", [](C c) { return Total(c, Huber(c, c.Or("delta", 1))); }},
-      {"huber_loss_backward", "grad_output self target reduction delta", [](C c) { return Share(c, CappedMiss(c, c["delta"])); }},
-      {"smooth_l1_loss", "self target reduction beta", [](C c) { return Total(c, Huber(c, Beta(c)) / Beta(c)); }},
-      {"smooth_l1_loss_backward", "grad_output self target reduction beta", [](C c) { return Share(c, CappedMiss(c, Beta(c)) / Beta(c)); }},
+      {"huber_loss_backward", "grad_output self target reduction delta",
+       [](C c) { return Share(c, CappedMiss(c, c["delta"])); }},
+      {"smooth_l1_loss", "self target reduction beta",
+       [](C c) { return Total(c, Huber(c, Beta(c)) / Beta(c)); }},
+      {"smooth_l1_loss_backward", "grad_output self target reduction beta",
+       [](C c) { return Share(c, CappedMiss(c, Beta(c)) / Beta(c)); }},
       {"binary_cross_entropy_with_logits", "self target weight pos_weight reduction", CrossEntropyWithLogits},
-      {"nll_loss_backward", "grad_output self target weight reduction ignore_index total_weight", NegativeLogLikelihoodBackward},
+      {"nll_loss_backward", "grad_output self target weight reduction ignore_index total_weight",
+       NegativeLogLikelihoodBackward},
   };
 }
 

@@ -55,9 +55,10 @@ Expr Stacked(const AtenCall& c) {
 Expr AmongZeros(const AtenCall& c, const Expr& part, int64_t axis, int64_t start) {
   const std::optional<int64_t> size = c.shape()[axis].constant();
   const std::optional<int64_t> count = part.shape()[axis].constant();
-  Require(size && count > 0 && *size % *count == 0 && start % *count == 0 && start < size && *size / *count <= 4 &&
-          IsStorable(part.dtype()));
-  std::vector<Expr> parts(*size / *count, Broadcast(Cast(c.formulas().Number(0), part.dtype()), part.shape()));
+  Require(size && count > 0 && *size % *count == 0 && start % *count == 0 && start < size &&
+          *size / *count <= 4 && IsStorable(part.dtype()));
+  std::vector<Expr> parts(*size / *count,
+                          Broadcast(Cast(c.formulas().Number(0), part.dtype()), part.shape()));
   parts[start / *count] = part;
   return Concat(parts, axis);
 }
@@ -93,7 +94,8 @@ Expansions Movement() {
       {"unsqueeze squeeze squeeze.dim squeeze.dims", "self dim", reshaped, kAny},
       {"expand", "self size implicit", [](C c) { return Broadcast(c.tensor("self"), c.shape()); }, kAny},
       {"t transpose.int", "self dim0 dim1", Transposed, kAny},
-      {"permute", "self dims", [](C c) { return Permute(c.tensor("self"), c.axis_list("dims", c.tensor("self").rank())); }, kAny},
+      {"permute", "self dims",
+       [](C c) { return Permute(c.tensor("self"), c.axis_list("dims", c.tensor("self").rank())); }, kAny},
       {"slice.Tensor", "self dim start end step", Sliced, kAny},
       {"select.int", "self dim index", Selected, kAny},
       {"split.Tensor", "self split_size dim", Parts, kAny},

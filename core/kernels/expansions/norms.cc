@@ -38,7 +38,8 @@ class Normed {
       return {centred * (rstd * weight()), of_weight, of_bias};
     }
     const Expr weighted = gradient * weight();
-    return {(weighted - Mean(weighted, over_) - normal * Mean(weighted * normal, over_)) * rstd, of_weight, of_bias};
+    return {(weighted - Mean(weighted, over_) - normal * Mean(weighted * normal, over_)) * rstd, of_weight,
+            of_bias};
   }
 
  private:
@@ -95,13 +96,15 @@ Results FixedBatchNorm(const AtenCall& c) {
   const Normed normed = ByBatch(c);
   const Expr empty = c.formulas().Number(0);
   Require(Product(c.shape(1)).Is(0) && Product(c.shape(2)).Is(0));
-  return {normed.Apply(normed.statistic("running_mean"), normed.RstdOf(normed.statistic("running_var"))), empty, empty};
+  return {normed.Apply(normed.statistic("running_mean"), normed.RstdOf(normed.statistic("running_var"))),
+          empty, empty};
 }
 
 Results BatchNormBackward(const AtenCall& c) {
   const Normed normed = ByBatch(c);
   if (c.flag("train")) return normed.Backward(normed.statistic("save_mean"), normed.statistic("save_invstd"));
-  return normed.Backward(normed.statistic("running_mean"), normed.RstdOf(normed.statistic("running_var")), true);
+  return normed.Backward(normed.statistic("running_mean"), normed.RstdOf(normed.statistic("running_var")),
+                         true);
 }
 
 Results FromSavedStatistics(const Normed& normed) {
@@ -113,17 +116,21 @@ Results FromSavedStatistics(const Normed& normed) {
 Expansions Norms() {
   using C = const AtenCall&;
   return {
-      {"native_layer_norm", "input normalized_shape weight bias eps", [](C c) { return ByLayer(c).Forward(); }},
+      {"native_layer_norm", "input normalized_shape weight bias eps",
+       [](C c) { return ByLayer(c).Forward(); }},
       {"native_layer_norm_backward", "grad_out input normalized_shape mean rstd weight bias output_mask",
        [](C c) { return FromSavedStatistics(ByLayer(c)); }},
       {"native_group_norm", "input weight bias N C HxW group eps", [](C c) { return ByGroup(c).Forward(); }},
       {"native_group_norm_backward", "grad_out input mean rstd weight N C HxW group output_mask",
        [](C c) { return FromSavedStatistics(ByGroup(c)); }},
-      {"_native_batch_norm_legit_functional", "input weight bias running_mean running_var training momentum eps", TrainingBatchNorm},
+      {"_native_batch_norm_legit_functional",
+       "input weight bias running_mean running_var training momentum eps", TrainingBatchNorm},
       {"_native_batch_norm_legit.no_stats", "input weight bias training momentum eps", TrainingBatchNorm},
-      {"_native_batch_norm_legit_no_training", "input weight bias running_mean running_var momentum eps", FixedBatchNorm},
+      {"_native_batch_norm_legit_no_training", "input weight bias running_mean running_var momentum eps",
+       FixedBatchNorm},
       {"native_batch_norm_backward",
-       "grad_out input weight running_mean running_var save_mean save_invstd train eps output_mask", BatchNormBackward},
+       "grad_out input weight running_mean running_var save_mean save_invstd train eps output_mask",
+       BatchNormBackward},
   };
 }
 

@@ -47,11 +47,14 @@ Expansions Reductions() {
       Reduction("amin min", Prim::kMin),
       {"var.correction", kOfVariance, Variance},
       {"std.correction", kOfVariance, [](C c) { return Sqrt(Variance(c)); }},
-      {"var_mean.correction", kOfVariance, [](C c) { return Results{Variance(c), Mean(c["self"], AxesOf(c, "self"))}; }},
+      {"var_mean.correction", kOfVariance,
+       [](C c) { return Results{Variance(c), Mean(c["self"], AxesOf(c, "self"))}; }},
       {"_softmax", "self dim half_to_float", Softmax},
       {"_log_softmax", "self dim half_to_float", LogSoftmax},
       {"_softmax_backward_data", kOfBackward,
-       [](C c) { return c["output"] * (c["grad_output"] - Sum(c["grad_output"] * c["output"], AxesOf(c, "output"))); }},
+       [](C c) {
+         return c["output"] * (c["grad_output"] - Sum(c["grad_output"] * c["output"], AxesOf(c, "output")));
+       }},
       {"_log_softmax_backward_data", kOfBackward,
        [](C c) { return c["grad_output"] - Exp(c["output"]) * Sum(c["grad_output"], AxesOf(c, "output")); }},
   };

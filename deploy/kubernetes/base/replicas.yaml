@@ -70,10 +70,13 @@ spec:
           volumeMounts:
             - {name: cache, mountPath: /var/cache/graphkiln}
             - {name: dumps, mountPath: /var/lib/graphkiln}
+            - {name: temporary, mountPath: /tmp}
             - {name: config, mountPath: /etc/graphkiln/config, readOnly: true}
             - {name: tls, mountPath: /etc/graphkiln/tls, readOnly: true}
             - {name: tokens, mountPath: /etc/graphkiln/tokens, readOnly: true}
       volumes:
+        - name: temporary # For the C compiler.
+          emptyDir: {medium: Memory, sizeLimit: 256Mi}
         - name: config
           configMap: {name: graphkiln}
         - name: tls

@@ -70,6 +70,12 @@ spec:
           annotations:
             summary: "{{ $labels.instance }} could not keep a flight record or another dump."
             runbook: docs/runbook.md#graphkilndumpsfailing
+        - alert: GraphkilnKernelsFailing
+          expr: increase(graphkiln_fusion_fallbacks_total[15m]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} could not compile a kernel, and left its ops unfused."
+            runbook: docs/runbook.md#graphkilnkernelsfailing
         - alert: GraphkilnCacheWritesFailing
           expr: increase(graphkiln_disk_cache_write_failures_total[15m]) > 0
           labels: {severity: warning}

@@ -151,7 +151,9 @@ class _Compiler:
 
 def _has_cpu_tensors(export: Export) -> bool:
     values = (call.node.meta.get("val") for call in export.calls.values())
-    return any(is_plain(leaf) and leaf.device.type == "cpu" for value in values for leaf in tree_leaves(value))
+    return any(
+        is_plain(leaf) and leaf.device.type == "cpu" for value in values for leaf in tree_leaves(value)
+    )
 
 
 def _boxed(program: Callable[[list[Any]], Any]) -> Callable[..., Any]:

@@ -62,7 +62,9 @@ def mark_unfusable(export: Export) -> None:
     for proto, call in zip(export.graph.main.nodes, export.calls.values(), strict=True):
         values = tree_leaves([node.meta.get("val") for node in (call.node, *call.node.all_input_nodes)])
         sizes = (expression(size) for value in values for size in extents_of(value) if type(size) is not int)
-        if any(tensor.device.type != "cpu" for tensor in _tensors_in(values)) or call.kwargs.get("pin_memory"):
+        if any(tensor.device.type != "cpu" for tensor in _tensors_in(values)) or call.kwargs.get(
+            "pin_memory"
+        ):
             proto.attributes.append(make_attribute("graphkiln.unfused", "it is not on the CPU alone"))
         elif any(not size.free_symbols <= known for size in sizes):
             proto.attributes.append(make_attribute("graphkiln.unfused", "a size depends on data"))

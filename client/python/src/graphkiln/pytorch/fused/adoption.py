@@ -62,7 +62,9 @@ class _Adopter:
         return replace(call, node=self._fx_node(call.node.target, call.node.name, meta))
 
     def _call_for(self, node: pb.Node) -> Call:
-        attributes = {each.name: getattr(each, each.WhichOneof("value") or "regions") for each in node.attributes}
+        attributes = {
+            each.name: getattr(each, each.WhichOneof("value") or "regions") for each in node.attributes
+        }
         settings = {name: attributes[name] for name in _SETTINGS if name in attributes}
         texts = [attributes["offset"]] if "offset" in attributes else []
         if node.op == "kernel":

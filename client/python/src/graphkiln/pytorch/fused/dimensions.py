@@ -29,7 +29,9 @@ class Layout(NamedTuple):
 def symbolic_inputs(export: Export) -> dict[Any, torch.fx.Node]:
     """By symbol."""
     sizes = (node for node in export.arguments if isinstance(node.meta.get("val"), torch.SymInt))
-    return {symbol: node for node in sizes if getattr(symbol := expression(node.meta["val"]), "is_Symbol", False)}
+    return {
+        symbol: node for node in sizes if getattr(symbol := expression(node.meta["val"]), "is_Symbol", False)
+    }
 
 
 class Dimensions:
@@ -38,8 +40,18 @@ class Dimensions:
         self._parts: dict[str, Any] = {}  # What the server takes for symbols, by its name for them.
         if self.inputs:
             nodes = [*export.arguments, *(call.node for call in export.calls.values())]
-            sizes = {expression(n) for node in nodes for leaf in tree_leaves(node.meta.get("val")) for n in extents_of(leaf)}
-            self._parts = {str(part): part for size in sizes if type(size) is not int for part in symbols_in(sympy.sympify(size))}
+            sizes = {
+                expression(n)
+                for node in nodes
+                for leaf in tree_leaves(node.meta.get("val"))
+                for n in extents_of(leaf)
+            }
+            self._parts = {
+                str(part): part
+                for size in sizes
+                if type(size) is not int
+                for part in symbols_in(sympy.sympify(size))
+            }
         self.size = functools.cache(self._size)
         self.layout = functools.cache(self._layout)
 
@@ -52,7 +64,11 @@ class Dimensions:
         if not match:
             raise KeyError(text)
         shape = self._size(match[2])
-        strides = self._size(match[3]) if match[3] else [functools.reduce(operator.mul, shape[i + 1 :], 1) for i in range(len(shape))]
+        strides = (
+            self._size(match[3])
+            if match[3]
+            else [functools.reduce(operator.mul, shape[i + 1 :], 1) for i in range(len(shape))]
+        )
         return Layout(tuple(shape), tuple(strides), _DTYPES_BY_NAME[match[1]])
 
     def _read(self, tree: ast.expr) -> Any:

@@ -26,7 +26,9 @@ def load(library: bytes) -> Entry:
         try:
             entry = ctypes.CDLL(str(path)).kernel
         except (OSError, AttributeError) as error:
-            raise CompileError(f"cannot load a kernel: {error}; the option fusion=False does without") from error
+            raise CompileError(
+                f"cannot load a kernel: {error}; the option fusion=False does without"
+            ) from error
     entry.argtypes = (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p)
     return entry
 

@@ -48,4 +48,8 @@ class Operation:
 
 
 def operation_of(target: object) -> Operation | None:
-    return vars(target)["operation"] if getattr(target, "namespace", None) == DOMAIN and isinstance(target, FunctionType) else None
+    return (
+        vars(target)["operation"]
+        if getattr(target, "namespace", None) == DOMAIN and isinstance(target, FunctionType)
+        else None
+    )

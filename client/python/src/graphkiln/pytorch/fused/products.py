@@ -17,7 +17,12 @@ _LEAST_TO_REPAY_A_COPY = 256  # Uses of each copied element.
 def _prefers_onednn() -> bool:
     """MKL, which torch.mm uses, keeps its best kernels for Intel's processors. oneDNN goes by instruction sets."""
     is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
-    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512" and torch._C._has_mkldnn and torch._C._get_mkldnn_enabled()
+    return (
+        is_amd
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and torch._C._has_mkldnn
+        and torch._C._get_mkldnn_enabled()
+    )
 
 
 def _on_onednn(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

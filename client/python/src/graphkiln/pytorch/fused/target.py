@@ -31,4 +31,6 @@ def choose_target(client: Client) -> str:
 
 @functools.cache
 def _warn_once(reason: str) -> None:
-    _log.warning("graphkiln: graphs run without fused kernels: %s. The option fusion=False ends this warning.", reason)
+    _log.warning(
+        "graphkiln: graphs run without fused kernels: %s. The option fusion=False ends this warning.", reason
+    )

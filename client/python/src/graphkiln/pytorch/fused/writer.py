@@ -32,10 +32,14 @@ def conform(tensor: Tensor, layout: Layout) -> Tensor:
     """Kernels trust strides, and PyTorch does not promise those that it traced."""
     shape, strides, dtype = layout
     if tensor.shape != shape or not tensor.is_cpu:
-        raise RuntimeError(f"graphkiln: a tensor of {list(tensor.shape)} on {tensor.device} was traced as {list(shape)} on the CPU")
+        raise RuntimeError(
+            f"graphkiln: a tensor of {list(tensor.shape)} on {tensor.device} was traced as {list(shape)} on the CPU"
+        )
     is_as_it_seems = tensor.dtype is dtype and not tensor.is_neg() and not tensor._is_zerotensor()
     actual = tensor.stride()
-    if is_as_it_seems and (actual == strides or all(n == 1 or a == b for n, a, b in zip(shape, actual, strides, strict=True))):
+    if is_as_it_seems and (
+        actual == strides or all(n == 1 or a == b for n, a, b in zip(shape, actual, strides, strict=True))
+    ):
         return tensor
     copy: Tensor = allocate(shape, strides, dtype)
     once = tuple(slice(None) if stride else slice(1) for stride in strides)
@@ -57,7 +61,9 @@ class FusedWriter:
         """What has no last use outlives the run."""
         self._text, self._last_uses = text, last_uses
         self._laid_out: set[str] = set()
-        self._busy_until: dict[str, float] = {}  # Of memory that this run has allocated: its last use, views included.
+        self._busy_until: dict[
+            str, float
+        ] = {}  # Of memory that this run has allocated: its last use, views included.
         self._constants: dict[tuple[int, object], str] = {}
         self._symbols = ""
         self._operation: Any = None
@@ -75,12 +81,12 @@ class FusedWriter:
         self._operation, self._symbols = operation, ", ".join(map(self._text.variable, node.inputs[count:]))
         names = node.inputs[:count]
         outputs = [self._text.variable(value.name) for value in node.outputs]
-        if operation.op in ("kernel", "view"):
-            for index, name in enumerate(names):
-                self._conform(name, index)
+        for index, name in enumerate(names):
+            self._conform(name, index)
         inputs = [self._text.variable(name) for name in names]
         if operation.op == "view":
             self._write_view(names[0], node.outputs[0].name)
+            self._laid_out.add(node.outputs[0].name)
             return
         if operation.op == "kernel":
             self._write_kernel(names, outputs, position)
@@ -91,7 +97,9 @@ class FusedWriter:
             self._laid_out.update(value.name for value in node.outputs)
 
     def _note_fresh(self, node: pb.Node) -> None:
-        self._busy_until.update((v.name, self._last_uses[v.name]) for v in node.outputs if v.name in self._last_uses)
+        self._busy_until.update(
+            (v.name, self._last_uses[v.name]) for v in node.outputs if v.name in self._last_uses
+        )
 
     def _sized(self, key: object, pick: Callable[[Sized], object]) -> str:
         """An expression for something that depends on the sizes."""
@@ -105,7 +113,10 @@ class FusedWriter:
     def _conform(self, name: str, index: int) -> None:
         if name not in self._laid_out:
             self._laid_out.add(name)
-            variable, layout = self._text.variable(name), self._sized(("input", index), lambda s: s.inputs[index])
+            variable, layout = (
+                self._text.variable(name),
+                self._sized(("input", index), lambda s: s.inputs[index]),
+            )
             self._text.add(f"{variable} = {self._text.hold(conform)}({variable}, {layout})")
 
     def _allocation(self, index: int) -> str:
@@ -122,7 +133,9 @@ class FusedWriter:
             return
         arguments = self._sized("view", lambda s: (*s.outputs[0][:2], s.numbers[0]))
         function = self._text.hold(reinterpret if is_passing else _tracked_view)
-        self._text.add(f"{self._text.variable(view)} = {function}({self._text.variable(source)}, *{arguments})")
+        self._text.add(
+            f"{self._text.variable(view)} = {function}({self._text.variable(source)}, *{arguments})"
+        )
 
     def _write_kernel(self, names: Sequence[str], outputs: Sequence[str], position: int) -> None:
         hold, inputs = self._text.hold, [self._text.variable(name) for name in names]
@@ -142,14 +155,18 @@ class FusedWriter:
         data = f"{hold(_packer(len(inputs) + len(outputs)))}({pointers})"
         numbers = self._sized("numbers", lambda s: struct.pack(f"{len(s.numbers)}q", *s.numbers))
         entry = hold(libraries.load(self._operation.setting("library")))
-        self._text.add(f"if {entry}({data}, {numbers}, {hold(libraries.parallel_for())}): {hold(_out_of_memory)}()")
+        self._text.add(
+            f"if {entry}({data}, {numbers}, {hold(libraries.parallel_for())}): {hold(_out_of_memory)}()"
+        )
 
     def _library_call(self, inputs: str) -> str:
         operation, hold = self._operation, self._text.hold
         if operation.op == "product":
             return f"{self._sized('product', lambda s: choose_product(s.inputs))}({inputs})"
         if operation.op == "concat":
-            return f"{hold(torch.cat)}([{inputs}], {hold(operation.setting('axis'))}, out={self._allocation(0)})"
+            return (
+                f"{hold(torch.cat)}([{inputs}], {hold(operation.setting('axis'))}, out={self._allocation(0)})"
+            )
         if operation.op == "relayout":
             return f"{self._allocation(0)}.copy_({inputs})"
         function = {"attention": attention.forward, "attention_backward": attention.backward}[operation.op]

@@ -1,0 +1,196 @@
+"""Whole layers in kernels: attention, convolutions, layouts that differ from the traced ones, and repeatability."""
+
+import copy
+import functools
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from torch_harness import assert_near, assert_same, fused, latest_ops, planned, train
+from torch_harness import session_server as session_server
+from torch_harness import trusted_server as trusted_server
+from torch_models import Stack
+
+
+def with_gradients(function, *inputs):
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    result = function(*inputs)
+    return result, *torch.autograd.grad(
+        result, inputs, torch.linspace(-1, 1, result.numel()).view(result.shape), materialize_grads=True
+    )
+
+
+def hiding(value, whole_row):
+    mask = torch.full((9, 9), value).triu(1)
+    mask[4] += value if whole_row else 0
+    return mask
+
+
+def attend(q, k, v, adjust=lambda scores: scores, after=lambda weights: weights):
+    return after(adjust(q @ k.mT * 0.3).softmax(-1)) @ v
+
+
+CAUSAL, PADDED, EMPTIED = hiding(-math.inf, False), hiding(-1e9, True), hiding(-math.inf, True)
+FUSED_ATTENTION = {
+    "plain": attend,
+    "divided": lambda q, k, v: (q @ k.mT / 4).softmax(-1) @ v,
+    "causal": lambda q, k, v: attend(q, k, v, lambda s: s + CAUSAL),
+    "a_row_hidden_by_a_large_number": lambda q, k, v: attend(q, k, v, lambda s: s + PADDED),
+    "a_row_of_minus_infinity": lambda q, k, v: attend(q, k, v, lambda s: s + EMPTIED),
+    "large_scores": lambda q, k, v: attend(q + (q.round() * 64 - q).detach(), k + (k.round() - k).detach(), v),
+    "shared_keys": lambda q, k, v: attend(q, *(x[:, :1].repeat_interleave(3, 1) for x in (k, v))),
+    "no_heads": lambda q, k, v: attend(q[0], k[0, :, :5], v[0, :, :5]),
+    "two_in_a_row": lambda q, k, v: attend(attend(q, k, v), v, k),
+}
+OTHER_ATTENTION = {
+    "a_learnt_bias": lambda q, k, v: attend(q, k, v, lambda s: s + v[..., :1]),
+    "over_the_other_axis": lambda q, k, v: (q @ k.mT).softmax(-2) @ v,
+    "weights_that_are_read_again": lambda q, k, v: (p := (q @ k.mT).softmax(-1)) @ v + p.square().sum(),
+    "narrower_values": lambda q, k, v: attend(q, k, v[..., :5]),
+    "fixed_keys": lambda q, k, v: attend(q, k.detach(), v),
+    "a_scaled_gradient": lambda q, k, v: attend(q, k, v, after=Doubled.apply),
+}
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(_, gradient):
+        return gradient * 2
+
+
+@pytest.mark.parametrize("name", FUSED_ATTENTION | OTHER_ATTENTION)
+def test_attention(trusted, name):
+    function, inputs = (FUSED_ATTENTION | OTHER_ATTENTION)[name], torch.randn(3, 2, 9, 3, 8).transpose(2, 3)
+    actual, expected = (with_gradients(f, *inputs) for f in (fused(function, trusted), function))
+    assert_near([x.contiguous() for x in actual], [x.contiguous() for x in expected], 1e-4)
+    assert ({"attention", "attention_backward"} <= set(latest_ops(trusted))) == (name in FUSED_ATTENTION)
+
+
+class Images(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.stem = nn.Sequential(
+            nn.Conv2d(channels, 20, 3, 2, 1, bias=False), nn.BatchNorm2d(20), nn.SiLU(), nn.MaxPool2d(2)
+        )
+        self.branch = nn.Sequential(
+            nn.ZeroPad2d(1), nn.Conv2d(20, 20, 3, groups=20), nn.GroupNorm(4, 20), nn.GELU()
+        )
+        self.gate, self.up = nn.Conv2d(20, 20, 1), nn.ConvTranspose2d(23, 3, 2, 2)
+
+    def forward(self, x):
+        x = self.stem(x)
+        x = x + self.branch(x) * self.gate(x.mean((2, 3), keepdim=True)).sigmoid()
+        x = self.up(torch.cat([x, x[:, :3].tanh()], 1))
+        return F.avg_pool2d(F.interpolate(x, scale_factor=2), 2).view(len(x), -1)
+
+
+@pytest.mark.parametrize(
+    ("channels", "training", "dynamic"), [(3, True, False), (1, False, False), (3, True, True)]
+)
+def test_convolutions_go_channels_last_unseen(trusted, channels, training, dynamic):
+    model = Images(channels).train(training)
+    batches = [torch.randn(3 + dynamic * step, channels, 20, 28 + 4 * dynamic * step) for step in range(2)]
+    assert_near(
+        train(model, lambda m: fused(m, trusted, dynamic=dynamic), batches),
+        train(model, lambda m: m, batches),
+        1e-4,
+    )
+    convolutions = [step for step in planned(trusted)[-1] if "::convolution(" in step]
+    assert len(convolutions) == 4
+    assert all("strides[" in step for step in convolutions)
+
+
+def test_wide_products_and_their_gradients(trusted):
+    """Large enough for each library and for merging."""
+
+    def layer(x, up, down, small):
+        return F.linear(F.linear(x, up, up[:, 0]).tanh(), down) + F.linear(x, small) * F.linear(x, small.t())
+
+    inputs = [torch.randn(shape) / 16 for shape in ((1024, 256), (1024, 256), (256, 1024), (256, 256))]
+    assert_near(with_gradients(fused(layer, trusted), *inputs), with_gradients(layer, *inputs), 1e-4)
+    assert "concat" in latest_ops(trusted)
+
+
+def test_results_repeat_on_any_number_of_threads(trusted):
+    def function(x, w):
+        return F.layer_norm(x * x.mean(0), [300], w).softmax(-1) * x.sum()
+
+    inputs, run, threads = (
+        (torch.randn(3000, 300), torch.randn(300)),
+        fused(function, trusted),
+        torch.get_num_threads(),
+    )
+    first = with_gradients(run, *inputs)
+    try:
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            assert_same(with_gradients(run, *inputs), first)
+    finally:
+        torch.set_num_threads(threads)
+
+
+@torch.library.custom_op("graphkiln_tests::misstated", mutates_args=())
+def misstated(x: torch.Tensor, rows: int) -> torch.Tensor:
+    return x[:rows].t().contiguous().t()
+
+
+misstated.register_fake(lambda x, rows: torch.empty_like(x))
+
+
+def test_a_kernel_checks_what_it_is_given(trusted):
+    x = torch.randn(5, 7)
+    assert_near(fused(lambda x: misstated(x, 5).exp(), trusted)(x), x.exp())
+    with pytest.raises(RuntimeError, match=r"a tensor of \[2, 7\] on cpu was traced as \[5, 7\]"):
+        fused(lambda x: misstated(x, 2).exp(), trusted)(x)
+
+
+def test_saved_tensors_may_come_back_in_another_layout_and_serve_twice(trusted):
+    def gradients(compile_it):
+        model = copy.deepcopy(original)
+        with torch.autograd.graph.saved_tensors_hooks(
+            torch.clone, lambda t: t.repeat_interleave(2, -1)[..., ::2] if t.dim() else t
+        ):
+            loss = compile_it(model)(x).square().sum()
+        return [torch.autograd.grad(loss, model.parameters(), retain_graph=True) for _ in range(2)]
+
+    original, x = Stack(), torch.randn(2, 5, 8)
+    with torch._functorch.config.patch(donated_buffer=False):
+        assert_near(gradients(lambda m: fused(m, trusted)), gradients(lambda m: m), 1e-4)
+
+
+@pytest.mark.parametrize("changed", ["weight", "result"])
+def test_a_change_between_the_passes_is_noticed(trusted, changed):
+    weight, x = torch.randn(4, 4, requires_grad=True), torch.randn(3, 4, requires_grad=True)
+    result = fused(lambda x: (x @ weight.t()).exp(), trusted)(x)
+    with torch.no_grad():
+        (weight if changed == "weight" else result).mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+def test_an_input_that_the_graph_changes_is_read_as_it_was(trusted):
+    def step(compile_it):
+        def function(weight, x):
+            x.mul_(weight).sin_()
+            return x * weight
+
+        weight, x = torch.full([40], 1.5, requires_grad=True), torch.linspace(0, 1, 40, requires_grad=True)
+        return torch.autograd.grad(compile_it(function)(weight, x * 1).sum(), (weight, x))
+
+    assert_near(step(lambda f: fused(f, trusted)), step(lambda f: f))
+
+
+def test_checkpoints_are_still_recomputed(trusted):
+    x = torch.randn(4, 64, 8)
+    fused(Stack(), trusted)(x)
+    plain = latest_ops(trusted).count("product")
+    fused(Stack(call=functools.partial(checkpoint, use_reentrant=False)), trusted)(x)
+    assert latest_ops(trusted).count("product") > plain
