@@ -9,7 +9,7 @@
 #include "core/base/text.h"
 #include "core/formats/wire.h"
 #include "core/ops/standard_ops.h"
-#include "core/plan/checker.h"
+#include "server/fusion.h"
 
 namespace graphkiln {
 namespace {
@@ -48,27 +48,6 @@ std::string CiteSome(std::span<const std::string> names) {
   for (const std::string& name : names.first(std::min(names.size(), kMostNamed)))
     text += (text.empty() ? "" : ", ") + Cite(name);
   return names.size() > kMostNamed ? text + " and more" : text;
-}
-
-// The graph with kernels, or nothing. After a failure, the ops of the kernels that failed stay as they are.
-StatusOr<std::optional<Graph>> Fuse(const Graph& graph, const CompileSettings& settings,
-                                    const CompileHelp& help, Fusion& fusion) {
-  if (settings.kernel_target == nullptr) return std::nullopt;
-  GK_ASSIGN_OR_RETURN(const bool can_fuse, kernels::CanFuse(graph));
-  if (!can_fuse) return std::nullopt;
-  const std::string encoded = EncodeGraph(graph);
-  kernels::Workshop workshop{settings.kernel_target, settings.planning.terms.bounds, help.compile_sources};
-  for (int attempt = 0; attempt < 2 && (attempt == 0 || !workshop.kept_origins.empty()); ++attempt) {
-    GK_ASSIGN_OR_RETURN(Graph fused, DecodeGraph({encoded}, graph.registry(), help.stop));
-    const Status made =
-        kernels::MakeKernels(settings.kernel_pipeline, fused, workshop, help.stop, help.observers);
-    GK_RETURN_IF_ERROR(CheckStop(help.stop));
-    fusion.fault.Update(made);
-    if (!made.ok()) continue;
-    fusion.libraries = std::move(workshop.libraries);
-    return fused;
-  }
-  return std::nullopt;
 }
 
 }  // namespace
@@ -120,21 +99,9 @@ StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings, cons
   GK_ASSIGN_OR_RETURN(PipelineOutcome outcome,
                       RunPipeline(settings.pipeline, graph, context, help.observers));
   Fusion fusion;
-  GK_ASSIGN_OR_RETURN(std::optional<Graph> fused, Fuse(graph, settings, help, fusion));
-  help.before_planning();
-  StatusOr<Plan> plan = MakePlan(fused ? *fused : graph, settings.planning, help.stop);
-  if (fused && plan.ok()) {
-    graph = *std::move(fused);
-  } else if (fused && absl::IsInvalidArgument(plan.status())) {
-    // A kernel runs again only as a whole, so single ops may fit a budget that it does not.
-    StatusOr<Plan> unfused = MakePlan(graph, settings.planning, help.stop);
-    if (unfused.ok()) plan = std::move(unfused);
-    fusion = {.fault = fusion.fault, .is_over_budget = true};
-  }
-  GK_RETURN_IF_ERROR(plan.status());
-  GK_RETURN_IF_ERROR(CheckPlan(graph, *plan));
+  GK_ASSIGN_OR_RETURN(Plan plan, FuseAndPlan(graph, settings, help, fusion));
   OpCounts after = CountOps(graph);
-  return Compilation{std::move(graph),  *std::move(plan), settings.pipeline.name,   std::move(outcome),
+  return Compilation{std::move(graph),  std::move(plan), settings.pipeline.name,   std::move(outcome),
                      std::move(before), std::move(after), std::move(context.fired), std::move(fusion)};
 }
 

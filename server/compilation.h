@@ -2,6 +2,7 @@
 // clock, no state, no caller.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <optional>
 #include <span>
@@ -48,7 +49,7 @@ struct Compilation {
 struct CompileHelp {
   std::span<PassObserver* const> observers;
   std::stop_token stop;
-  std::function<void()> before_planning;
+  std::function<void(std::chrono::nanoseconds)> note_planning;  // Hears how long each try took.
   kernels::CompileSources compile_sources;
 };
 

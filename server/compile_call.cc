@@ -149,16 +149,16 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     PassTimer timer([&](const PassRun& run, microseconds duration) { NotePass(run, duration); });
     std::vector<PassObserver*> observers = {&timer};
     if (saver_) observers.push_back(&*saver_);
-    std::chrono::steady_clock::time_point planning_start;
+    std::chrono::nanoseconds planning{};
     const CompileHelp help{.observers = observers,
                            .stop = stop,
-                           .before_planning = [&] { planning_start = std::chrono::steady_clock::now(); },
+                           .note_planning = [&](std::chrono::nanoseconds time) { planning += time; },
                            .compile_sources =
                                [&](std::span<const std::string> sources, const kernels::Target& target) {
                                  return service_.kernels_.Get(sources, target, stop, context_.spread);
                                }};
     StatusOr<Compilation> compilation = graphkiln::Compile(std::move(graph), settings_, help);
-    if (compilation.ok()) NotePlan(compilation->plan, std::chrono::steady_clock::now() - planning_start);
+    if (compilation.ok()) NotePlan(compilation->plan, planning);
     if (saver_ && Kept("the graphs", saver_->status()))
       response_.set_saved_graphs_directory(AsUtf8(saver_->path()));
     return compilation;

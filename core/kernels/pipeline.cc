@@ -57,6 +57,11 @@ Pipeline ChooseKernelPipeline(std::vector<std::string>& disabled) {
   return pipeline;
 }
 
+Pipeline WithoutRecomputation(Pipeline pipeline) {
+  std::erase_if(pipeline.passes, [](const Pass* pass) { return pass->run == Caught<RecomputeInKernels>; });
+  return pipeline;
+}
+
 StatusOr<const Target*> FindTarget(std::string_view name) {
   const auto* found = std::ranges::find(kTargets, name, &Target::name);
   if (found != kTargets.end()) return found;

@@ -12,6 +12,9 @@ const Pipeline& KernelPipeline();
 // do without was named.
 Pipeline ChooseKernelPipeline(std::vector<std::string>& disabled);
 
+// What is repeated inside kernels is fixed before the plan is made, and may stand in the way of a small budget.
+Pipeline WithoutRecomputation(Pipeline pipeline);
+
 StatusOr<const Target*> FindTarget(std::string_view name);
 
 // Whether the pipeline could change the graph. An error if it has ops that only the pipeline may make.

@@ -12,6 +12,7 @@ namespace {
 
 // A round that finds nothing would find nothing again, so planning a planned order changes nothing.
 constexpr int kMaxOrderingRounds = 8;
+constexpr const char* kSmallestPeak = "graphkiln/smallest_peak";
 
 struct Ordered {
   Workload workload;
@@ -68,6 +69,11 @@ StatusOr<std::vector<NodeId>> SubmittedOrder(const Graph& graph) {
   return order;
 }
 
+int64_t SmallestPeakIn(const Status& error) {
+  const auto peak = error.GetPayload(planning::kSmallestPeak);
+  return peak ? std::stoll(std::string(*peak)) : INT64_MAX;
+}
+
 StatusOr<Plan> MakePlan(const Graph& graph, const PlanOptions& options, const std::stop_token& stop) {
   Plan plan{.terms = options.terms};
   PlanSummary& summary = plan.summary;
@@ -88,9 +94,11 @@ StatusOr<Plan> MakePlan(const Graph& graph, const PlanOptions& options, const st
   summary.peak_lower_bound_bytes = reserved + lower_bound;
   summary.saved_bytes = workload.saved_bytes;
   if (options.memory_budget && summary.peak_bytes > *options.memory_budget) {
-    return Invalid(
+    Status error = Invalid(
         "no plan was found for a memory_budget of {} bytes; the smallest found needs {} ({:.1f} MiB)",
         *options.memory_budget, summary.peak_bytes, static_cast<double>(summary.peak_bytes) / 0x1p20);
+    error.SetPayload(planning::kSmallestPeak, absl::Cord(std::to_string(summary.peak_bytes)));
+    return error;
   }
 
   planning::Streams streams = planning::AssignStreams(workload, options.streams);

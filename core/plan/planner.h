@@ -22,4 +22,7 @@ StatusOr<std::vector<NodeId>> SubmittedOrder(const Graph& graph);
 StatusOr<Plan> MakePlan(const Graph& graph, const PlanOptions& options = {},
                         const std::stop_token& stop = {});
 
+// What the error about a budget gives as the smallest found. The largest number for any other status.
+int64_t SmallestPeakIn(const Status& error);
+
 }  // namespace graphkiln

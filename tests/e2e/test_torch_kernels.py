@@ -1,6 +1,5 @@
 """Whole layers in kernels: attention, convolutions, layouts that differ from the traced ones, and repeatability."""
 
-import copy
 import functools
 import math
 
@@ -153,17 +152,16 @@ def test_a_kernel_checks_what_it_is_given(trusted):
 
 
 def test_saved_tensors_may_come_back_in_another_layout_and_serve_twice(trusted):
-    def gradients(compile_it):
-        model = copy.deepcopy(original)
-        with torch.autograd.graph.saved_tensors_hooks(
-            torch.clone, lambda t: t.repeat_interleave(2, -1)[..., ::2] if t.dim() else t
-        ):
-            loss = compile_it(model)(x).square().sum()
-        return [torch.autograd.grad(loss, model.parameters(), retain_graph=True) for _ in range(2)]
+    def with_gaps(tensor):
+        return torch.stack([tensor, tensor], -1)[..., 0]
 
-    original, x = Stack(), torch.randn(2, 5, 8)
+    model, x = Stack(), torch.randn(2, 5, 8)
+    expected = torch.autograd.grad(model(x).square().sum(), model.parameters())
     with torch._functorch.config.patch(donated_buffer=False):
-        assert_near(gradients(lambda m: fused(m, trusted)), gradients(lambda m: m), 1e-4)
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, with_gaps):
+            hooked = fused(model, trusted)(x).square().sum()
+        for loss in [hooked, fused(model, trusted)(x).square().sum()] * 2:
+            assert_near(torch.autograd.grad(loss, model.parameters(), retain_graph=True), expected, 1e-4)
 
 
 @pytest.mark.parametrize("changed", ["weight", "result"])

@@ -1,0 +1,57 @@
+#include "server/fusion.h"
+
+#include "core/formats/wire.h"
+#include "core/plan/checker.h"
+
+namespace graphkiln {
+namespace {
+
+StatusOr<Plan> CheckedPlan(const Graph& graph, const CompileSettings& settings, const CompileHelp& help) {
+  const auto start = std::chrono::steady_clock::now();
+  StatusOr<Plan> plan = MakePlan(graph, settings.planning, help.stop);
+  if (plan.ok()) GK_RETURN_IF_ERROR(CheckPlan(graph, *plan));
+  help.note_planning(std::chrono::steady_clock::now() - start);
+  return plan;
+}
+
+// A copy of the graph with kernels, or nothing. A second try leaves out those that failed to compile.
+StatusOr<std::optional<Graph>> Fuse(const Graph& graph, const Pipeline& pipeline, kernels::Workshop& workshop,
+                                    const CompileHelp& help, Status& fault) {
+  const std::string encoded = EncodeGraph(graph);
+  for (int attempt = 0; attempt < 2 && (attempt == 0 || !workshop.kept_origins.empty()); ++attempt) {
+    GK_ASSIGN_OR_RETURN(Graph fused, DecodeGraph({encoded}, graph.registry(), help.stop));
+    const Status made = kernels::MakeKernels(pipeline, fused, workshop, help.stop, help.observers);
+    GK_RETURN_IF_ERROR(CheckStop(help.stop));
+    if (made.ok()) return fused;
+    fault.Update(made);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+StatusOr<Plan> FuseAndPlan(Graph& graph, const CompileSettings& settings, const CompileHelp& help, Fusion& fusion) {
+  GK_ASSIGN_OR_RETURN(const bool can_fuse, settings.kernel_target ? kernels::CanFuse(graph) : false);
+  if (!can_fuse) return CheckedPlan(graph, settings, help);
+
+  kernels::Workshop workshop{settings.kernel_target, settings.planning.terms.bounds, help.compile_sources};
+  Status over_budget;
+  for (const Pipeline& pipeline : {settings.kernel_pipeline, kernels::WithoutRecomputation(settings.kernel_pipeline)}) {
+    GK_ASSIGN_OR_RETURN(std::optional<Graph> fused, Fuse(graph, pipeline, workshop, help, fusion.fault));
+    if (!fused) break;
+    StatusOr<Plan> plan = CheckedPlan(*fused, settings, help);
+    if (!absl::IsInvalidArgument(plan.status())) {
+      graph = *std::move(fused);
+      fusion.libraries = std::move(workshop.libraries);
+      return plan;
+    }
+    if (over_budget.ok() || SmallestPeakIn(plan.status()) < SmallestPeakIn(over_budget)) over_budget = plan.status();
+  }
+  // A kernel runs again only as a whole, so single ops may fit a budget that kernels do not.
+  fusion.is_over_budget = !over_budget.ok();
+  StatusOr<Plan> plan = CheckedPlan(graph, settings, help);
+  if (absl::IsInvalidArgument(plan.status()) && SmallestPeakIn(over_budget) < SmallestPeakIn(plan.status())) return over_budget;
+  return plan;
+}
+
+}  // namespace graphkiln
