@@ -101,7 +101,7 @@ StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings, cons
   Fusion fusion;
   GK_ASSIGN_OR_RETURN(Plan plan, FuseAndPlan(graph, settings, help, fusion));
   OpCounts after = CountOps(graph);
-  return Compilation{std::move(graph),  std::move(plan), settings.pipeline.name,   std::move(outcome),
+  return Compilation{std::move(graph),  std::move(plan),  settings.pipeline.name,   std::move(outcome),
                      std::move(before), std::move(after), std::move(context.fired), std::move(fusion)};
 }
 

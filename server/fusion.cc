@@ -30,13 +30,15 @@ StatusOr<std::optional<Graph>> Fuse(const Graph& graph, const Pipeline& pipeline
 
 }  // namespace
 
-StatusOr<Plan> FuseAndPlan(Graph& graph, const CompileSettings& settings, const CompileHelp& help, Fusion& fusion) {
+StatusOr<Plan> FuseAndPlan(Graph& graph, const CompileSettings& settings, const CompileHelp& help,
+                           Fusion& fusion) {
   GK_ASSIGN_OR_RETURN(const bool can_fuse, settings.kernel_target ? kernels::CanFuse(graph) : false);
   if (!can_fuse) return CheckedPlan(graph, settings, help);
 
   kernels::Workshop workshop{settings.kernel_target, settings.planning.terms.bounds, help.compile_sources};
   Status over_budget;
-  for (const Pipeline& pipeline : {settings.kernel_pipeline, kernels::WithoutRecomputation(settings.kernel_pipeline)}) {
+  for (const Pipeline& pipeline :
+       {settings.kernel_pipeline, kernels::WithoutRecomputation(settings.kernel_pipeline)}) {
     GK_ASSIGN_OR_RETURN(std::optional<Graph> fused, Fuse(graph, pipeline, workshop, help, fusion.fault));
     if (!fused) break;
     StatusOr<Plan> plan = CheckedPlan(*fused, settings, help);
@@ -45,12 +47,14 @@ StatusOr<Plan> FuseAndPlan(Graph& graph, const CompileSettings& settings, const 
       fusion.libraries = std::move(workshop.libraries);
       return plan;
     }
-    if (over_budget.ok() || SmallestPeakIn(plan.status()) < SmallestPeakIn(over_budget)) over_budget = plan.status();
+    if (over_budget.ok() || SmallestPeakIn(plan.status()) < SmallestPeakIn(over_budget))
+      over_budget = plan.status();
   }
   // A kernel runs again only as a whole, so single ops may fit a budget that kernels do not.
   fusion.is_over_budget = !over_budget.ok();
   StatusOr<Plan> plan = CheckedPlan(graph, settings, help);
-  if (absl::IsInvalidArgument(plan.status()) && SmallestPeakIn(over_budget) < SmallestPeakIn(plan.status())) return over_budget;
+  if (absl::IsInvalidArgument(plan.status()) && SmallestPeakIn(over_budget) < SmallestPeakIn(plan.status()))
+    return over_budget;
   return plan;
 }
 

@@ -87,7 +87,7 @@ class AttentionFinder {
     const ValueId powers = InputOf(softmax, Prim::kMul, 0);
     const Node* inverse = By(Under(InputOf(softmax, Prim::kMul, 1), Prim::kBroadcast), Prim::kDiv);
     const Node* shift = By(InputOf(powers, Prim::kExp, 0), Prim::kSub);
-    const bool is_softmax = inverse && shift && NumberIn(inverse->inputs[0]) == 1 &&
+    const bool is_softmax = inverse != nullptr && shift != nullptr && NumberIn(inverse->inputs[0]) == 1 &&
                             ReducedIn(inverse->inputs[1], Prim::kSum) == powers &&
                             ReducedIn(shift->inputs[1], Prim::kMax) == shift->inputs[0];
     return is_softmax ? shift->inputs[0] : ValueId();
@@ -140,12 +140,12 @@ class AttentionFinder {
     }
     const Node* centred = By(InputOf(of_logits, Prim::kMul, 1), Prim::kSub);
     const Node* weighted = centred ? By(ReducedIn(centred->inputs[1], Prim::kSum), Prim::kMul) : nullptr;
-    if (!found.gradient || !weighted ||
+    if (!found.gradient || weighted == nullptr ||
         weighted->inputs != ValueList{centred->inputs[0], found.probabilities})
       return false;
     const Node* of_probabilities =
         BatchProduct(graph_.value(Under(centred->inputs[0], Prim::kReshape)).producer);
-    if (!of_probabilities || of_probabilities->inputs[0] != found.gradient ||
+    if (of_probabilities == nullptr || of_probabilities->inputs[0] != found.gradient ||
         !AreTransposes(of_probabilities->inputs[1], mix.inputs[1]))
       return false;
 

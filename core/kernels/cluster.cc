@@ -132,19 +132,25 @@ bool Cluster::PairLoops(Cluster& first, Cluster& second, ValueId shared, Axes& p
   return paired == moving(ours) && paired == moving(theirs);
 }
 
-std::optional<Cluster> Cluster::Join(Cluster first, Cluster second, ValueId shared) {
-  if (!first.Has(Role::kRow) && second.Has(Role::kRow)) std::swap(first, second);
-  Axes partners;
-  if (!PairLoops(first, second, shared, partners)) return std::nullopt;
+// The rest of the second's loops get any that are left of their size.
+bool Cluster::PairOtherLoops(const Cluster& first, const Cluster& second, Axes& partners) {
   for (size_t loop = 0; loop < second.loops_.size(); ++loop) {
     if (std::ranges::count(partners, loop) > 0) continue;
     size_t ours = 0;
     while (ours < partners.size() &&
            (partners[ours] >= 0 || first.loops_[ours].size != second.loops_[loop].size))
       ++ours;
-    if (ours == partners.size()) return std::nullopt;
+    if (ours == partners.size()) return false;
     partners[ours] = static_cast<int64_t>(loop);
   }
+  return true;
+}
+
+std::optional<Cluster> Cluster::Join(Cluster first, Cluster second, ValueId shared) {
+  if (!first.Has(Role::kRow) && second.Has(Role::kRow)) std::swap(first, second);
+  Axes partners;
+  if (!PairLoops(first, second, shared, partners) || !PairOtherLoops(first, second, partners))
+    return std::nullopt;
   const bool is_smaller = std::ranges::count(partners, -1) > 0;
   second.Reorder(partners);
   for (size_t loop = 0; loop < partners.size(); ++loop) {

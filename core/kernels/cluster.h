@@ -69,6 +69,7 @@ class Cluster {
   bool Split(size_t loop, const Dim& inner);
   void Coalesce();
   static bool PairLoops(Cluster& first, Cluster& second, ValueId shared, Axes& partners);
+  static bool PairOtherLoops(const Cluster& first, const Cluster& second, Axes& partners);
   bool IsSound() const;
   size_t ChooseVectorLoop();
 

@@ -118,7 +118,7 @@ class Clusterer {
   }
 
   // The accesses that move with every loop and go to memory, as far as is known by now.
-  size_t CountStreams(const Cluster& cluster) const {
+  static size_t CountStreams(const Cluster& cluster) {
     absl::flat_hash_set<ValueId> streams;
     for (const Member& member : cluster.members()) {
       for (const Access& read : member.reads()) {

@@ -23,7 +23,8 @@ const Expansion* FindExpansion(const Op& op) {
     }
     return by_op;
   }();
-  const auto found = op.domain == "aten" ? kByOp.find(op.name) : kByOp.end();
+  const auto found =
+      op.domain.empty() ? kByOp.end() : kByOp.find(op.domain == "aten" ? op.name : op.qualified_name());
   return found == kByOp.end() ? nullptr : &found->second;
 }
 

@@ -20,8 +20,8 @@ Axes WithLastTwoSwapped(size_t rank) {
 }
 
 bool IsRelaid(const Node& node) {
-  return FindAttribute<int64_t>(node.attributes, kChannelsLastAttribute) ||
-         FindAttribute<int64_t>(node.attributes, kFollowsAttribute);
+  return FindAttribute<int64_t>(node.attributes, kChannelsLastAttribute) != nullptr ||
+         FindAttribute<int64_t>(node.attributes, kFollowsAttribute) != nullptr;
 }
 
 class LayoutChooser {
@@ -199,8 +199,8 @@ class LayoutChooser {
       Place(output, graph_.type(output).rank() == 4 ? Axes{0, 2, 1, 3} : Axes{0, 2, 1});
   }
 
-  // oneDNN reads images in place, and copies weights. For the gradient of a depthwise weight wider than 3, it takes
-  // a kibibyte for each element.
+  // oneDNN reads images in place, and copies weights. For the gradient of a depthwise weight wider than 3, it
+  // takes a kibibyte for each element.
   int64_t ScratchOfConvolution(ValueId weight, bool is_backward) const {
     const Dims& shape = ShapeOf(graph_, weight);
     const int64_t bytes = sizes_.bytes(weight).value_or(0);
@@ -216,7 +216,8 @@ class LayoutChooser {
     };
     const int64_t leader = IntOr(node.attributes, kFollowsAttribute, 0);
     const bool is_last = images > 0 || Find(node.inputs[leader]).Order() == ChannelsLast();
-    if (images > 0) graph_.SetAttribute(id, kScratchAttribute, ScratchOfConvolution(node.inputs[images], images > 1));
+    if (images > 0)
+      graph_.SetAttribute(id, kScratchAttribute, ScratchOfConvolution(node.inputs[images], images > 1));
 
     ValueList inputs = node.inputs;
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
@@ -270,7 +271,7 @@ class LayoutChooser {
         ProducerOf(graph_, node.inputs[0]) != Prim::kView || !OnlyUserOf(graph_, node.inputs[0]) ||
         memory_.IsWritten(node.outputs[0]) || HasEffects(graph_.traits(id)) ||
         !IsKnownTensor(graph_.type(node.outputs[0])) ||
-        FindAttribute<std::string>(node.attributes, kUnfusedAttribute))
+        FindAttribute<std::string>(node.attributes, kUnfusedAttribute) != nullptr)
       return;
     graph_.EraseNode(id);
     HandOver(RootOf(graph_, node.inputs[0]), node.outputs[0]);

@@ -12,7 +12,8 @@ const Pipeline& KernelPipeline();
 // do without was named.
 Pipeline ChooseKernelPipeline(std::vector<std::string>& disabled);
 
-// What is repeated inside kernels is fixed before the plan is made, and may stand in the way of a small budget.
+// What is repeated inside kernels is fixed before the plan is made, and may stand in the way of a small
+// budget.
 Pipeline WithoutRecomputation(Pipeline pipeline);
 
 StatusOr<const Target*> FindTarget(std::string_view name);

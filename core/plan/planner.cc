@@ -94,9 +94,9 @@ StatusOr<Plan> MakePlan(const Graph& graph, const PlanOptions& options, const st
   summary.peak_lower_bound_bytes = reserved + lower_bound;
   summary.saved_bytes = workload.saved_bytes;
   if (options.memory_budget && summary.peak_bytes > *options.memory_budget) {
-    Status error = Invalid(
-        "no plan was found for a memory_budget of {} bytes; the smallest found needs {} ({:.1f} MiB)",
-        *options.memory_budget, summary.peak_bytes, static_cast<double>(summary.peak_bytes) / 0x1p20);
+    Status error =
+        Invalid("no plan was found for a memory_budget of {} bytes; the smallest found needs {} ({:.1f} MiB)",
+                *options.memory_budget, summary.peak_bytes, static_cast<double>(summary.peak_bytes) / 0x1p20);
     error.SetPayload(planning::kSmallestPeak, absl::Cord(std::to_string(summary.peak_bytes)));
     return error;
   }

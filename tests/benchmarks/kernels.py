@@ -1,8 +1,8 @@
 """Trains small models eagerly, under Inductor and under graphkiln, and prints what kernels gain.
 
 Usage: kernels.py BINARY [MODEL ...]
-Each backend has its own process and empty caches. They take turns step by step, so that a machine's drift hits
-all alike. Dropout is off, so that gradients can be held against a run in float64.
+Each backend has its own process and empty caches. They take turns step by step, so that a machine's drift
+hits all alike. Dropout is off, so that gradients can be held against a run in float64.
 """
 
 import copy
@@ -93,7 +93,7 @@ def compare(build: Build, name: str) -> float:
     with ExitStack() as stack:
         caches = [stack.enter_context(tempfile.TemporaryDirectory()) for _ in BACKENDS]
         pools = [
-            stack.enter_context(ProcessPoolExecutor(1, spawn, Worker, (build, name, backend, cache)))  # type: ignore[call-overload]
+            stack.enter_context(ProcessPoolExecutor(1, spawn, Worker, (build, name, backend, cache)))
             for backend, cache in zip(BACKENDS, caches, strict=True)
         ]
 
@@ -112,13 +112,11 @@ def compare(build: Build, name: str) -> float:
 
 
 def main(build: Build, names: Iterable[str]) -> None:
-    print(
-        "| model | step / eager's | / Inductor's | eager's floor | our floor | first step / Inductor's | error / the larger |"
-    )
+    steps = "step / eager's | / Inductor's | eager's floor | our floor"
+    print(f"| model | {steps} | first step / Inductor's | error / the larger |")
     print("| --- " * 7 + "|")
-    print(
-        f"\nOver the faster peer, geometric mean: {statistics.geometric_mean([compare(build, name) for name in names]):.2f}"
-    )
+    ratios = [compare(build, name) for name in names]
+    print(f"\nOver the faster peer, geometric mean: {statistics.geometric_mean(ratios):.2f}")
 
 
 if __name__ == "__main__":

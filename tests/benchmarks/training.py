@@ -1,4 +1,4 @@
-"""Trains small models under graphkiln without kernels and under aot_eager, which only traces, and prints the ratios.
+"""Prints the ratios of training steps under graphkiln without kernels and aot_eager, which only traces.
 
 Usage: training.py BINARY [MODEL ...]
 Each backend has its own process. They take turns step by step, so that a machine's drift hits both alike.

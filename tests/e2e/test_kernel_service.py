@@ -93,7 +93,7 @@ def test_no_text_of_a_request_reaches_the_compiler(tmp_path):
         [left] = client.compile(
             one_op(op="aten::mul.Tensor", other=text), kernel_target="x86-64"
         ).result.unfused_counts
-        with pytest.raises(graphkiln.CompileError, match="the kernel target .* is none of"):
+        with pytest.raises(graphkiln.CompileError, match=r"the kernel target .* is none of"):
             client.compile(graph, kernel_target="x86-64 -marker")
     assert (left.op, left.reason) == ("aten::mul.Tensor", "an argument that kernels do not cover")
     seen = (tmp_path / "seen").read_text()

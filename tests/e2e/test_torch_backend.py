@@ -1,5 +1,5 @@
-"""torch.compile through a real server. Results must equal aot_eager's or eager's: bit for bit, or with kernels to
-within rounding."""
+"""torch.compile through a real server. Results must equal aot_eager's or eager's: bit for bit, or with
+kernels to within rounding."""
 
 import functools
 import weakref

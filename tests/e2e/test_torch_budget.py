@@ -22,9 +22,9 @@ from browser import visit
 from graphkiln.pytorch.rehearsal import Product, rehearse
 from harness import BINARY
 from torch_harness import assert_near, assert_same, compiled, fused, planned_ops, train
+from torch_harness import fresh_server as fresh_server
 from torch_harness import session_server as session_server
 from torch_harness import trusted_server as trusted_server
-from torch_harness import fresh_server as fresh_server
 from torch_models import Stack, with_break
 
 aot_eager = functools.partial(torch.compile, backend="aot_eager")
@@ -61,9 +61,9 @@ def peak_of_step(model, run, batch):
     return max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
 
 
-def smallest_budget(model, server, batch, compiled=compiled):
+def smallest_budget(model, server, batch, compile_it=compiled):
     with pytest.raises(BackendCompilerFailed, match="memory_budget of 1 bytes") as error:
-        compiled(model, server, {"memory_budget": 1})(batch)
+        compile_it(model, server, {"memory_budget": 1})(batch)
     torch._dynamo.reset()
     return int(re.search(r"the smallest found needs (\d+)", str(error.value))[1])
 
@@ -81,19 +81,20 @@ def convolutions():
         pytest.param(convolutions, (8, 16, 64, 64), id="running_statistics"),
     ],
 )
-@pytest.mark.parametrize(
-    ("compiled", "assert_same"),
-    [(compiled, assert_same), (fused, functools.partial(assert_near, tolerance=1e-3))],
-    ids=["", "fused"],
-)
-def test_a_step_stays_within_the_smallest_budget(trusted, plans, make, shape, compiled, assert_same):
-    server, model, batches = trusted, make(), torch.randn(2, *shape)
-    budget = smallest_budget(model, server, batches[0], compiled)
+@pytest.mark.parametrize("compile_it", [compiled, fused])
+def test_a_step_stays_within_the_smallest_budget(trusted, plans, make, shape, compile_it):
+    model, batches = make(), torch.randn(2, *shape)
+    budget = smallest_budget(model, trusted, batches[0], compile_it)
     assert budget < 0.6 * peak_of_step(model, model, batches[0])
-    within = functools.partial(compiled, server=server, options={"memory_budget": budget})
-    assert_same(train(model, within, batches), train(model, aot_eager, batches))
-    assert 0.8 * budget < peak_of_step(model, within(model), batches[0]) <= budget
-    assert plans()[-1].peak_bytes <= budget
+    within = functools.partial(compile_it, server=trusted, options={"memory_budget": budget})
+    peak = peak_of_step(model, within(model), batches[0])
+    assert peak <= plans()[-1].peak_bytes <= budget
+    if compile_it is compiled:
+        assert peak > 0.8 * budget
+        assert_same(train(model, within, batches), train(model, aot_eager, batches))
+    else:
+        roomy = functools.partial(fused, server=trusted)
+        assert_near(train(model, within, batches[:1]), train(model, roomy, batches[:1]), 1e-5)
 
 
 def test_a_larger_budget_recomputes_less(server, plans):

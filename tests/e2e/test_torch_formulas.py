@@ -77,24 +77,54 @@ OTHERS = {
         *(x.sum(), x.sum(1), x.sum((0, 2), True), x.sum(-1), x.mean(), x.mean((1, 3)), x.amax(-1), x.amin(0)),
         *(x.var(-1), x.std((0, 2), correction=0), *torch.var_mean(x, 1, correction=2), x[:, :3].sum(1)),
     ],
-    "softmax": lambda x, y: [f(x * 5, axis) for f in (F.softmax, F.log_softmax) for axis in (-1, 1)],
-    "layer_norm": lambda x, y: [F.layer_norm(x, [34], y[0, 0, 0], y[0, 0, 1]), F.layer_norm(x + 9, [7, 34]), F.rms_norm(x, [34], y[0, 0, 0])],
-    "group_norm": lambda x, y: [F.group_norm(x, 2, y[0, :, 0, 0], y[1, :, 0, 0]), F.group_norm(x, 6), F.instance_norm(x)],
+    "softmax": lambda x, y: [
+        f(x * 5, axis) for f in (F.softmax, F.log_softmax, torch.ops.aten._safe_softmax) for axis in (-1, 1)
+    ],
+    "layer_norm": lambda x, y: [
+        F.layer_norm(x, [34], y[0, 0, 0], y[0, 0, 1]),
+        F.layer_norm(x + 9, [7, 34]),
+        F.rms_norm(x, [34], y[0, 0, 0]),
+    ],
+    "group_norm": lambda x, y: [
+        F.group_norm(x, 2, y[0, :, 0, 0], y[1, :, 0, 0]),
+        F.group_norm(x, 6),
+        F.instance_norm(x),
+    ],
     "batch_norm": lambda x, y: [
-        *(batch_norm(x, True, y[0, :, 0, 0]), batch_norm(x, False, y[0, :, 0, 0]), batch_norm(x.permute(0, 3, 1, 2), True)),
+        *(
+            batch_norm(x, True, y[0, :, 0, 0]),
+            batch_norm(x, False, y[0, :, 0, 0]),
+            batch_norm(x.permute(0, 3, 1, 2), True),
+        ),
         batch_norm(x.flatten(0, 2), True),
     ],
     "losses": lambda x, y: [
         loss(x, y, reduction=reduction)
         for reduction in ("none", "mean", "sum")
-        for loss in (F.mse_loss, F.huber_loss, F.smooth_l1_loss, F.l1_loss, F.binary_cross_entropy_with_logits)
+        for loss in (
+            F.mse_loss,
+            F.huber_loss,
+            F.smooth_l1_loss,
+            F.l1_loss,
+            F.binary_cross_entropy_with_logits,
+        )
     ],
     "movement": lambda x, y: [
-        *(rotated(x), torch.stack([x, y * 2], 2), torch.cat([x, y[:2]]) * 2, sum(x.unbind(2)), x[:, :2][:, 1] * 2),
-        *(x.permute(3, 0, 2, 1).reshape(17, -1) + 1, x[..., :1, :1].expand_as(y).contiguous(), x.lerp(y, 0.7)),
+        *(
+            rotated(x),
+            torch.stack([x, y * 2], 2),
+            torch.cat([x, y[:2]]) * 2,
+            sum(x.unbind(2)),
+            x[:, :2][:, 1] * 2,
+        ),
+        *(
+            x.permute(3, 0, 2, 1).reshape(17, -1) + 1,
+            x[..., :1, :1].expand_as(y).contiguous(),
+            x.lerp(y, 0.7),
+        ),
     ],
     "conversions": lambda x, y: [x.bfloat16() * 3, x.bfloat16().float(), (x > 0) * y, x.bfloat16() > 0.1],
-}  # fmt: skip
+}
 
 
 def with_gradients(function, *inputs):

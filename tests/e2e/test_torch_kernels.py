@@ -1,4 +1,4 @@
-"""Whole layers in kernels: attention, convolutions, layouts that differ from the traced ones, and repeatability."""
+"""Whole layers in kernels: attention, convolutions, layouts other than the traced ones, repeatability."""
 
 import functools
 import math
@@ -40,7 +40,9 @@ FUSED_ATTENTION = {
     "causal": lambda q, k, v: attend(q, k, v, lambda s: s + CAUSAL),
     "a_row_hidden_by_a_large_number": lambda q, k, v: attend(q, k, v, lambda s: s + PADDED),
     "a_row_of_minus_infinity": lambda q, k, v: attend(q, k, v, lambda s: s + EMPTIED),
-    "large_scores": lambda q, k, v: attend(q + (q.round() * 64 - q).detach(), k + (k.round() - k).detach(), v),
+    "large_scores": lambda q, k, v: attend(
+        q + (q.round() * 64 - q).detach(), k + (k.round() - k).detach(), v
+    ),
     "shared_keys": lambda q, k, v: attend(q, *(x[:, :1].repeat_interleave(3, 1) for x in (k, v))),
     "no_heads": lambda q, k, v: attend(q[0], k[0, :, :5], v[0, :, :5]),
     "two_in_a_row": lambda q, k, v: attend(attend(q, k, v), v, k),
@@ -184,6 +186,18 @@ def test_an_input_that_the_graph_changes_is_read_as_it_was(trusted):
         return torch.autograd.grad(compile_it(function)(weight, x * 1).sum(), (weight, x))
 
     assert_near(step(lambda f: fused(f, trusted)), step(lambda f: f))
+
+
+def test_autocast_around_the_backward_pass_alone_changes_nothing(trusted):
+    weight, x = torch.randn(40, 40, requires_grad=True), torch.randn(30, 40)
+
+    def loss_of():
+        return ((x @ weight).tanh() @ weight).sum()
+
+    loss = fused(loss_of, trusted)()
+    with torch.autocast("cpu", torch.bfloat16):
+        actual = torch.autograd.grad(loss, weight)
+    assert_near(actual, torch.autograd.grad(loss_of(), weight))
 
 
 def test_checkpoints_are_still_recomputed(trusted):

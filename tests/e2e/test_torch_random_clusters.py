@@ -77,7 +77,7 @@ def step(values, choose):
 def random_inputs(seed, dtype, has_edges):
     choose = random.Random(seed)
     shape = [choose.choice(SIZES) for _ in range(choose.randint(1, 4))]
-    shape[choose.randrange(len(shape))] = choose.choice([0, 4099, 300] + SIZES) if len(shape) < 4 else 4
+    shape[choose.randrange(len(shape))] = choose.choice([0, 4099, 300, *SIZES]) if len(shape) < 4 else 4
     inputs = []
     for sizes in (shape, [choose.choice([n, 1]) for n in shape], shape):
         order, gap = choose.sample(range(len(sizes)), len(sizes)), choose.choice([1, 1, 2])

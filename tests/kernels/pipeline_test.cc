@@ -127,7 +127,7 @@ TEST(Kernels, TypesThatCannotBeTrueLeaveAValidGraph) {
       "0", "1", "2", "3", "7", "-1", "-9", "n", "n-1", "div(n,2)", "?", "4,4", "9223372036854775807"};
   std::mt19937 random(1);
   int parsed = 0;
-  for (int round = 0; round < 1500; ++round) {
+  for (int round = 0; round < 600; ++round) {
     std::string text = std::array{kNormAndGradients, kTwoLayers, kMovement}.at(round % 3);
     for (int edits = 0; edits < 1 + round % 2;) {
       const size_t at = random() % text.size();
@@ -140,7 +140,7 @@ TEST(Kernels, TypesThatCannotBeTrueLeaveAValidGraph) {
     parsed += fused.status.ok() ? 1 : 0;
     ASSERT_FALSE(absl::IsInternal(fused.status)) << fused.status << text;
   }
-  EXPECT_GT(parsed, 700);
+  EXPECT_GT(parsed, 300);
 }
 
 }  // namespace

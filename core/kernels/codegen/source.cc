@@ -224,7 +224,7 @@ class SourceWriter {
         "job.width);");
   }
 
-  std::string Moved(const Pointer& pointer, size_t first, size_t end) const {
+  static std::string Moved(const Pointer& pointer, size_t first, size_t end) {
     std::string text;
     for (size_t loop = first; loop < end; ++loop) {
       if (pointer.strides[loop] != "0") text += fmt::format(" + i{} * {}", loop, pointer.strides[loop]);

@@ -123,6 +123,7 @@ Expansions Arithmetic() {
 
       {"_to_copy", "self dtype layout device pin_memory non_blocking memory_format",
        [](C c) { return c["self"]; }, kOrBools},
+      {"prims::convert_element_type", "a dtype", [](C c) { return c["a"]; }, kOrBools},
       {"scalar_tensor", "s dtype layout device pin_memory", [](C c) { return c["s"]; }, kOrBools},
       Filled("zeros", "size dtype layout device pin_memory", 0),
       Filled("ones", "size dtype layout device pin_memory", 1),

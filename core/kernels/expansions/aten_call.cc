@@ -72,7 +72,7 @@ std::optional<double> AtenCall::KnownNumber(std::string_view name) const {
   const Argument& argument = Find(name);
   if (argument.inputs.size() == 1) {
     const Tensor* constant = graph_.constant(argument.inputs[0]);
-    if (!constant || constant->weight || !constant->shape.empty() || !IsComputable(constant->dtype))
+    if (constant == nullptr || constant->weight || !constant->shape.empty() || !IsComputable(constant->dtype))
       return std::nullopt;
     return ReadElements<double>(*constant)[0];
   }
@@ -99,7 +99,8 @@ Expr AtenCall::operator[](std::string_view name) const {
 }
 
 Expr AtenCall::Read(ValueId value) const {
-  Require(IsKnownTensor(graph_.type(value)) && !graph_.constant(value), "a tensor of unknown layout");
+  Require(IsKnownTensor(graph_.type(value)) && graph_.constant(value) == nullptr,
+          "a tensor of unknown layout");
   Require(!Product(ShapeOf(graph_, value)).Is(0), "an empty tensor");
   return read_(value);
 }

@@ -8,14 +8,14 @@ namespace graphkiln::kernels {
 // One for each output. Each is then rounded to the output's type, and reshaped or broadcast to its shape.
 struct Results : std::vector<Expr> {
   using std::vector<Expr>::vector;
-  Results(const Expr& only)
-      : std::vector<Expr>{only} {}  // NOLINT(google-explicit-constructor): most have one.
+  // NOLINTNEXTLINE(google-explicit-constructor): most ops have one.
+  Results(const Expr& only) : std::vector<Expr>{only} {}
 };
 
 enum class Gives : uint8_t { kFloats, kFloatsOrBools, kAnything };
 
 struct Expansion {
-  std::string_view ops;  // With spaces between.
+  std::string_view ops;  // With spaces between. Only another domain than ATen's is named.
   std::string_view
       signature;  // Likewise, in the schema's order. An argument that is not listed keeps the op.
   std::function<Results(const AtenCall&)> expand;

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "core/kernels/expansions/expansions.h"
 
 namespace graphkiln::kernels::expansions {
@@ -29,6 +31,11 @@ Expr Softmax(const AtenCall& c) {
   return powers * (1 / Sum(powers, AxesOf(c, "self")));
 }
 
+// Gives zeros for a row of -inf.
+Expr SafeSoftmax(const AtenCall& c) {
+  return Where(Equal(Reduce(Prim::kMax, c["self"], AxesOf(c, "self")), -HUGE_VAL), 0, Softmax(c));
+}
+
 Expr LogSoftmax(const AtenCall& c) {
   const Expr shifted = BelowMaximum(c);
   return shifted - Log(Sum(Exp(shifted), AxesOf(c, "self")));
@@ -50,6 +57,7 @@ Expansions Reductions() {
       {"var_mean.correction", kOfVariance,
        [](C c) { return Results{Variance(c), Mean(c["self"], AxesOf(c, "self"))}; }},
       {"_softmax", "self dim half_to_float", Softmax},
+      {"_safe_softmax", "self dim", SafeSoftmax},
       {"_log_softmax", "self dim half_to_float", LogSoftmax},
       {"_softmax_backward_data", kOfBackward,
        [](C c) {

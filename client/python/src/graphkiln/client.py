@@ -86,7 +86,7 @@ class Client:
 
     @property
     def trusts_server(self) -> bool:
-        """Whether native code from it may run here: it is private, or TLS proves who it is, or the user says so."""
+        """Whether its native code may run here: it is private, TLS vouches for it, or the user does."""
         return not self.server or self._credentials.tls or os.environ.get("GRAPHKILN_TRUST_SERVER") == "1"
 
     def compile(self, graph: Graph, **options: Unpack[CompileOptions]) -> pb.CompileResponse:

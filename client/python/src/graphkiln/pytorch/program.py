@@ -1,8 +1,11 @@
 """Runs a compiled graph: each op in the planned order, and each tensor freed after its last use."""
 
+import contextlib
 import keyword
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
+
+import torch
 
 from graphkiln.errors import CompileError
 from graphkiln.pytorch.export import Call, Export, Input
@@ -85,12 +88,16 @@ class _Function:
             if position in freed:
                 self.add(f"del {', '.join(self._read(freed[position]))}")
         self.add(f"return {self._write(results, self._read(outputs))}")
+        has_kernels = any(operation_of(export.calls[node.origin].node.target) for node in steps)
+        # The job's autocast could reach a backward pass that was traced without it, and change a type.
+        self._shield: Any = torch._C._DisableAutocast if has_kernels else contextlib.nullcontext
         exec(compile("\n".join(self._lines), "<graphkiln>", "exec"), self._globals)
         self._function = self._globals.pop("function")
 
     def __call__(self, arguments: list[Any], loaded: list[Any], hook: Hook | None) -> Any:
         try:
-            return self._function(arguments, loaded, hook)
+            with self._shield():
+                return self._function(arguments, loaded, hook)
         except Exception as error:
             inside = error.__traceback__ and error.__traceback__.tb_next
             if call := inside and self._calls.get(inside.tb_lineno):

@@ -1,8 +1,8 @@
 """Attention on PyTorch's fused op.
 
-That op remembers each row by the logarithm of its sum. Where this is large, as when a mask hides a whole row, the
-gradients would be wrong; and a row of -inf would give zeros, where softmax gives NaN. Such a call is computed
-step by step.
+That op remembers each row by the logarithm of its sum. Where this is large, as when a mask hides a whole row,
+the gradients would be wrong. A row of -inf would give zeros and a logarithm of 0, where softmax gives NaN.
+Such a call is computed step by step.
 """
 
 import math

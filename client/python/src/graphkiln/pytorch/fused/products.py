@@ -15,7 +15,7 @@ _LEAST_TO_REPAY_A_COPY = 256  # Uses of each copied element.
 
 @functools.cache
 def _prefers_onednn() -> bool:
-    """MKL, which torch.mm uses, keeps its best kernels for Intel's processors. oneDNN goes by instruction sets."""
+    """MKL, which torch.mm uses, is the slower of the two on these processors."""
     is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
     return (
         is_amd

@@ -1,5 +1,5 @@
-"""The lines of a Program for the server's own nodes. After a large op the interpreter runs from cold caches, so
-they call as little as they can."""
+"""The lines of a Program for the server's own nodes. After a large op the interpreter runs from cold caches,
+so they call as little as they can."""
 
 import functools
 import struct
@@ -8,8 +8,6 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch._C._dynamo.guards import _empty_strided_cpu as allocate
-from torch._C._dynamo.guards import _reinterpret_tensor as reinterpret
 
 from graphkiln.pytorch.export import Call
 from graphkiln.pytorch.fused import attention, libraries
@@ -20,6 +18,9 @@ from graphkiln.pytorch.traits import has_effects
 from graphkiln.v1 import graph_pb2 as pb
 
 _REMEMBERED_SIZES = 64
+# Inductor's own, which skip the dispatcher.
+_guards: Any = torch._C._dynamo.guards
+allocate, reinterpret = _guards._empty_strided_cpu, _guards._reinterpret_tensor
 
 
 class Text(Protocol):
@@ -33,7 +34,8 @@ def conform(tensor: Tensor, layout: Layout) -> Tensor:
     shape, strides, dtype = layout
     if tensor.shape != shape or not tensor.is_cpu:
         raise RuntimeError(
-            f"graphkiln: a tensor of {list(tensor.shape)} on {tensor.device} was traced as {list(shape)} on the CPU"
+            f"graphkiln: a tensor of {list(tensor.shape)} on {tensor.device} "
+            f"was traced as {list(shape)} on the CPU"
         )
     is_as_it_seems = tensor.dtype is dtype and not tensor.is_neg() and not tensor._is_zerotensor()
     actual = tensor.stride()
@@ -48,7 +50,7 @@ def conform(tensor: Tensor, layout: Layout) -> Tensor:
 
 
 def _tracked_view(tensor: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Tensor:
-    """Autograd notices a write to either tensor. It is detached, since autograd restricts what may be done to a view."""
+    """Autograd notices a write to either tensor. Detaching lifts its limits on writing to a view."""
     return tensor.as_strided(shape, strides, tensor.storage_offset() + offset).detach()
 
 
@@ -61,9 +63,8 @@ class FusedWriter:
         """What has no last use outlives the run."""
         self._text, self._last_uses = text, last_uses
         self._laid_out: set[str] = set()
-        self._busy_until: dict[
-            str, float
-        ] = {}  # Of memory that this run has allocated: its last use, views included.
+        # Of memory that this run has allocated: its last use, with those of its views.
+        self._busy_until: dict[str, int] = {}
         self._constants: dict[tuple[int, object], str] = {}
         self._symbols = ""
         self._operation: Any = None
@@ -120,7 +121,8 @@ class FusedWriter:
             self._text.add(f"{variable} = {self._text.hold(conform)}({variable}, {layout})")
 
     def _allocation(self, index: int) -> str:
-        return f"{self._text.hold(allocate)}(*{self._sized(('output', index), lambda s: tuple(s.outputs[index]))})"
+        layout = self._sized(("output", index), lambda s: tuple(s.outputs[index]))
+        return f"{self._text.hold(allocate)}(*{layout})"
 
     def _write_view(self, source: str, view: str) -> None:
         is_passing = view in self._last_uses and not self._operation.setting("owns")
