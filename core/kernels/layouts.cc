@@ -19,6 +19,17 @@ Axes WithLastTwoSwapped(size_t rank) {
   return axes;
 }
 
+// Rows that overlap mislead PyTorch's attention about the layout of its own result.
+bool HasWholeRows(const Strided& tensor) {
+  for (size_t axis = 0; axis + 1 < tensor.shape.size(); ++axis) {
+    const Dim& stride = tensor.strides[axis];
+    if (!tensor.shape[axis].Is(1) && !stride.ExactDiv(tensor.shape.back()).known() &&
+        !(stride - tensor.shape.back()).IsAtLeast(0))
+      return false;
+  }
+  return tensor.strides.back().Is(1);
+}
+
 bool IsRelaid(const Node& node) {
   return FindAttribute<int64_t>(node.attributes, kChannelsLastAttribute) != nullptr ||
          FindAttribute<int64_t>(node.attributes, kFollowsAttribute) != nullptr;
@@ -191,7 +202,7 @@ class LayoutChooser {
     ValueList inputs = node.inputs;
     for (ValueId& input : inputs) {
       const Strided tensor = Find(input);
-      const bool is_usable = !IsLeaf(tensor) && (tensor.shape.size() != 4 || tensor.strides[3].Is(1));
+      const bool is_usable = !IsLeaf(tensor) && (tensor.shape.size() != 4 || HasWholeRows(tensor));
       input = View(is_usable ? tensor : Copy(tensor, AxesBetween(0, std::ssize(tensor.shape))));
     }
     graph_.SetInputs(id, std::move(inputs));

@@ -19,27 +19,31 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 
 import torch
+import torchvision
+import transformers
 
 import training
 
-STEPS = 20
+STEPS = 16
+TEXT_MODELS, IMAGE_MODELS = ("bert", "gpt2", "llama"), ("resnet50", "mobilenet_v3_large")
 BACKENDS = ("eager", "inductor", "graphkiln")
 LIBRARY_CALLS = re.compile(r"::(b?mm|addmm|_linear_pointwise|\w*convolution\w*|\w*flash_attention\w*)$")
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
-Build = Callable[[str], tuple[torch.nn.Module, torch.Tensor]]
-
 
 def build(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
-    job = training.Job(name, None)
-    job.model.set_attn_implementation("eager")
-    return job.model, job.batch
+    torch.manual_seed(0)
+    if name in IMAGE_MODELS:
+        return torchvision.models.get_model(name), torch.randn(training.BATCH, 3, 224, 224)
+    config = transformers.AutoConfig.for_model(name, **training.MODELS[name], num_key_value_heads=2)
+    model = transformers.AutoModel.from_config(config, attn_implementation="eager")
+    return model.train(), torch.randint(1000, (training.BATCH, 128))
 
 
 class Worker:
     current: "Worker"
 
-    def __init__(self, build: Build, name: str, backend: str, cache: str) -> None:
+    def __init__(self, name: str, backend: str, cache: str) -> None:
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, XDG_CACHE_HOME=cache)
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)  # Where glibc's thresholds settle in a long job.
@@ -87,13 +91,13 @@ def gradient_error() -> float:
     return float((gradients(worker.model) - gradients(exact)).norm() / gradients(exact).norm())
 
 
-def compare(build: Build, name: str) -> float:
+def compare(name: str) -> float:
     """Prints a row, and gives the step over that of the faster peer."""
     spawn = multiprocessing.get_context("spawn")
     with ExitStack() as stack:
         caches = [stack.enter_context(tempfile.TemporaryDirectory()) for _ in BACKENDS]
         pools = [
-            stack.enter_context(ProcessPoolExecutor(1, spawn, Worker, (build, name, backend, cache)))
+            stack.enter_context(ProcessPoolExecutor(1, spawn, Worker, (name, backend, cache)))
             for backend, cache in zip(BACKENDS, caches, strict=True)
         ]
 
@@ -111,14 +115,14 @@ def compare(build: Build, name: str) -> float:
     return max(of_eager, of_inductor)
 
 
-def main(build: Build, names: Iterable[str]) -> None:
+def main(names: Iterable[str]) -> None:
     steps = "step / eager's | / Inductor's | eager's floor | our floor"
     print(f"| model | {steps} | first step / Inductor's | error / the larger |")
     print("| --- " * 7 + "|")
-    ratios = [compare(build, name) for name in names]
+    ratios = [compare(name) for name in names]
     print(f"\nOver the faster peer, geometric mean: {statistics.geometric_mean(ratios):.2f}")
 
 
 if __name__ == "__main__":
     os.environ["GRAPHKILN_BINARY"] = sys.argv[1]
-    main(build, sys.argv[2:] or training.MODELS)
+    main(sys.argv[2:] or TEXT_MODELS + IMAGE_MODELS)

@@ -23,7 +23,7 @@ Point = tuple[float, float]
 
 
 def with_budget(budget: int | None) -> None:
-    options = {} if budget is None else {"memory_budget": budget}
+    options = {"fusion": False, "memory_budget": budget}
     Job.current.forward = torch.compile(Job.current.model, backend="graphkiln", options=options)  # type: ignore[arg-type]
 
 

@@ -199,10 +199,19 @@ def test_cross_entropy(trusted, caplog, reduction):
     assert "nll_loss_backward" not in left_unfused(caplog)
 
 
+def test_a_value_that_waits_in_a_result_is_read_before_that_is_stored(trusted):
+    def function(x, y):
+        logs = x.log_softmax(-1)
+        return logs, (y.exp() * (y - logs)).sum(-1)
+
+    inputs = torch.randn(2, 3, 20)
+    assert_near(fused(function, trusted)(*inputs), function(*inputs))
+
+
 def test_long_sums_and_large_means_stay_exact(trusted):
     def statistics(x):
         return x.sum(0), x.var(0), x.t().contiguous().var(1), x.mean()
 
-    x = torch.randn(300_000, 3) + 1000
+    x = torch.randn(300_000, 3) + torch.tensor([0.1, 1e3, 1e7])
     for ours, exact in zip(fused(statistics, trusted)(x), statistics(x.double()), strict=True):
         torch.testing.assert_close(ours.double(), exact, rtol=3e-7, atol=0)

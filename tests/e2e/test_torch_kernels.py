@@ -44,6 +44,7 @@ FUSED_ATTENTION = {
         q + (q.round() * 64 - q).detach(), k + (k.round() - k).detach(), v
     ),
     "shared_keys": lambda q, k, v: attend(q, *(x[:, :1].repeat_interleave(3, 1) for x in (k, v))),
+    "overlapping_queries": lambda q, k, v: attend(q[0].flatten(1)[:, :16].unfold(1, 8, 1), k[0], v[0]),
     "no_heads": lambda q, k, v: attend(q[0], k[0, :, :5], v[0, :, :5]),
     "two_in_a_row": lambda q, k, v: attend(attend(q, k, v), v, k),
 }

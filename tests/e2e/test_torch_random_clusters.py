@@ -91,13 +91,20 @@ def random_inputs(seed, dtype, has_edges):
     return inputs
 
 
+def step_along_rows(values, choose):
+    """These all join one kernel, with many passes and results."""
+    x, y = choose.choice(values[-3:]), choose.choice(values)
+    z = choose.choice(UNARY)(x) if choose.random() < 0.4 else choose.choice(BINARY)(x, y)
+    return z.mean(-1, keepdim=True) if choose.random() < 0.25 else z
+
+
 def program_of(seed):
     def program(*inputs):
         choose, values = random.Random(seed), list(inputs)
         for _ in range(12):
-            value = step(values, choose)
+            value = (step_along_rows if seed % 11 < 4 else step)(values, choose)
             values += [value] if value.dim() <= 6 and value.numel() < 2**20 else []
-        return values[-1] * 3, *choose.choices(values[3:], k=2)
+        return values[-1] * 3, *choose.choices(values[3:], k=3)
 
     return program
 

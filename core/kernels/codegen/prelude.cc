@@ -107,7 +107,8 @@ LOAD(f32, AT(f32, p)) STORE(f32, x)
 #endif
 INLINE V positions(i64 first, i64 stride) { return CONVERT((i32)first + LANE * (i32)stride, f32); }
 
-/* Reductions. Sums are in double precision, which also makes one pass enough for a variance. */
+/* Reductions. Sums are in double precision, so a variance in one pass is good while the mean is within
+   some 100,000 deviations of 0. */
 INLINE Wide widen(V x) {
   const VECTOR(f64, LANES) all = CONVERT(x, f64);
   return (Wide){__builtin_shufflevector(all, all, LOW), __builtin_shufflevector(all, all, HIGH)};

@@ -322,8 +322,11 @@ class SourceWriter {
     for (size_t loop = outer_; loop + 1 < sizes_.size(); ++loop)
       Line("for (i64 i{0} = 0; i{0} < {1}; ++i{0})", loop, sizes_[loop]);
     OpenVectorLoop();
-    for (size_t i = 0; i < items_.size(); ++i) {
-      if (is_needed[i]) WriteItem(i, pass);
+    // What is read back comes first, since this pass may store a result in its place.
+    for (const bool is_read_back : {true, false}) {
+      for (size_t i = 0; i < items_.size(); ++i) {
+        if (is_needed[i] && IsReadBack(items_[i], pass) == is_read_back) WriteItem(i, pass);
+      }
     }
     for (const size_t a : active) {
       const auto& [kind, operand, is_column] = accumulators_[a];

@@ -40,7 +40,7 @@ Expr Relu6Of3More(const Expr& x) { return Minimum(Maximum(x + 3, 0), 6); }
 Expr HardswishBackward(const AtenCall& c) {
   const Expr x = c["self"];
   const Expr gradient = c["grad_output"];
-  return Where(-3 < x, Where(x < 3, gradient * (x * (1.0 / 3) + 0.5), gradient), 0);
+  return Where(x <= -3, 0, Where(3 <= x, gradient, gradient * (x * (1.0 / 3) + 0.5)));
 }
 
 Expr Softplus(const AtenCall& c) {

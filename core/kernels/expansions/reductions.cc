@@ -17,7 +17,8 @@ Expansion Reduction(std::string_view ops, Prim prim) {
 
 Expr Variance(const AtenCall& c) {
   const Axes axes = AxesOf(c, "self");
-  const Expr biased = Reduce(Prim::kVariance, c["self"], axes);
+  // One pass would do for a norm, whose result is no more exact than its mean.
+  const Expr biased = Reduce(Prim::kVariance, c["self"] - Mean(c["self"], axes), axes);
   const double correction = c.number("correction", 1);
   if (correction == 0) return biased;
   const Expr count = c.formulas().Size(CountOf(c["self"], axes));

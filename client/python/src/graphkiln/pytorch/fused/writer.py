@@ -74,7 +74,8 @@ class FusedWriter:
         if has_effects(call.traits) or pb.TRAIT_VIEW in call.traits:
             for name in node.inputs:
                 self._busy_until.pop(name, None)
-        elif node.domain == "aten":
+        elif node.domain == "aten" and (len(node.outputs) == 1 or node.op == "convolution_backward"):
+            # Several outputs of another op might share memory.
             self._note_fresh(node)
 
     def write(self, node: pb.Node, operation: Operation, position: int) -> None:
