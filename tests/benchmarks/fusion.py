@@ -1,6 +1,6 @@
 """Trains small models eagerly, under Inductor and under graphkiln, and prints what kernels gain.
 
-Usage: kernels.py BINARY [MODEL ...]
+Usage: fusion.py BINARY [MODEL ...]
 Each backend has its own process and empty caches. They take turns step by step, so that a machine's drift
 hits all alike. Dropout is off, so that gradients can be held against a run in float64.
 """
@@ -83,7 +83,9 @@ def share_of_libraries() -> float:
 
 def gradient_error() -> float:
     def gradients(model: torch.nn.Module) -> torch.Tensor:
-        return torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None])
+        return torch.cat(
+            [(p.detach() * 0 if p.grad is None else p.grad).flatten() for p in model.parameters()]
+        )
 
     worker = Worker.current
     exact = copy.deepcopy(worker.model).double()
