@@ -65,6 +65,9 @@ def load(server, prometheus, token_file):
     # The first graph is too large for the memory cache, so its second request is a hit on disk.
     for length in (1000, 1000, 1):
         client.compile(chain(["Relu", "Neg"] * length).graph)
+    build = graphkiln.GraphBuilder()
+    result = build.op("aten::exp", build.input("x", "f32[9]"), type="f32[9]", traits=["pure"])
+    client.compile(build.finish(result), kernel_target="x86-64")
     with pytest.raises(graphkiln.CompileError):
         client.compile(chain([]).graph, pipeline="absent")
     with pytest.raises(graphkiln.CredentialsError):
