@@ -54,7 +54,7 @@ std::string CiteSome(std::span<const std::string> names) {
 
 StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options) {
   CompileSettings settings;
-  std::vector<std::string> disabled(options.disabled_passes().begin(), options.disabled_passes().end());
+  std::vector<std::string> disabled(options.disable().begin(), options.disable().end());
   settings.kernel_pipeline = kernels::ChooseKernelPipeline(disabled);
   if (!options.kernel_target().empty()) {
     GK_ASSIGN_OR_RETURN(settings.kernel_target, kernels::FindTarget(options.kernel_target()));
@@ -67,8 +67,8 @@ StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options) {
                                       .disabled = std::move(disabled),
                                       .keeps_rounding = options.keep_rounding(),
                                       .target_opset = options.target_opset()}));
-  if (options.has_fold_budget_bytes())
-    settings.fold_budget_bytes = AsSigned(options.fold_budget_bytes(), INT64_MAX);
+  if (options.has_fold_budget())
+    settings.fold_budget = AsSigned(options.fold_budget(), INT64_MAX);
   GK_ASSIGN_OR_RETURN(settings.planning, ReadPlanOptions(options));
   return settings;
 }
@@ -79,7 +79,7 @@ std::string DigestOf(const CompileSettings& settings) {
   const Pipeline& pipeline = settings.pipeline;
   std::string text =
       fmt::format("{} {} {} {} {} -{}", pipeline.name, pipeline.to_fixed_point,
-                  settings.fold_budget_bytes.value_or(-1), pipeline.options.keeps_rounding,
+                  settings.fold_budget.value_or(-1), pipeline.options.keeps_rounding,
                   pipeline.options.target_opset, fmt::join(pipeline.options.disabled_rewrites, "-"));
   for (const Pass* pass : pipeline.passes) text.append(" ").append(pass->name);
   if (settings.kernel_target != nullptr) {
@@ -95,7 +95,7 @@ std::string DigestOf(const CompileSettings& settings) {
 
 StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings, const CompileHelp& help) {
   OpCounts before = CountOps(graph);
-  PassContext context{FoldBudget(graph, settings.fold_budget_bytes), help.stop};
+  PassContext context{FoldBudget(graph, settings.fold_budget), help.stop};
   GK_ASSIGN_OR_RETURN(PipelineOutcome outcome,
                       RunPipeline(settings.pipeline, graph, context, help.observers));
   Fusion fusion;

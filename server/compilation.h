@@ -16,7 +16,7 @@ namespace graphkiln {
 
 struct CompileSettings {
   Pipeline pipeline;
-  std::optional<int64_t> fold_budget_bytes;
+  std::optional<int64_t> fold_budget;
   PlanOptions planning;
   const kernels::Target* kernel_target = nullptr;  // Null for no kernels.
   Pipeline kernel_pipeline;

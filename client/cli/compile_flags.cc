@@ -72,7 +72,7 @@ void AddCompileOptions(CLI::App& app, v1::CompileOptions& options, client::FileO
   AddNames(app, "--passes", options.mutable_passes(), "Run these passes, in place of a pipeline");
   app.add_flag_callback(
       "--fixed-point", [&] { options.set_fixed_point(true); }, "Repeat the passes until nothing changes");
-  AddNames(app, "--disable", options.mutable_disabled_passes(), "Leave these passes or rewrites out");
+  AddNames(app, "--disable", options.mutable_disable(), "Leave these passes or rewrites out");
   app.add_flag_callback(
       "--keep-rounding", [&] { options.set_keep_rounding(true); },
       "Leave out all that could change the last bit of a float");
@@ -90,7 +90,7 @@ void AddCompileOptions(CLI::App& app, v1::CompileOptions& options, client::FileO
       ->allow_extra_args(false)
       ->type_name("NAME,...");
   AddSizeSetter(
-      app, "--fold-budget", [&](uint64_t bytes) { options.set_fold_budget_bytes(bytes); },
+      app, "--fold-budget", [&](uint64_t bytes) { options.set_fold_budget(bytes); },
       "How much folding may add. By default 5% of the weights, at least 64KiB");
   AddText(app, "--kernel-target", options.mutable_kernel_target(),
           "Fuse a saved PyTorch graph's ops for x86-64, x86-64-v3 or x86-64-v4");

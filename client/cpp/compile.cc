@@ -47,7 +47,7 @@ bool HasEveryPass(const v1::CompileOptions& options) {
 }
 
 bool Wants(const v1::CompileOptions& options, std::string_view client_rewrite) {
-  return HasEveryPass(options) && std::ranges::count(options.disabled_passes(), client_rewrite) == 0;
+  return HasEveryPass(options) && std::ranges::count(options.disable(), client_rewrite) == 0;
 }
 
 void NoteFired(std::string_view rewrite, uint32_t times, Report& report) {

@@ -37,8 +37,8 @@ def test_the_key_is_what_decides_the_result():
         (chain(["Relu"]), pb.CACHE_RESULT_MISS),
         (respelled(), pb.CACHE_RESULT_HIT),
         (chain(["Tanh"]), pb.CACHE_RESULT_MISS),
-        (chain(["Relu"], options={"disabled_passes": ["algebra"]}), pb.CACHE_RESULT_MISS),
-        (chain(["Relu"], options={"fold_budget_bytes": 0}), pb.CACHE_RESULT_MISS),
+        (chain(["Relu"], options={"disable": ["algebra"]}), pb.CACHE_RESULT_MISS),
+        (chain(["Relu"], options={"fold_budget": 0}), pb.CACHE_RESULT_MISS),
     ]
     with Server() as server:
         assert [server.send(r).cache for r, _ in requests] == [cache for _, cache in requests]

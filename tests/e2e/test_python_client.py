@@ -52,7 +52,7 @@ def test_an_onnx_file(server, tmp_path, monkeypatch):
     response = client.compile_onnx(
         "-in $x.onnx",
         "-out.onnx",
-        disabled_passes=("algebra",),
+        disable=("algebra",),
         name="--python",
         fixed_point=True,
         save_graphs=True,
@@ -63,8 +63,8 @@ def test_an_onnx_file(server, tmp_path, monkeypatch):
     )
     assert "algebra" not in {run.pass_name for run in response.pass_runs} != set()
     assert [record["request_id"] for record in server.records("--name=--python")] == [response.request_id]
-    assert client.compile_onnx(EXAMPLE, "a.onnx", fold_budget_bytes=0).result.pipeline == "default"
-    assert client.compile_onnx(EXAMPLE, "a.onnx", fold_budget_bytes=0).cache == compiler_pb2.CACHE_RESULT_HIT
+    assert client.compile_onnx(EXAMPLE, "a.onnx", fold_budget=0).result.pipeline == "default"
+    assert client.compile_onnx(EXAMPLE, "a.onnx", fold_budget=0).cache == compiler_pb2.CACHE_RESULT_HIT
 
 
 def test_errors_carry_the_cause(server, tmp_path):

@@ -296,7 +296,7 @@ def test_a_failing_op_names_its_line(server):
     ("options", "message"),
     [
         ({"pipelin": "quick"}, "did you mean 'pipeline'"),
-        ({"disabled_passes": ["algebr"]}, 'did you mean "algebra"'),
+        ({"disable": ["algebr"]}, 'did you mean "algebra"'),
         ({"passes": "algebra"}, "the option 'passes'"),
         ({"rank_timeout": "soon"}, "'rank_timeout' needs seconds"),
     ],

@@ -33,8 +33,8 @@ class CompileOptions(TypedDict, total=False):
     pipeline: str
     passes: Sequence[str]
     fixed_point: bool
-    disabled_passes: Sequence[str]
-    fold_budget_bytes: int
+    disable: Sequence[str]
+    fold_budget: int
     keep_rounding: bool
     target_opset: int
     memory_budget: int
@@ -209,10 +209,9 @@ def _request_with(options: CompileOptions) -> pb.CompileRequest:
 
 
 def _flags_for(request: pb.CompileRequest) -> list[str]:
-    renamed = {"disabled_passes": "disable", "fold_budget_bytes": "fold-budget"}
     flags = []
     for field, value in [*request.ListFields(), *request.options.ListFields()]:
-        flag = "--" + renamed.get(field.name, field.name.replace("_", "-"))
+        flag = "--" + field.name.replace("_", "-")
         if field.name == "cache":
             flags.append(f"{flag}={pb.CacheMode.Name(value).removeprefix('CACHE_MODE_')}")
         elif field.name == "bounds":

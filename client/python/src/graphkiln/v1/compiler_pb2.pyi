@@ -44,12 +44,12 @@ class CheckRanksResponse(_message.Message):
     def __init__(self, verdict: _Optional[_Union[_ranks_pb2.Verdict, _Mapping]] = ..., cleared: _Optional[int] = ..., rank_is_waiting: bool = ..., records_directory: _Optional[str] = ...) -> None: ...
 
 class CompileOptions(_message.Message):
-    __slots__ = ["alignment", "bounds", "disabled_passes", "fixed_point", "fold_budget_bytes", "keep_order", "keep_rounding", "kernel_target", "memory_budget", "passes", "pipeline", "reserved_bytes", "streams", "target_opset"]
+    __slots__ = ["alignment", "bounds", "disable", "fixed_point", "fold_budget", "keep_order", "keep_rounding", "kernel_target", "memory_budget", "passes", "pipeline", "reserved_bytes", "streams", "target_opset"]
     ALIGNMENT_FIELD_NUMBER: _ClassVar[int]
     BOUNDS_FIELD_NUMBER: _ClassVar[int]
-    DISABLED_PASSES_FIELD_NUMBER: _ClassVar[int]
+    DISABLE_FIELD_NUMBER: _ClassVar[int]
     FIXED_POINT_FIELD_NUMBER: _ClassVar[int]
-    FOLD_BUDGET_BYTES_FIELD_NUMBER: _ClassVar[int]
+    FOLD_BUDGET_FIELD_NUMBER: _ClassVar[int]
     KEEP_ORDER_FIELD_NUMBER: _ClassVar[int]
     KEEP_ROUNDING_FIELD_NUMBER: _ClassVar[int]
     KERNEL_TARGET_FIELD_NUMBER: _ClassVar[int]
@@ -61,9 +61,9 @@ class CompileOptions(_message.Message):
     TARGET_OPSET_FIELD_NUMBER: _ClassVar[int]
     alignment: int
     bounds: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Bound]
-    disabled_passes: _containers.RepeatedScalarFieldContainer[str]
+    disable: _containers.RepeatedScalarFieldContainer[str]
     fixed_point: bool
-    fold_budget_bytes: int
+    fold_budget: int
     keep_order: bool
     keep_rounding: bool
     kernel_target: str
@@ -73,7 +73,7 @@ class CompileOptions(_message.Message):
     reserved_bytes: int
     streams: int
     target_opset: int
-    def __init__(self, pipeline: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ..., disabled_passes: _Optional[_Iterable[str]] = ..., fold_budget_bytes: _Optional[int] = ..., keep_rounding: bool = ..., target_opset: _Optional[int] = ..., memory_budget: _Optional[int] = ..., reserved_bytes: _Optional[int] = ..., bounds: _Optional[_Iterable[_Union[_graph_pb2.Bound, _Mapping]]] = ..., streams: _Optional[int] = ..., alignment: _Optional[int] = ..., keep_order: bool = ..., kernel_target: _Optional[str] = ...) -> None: ...
+    def __init__(self, pipeline: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ..., disable: _Optional[_Iterable[str]] = ..., fold_budget: _Optional[int] = ..., keep_rounding: bool = ..., target_opset: _Optional[int] = ..., memory_budget: _Optional[int] = ..., reserved_bytes: _Optional[int] = ..., bounds: _Optional[_Iterable[_Union[_graph_pb2.Bound, _Mapping]]] = ..., streams: _Optional[int] = ..., alignment: _Optional[int] = ..., keep_order: bool = ..., kernel_target: _Optional[str] = ...) -> None: ...
 
 class CompileRequest(_message.Message):
     __slots__ = ["cache", "eager", "graph", "module", "name", "options", "save_graphs"]
