@@ -17,7 +17,7 @@ function(graphkiln_protos name)
                      WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   add_library(graphkiln_${name} STATIC ${outputs})
   set_target_properties(graphkiln_${name} PROPERTIES UNITY_BUILD OFF)  # protoc's files share static names.
-  target_include_directories(graphkiln_${name} SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+  target_include_directories(graphkiln_${name} SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
   target_link_libraries(graphkiln_${name} PUBLIC protobuf::libprotobuf ${ARG_USES})
 endfunction()
 

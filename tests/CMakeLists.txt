@@ -16,6 +16,7 @@ graphkiln_tests(core_tests FOLDERS ir passes plan kernels ranks formats USES gra
 graphkiln_tests(server_tests FOLDERS server USES graphkiln_server_parts)
 if(NOT GRAPHKILN_CORE_ONLY)
   graphkiln_tests(client_tests FOLDERS client USES graphkiln_client graphkiln_edge)
+  add_subdirectory(fuzz)
   add_executable(ranks_benchmark benchmarks/ranks.cc)
   target_link_libraries(ranks_benchmark PRIVATE graphkiln_ranks)
 endif()

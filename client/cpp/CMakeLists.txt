@@ -1,1 +1,3 @@
 graphkiln_library(client USES graphkiln_formats graphkiln_service_protos)
+target_include_directories(graphkiln_client INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_compile_features(graphkiln_client INTERFACE cxx_std_20)

@@ -15,12 +15,12 @@ _WEIGHT = re.compile(r"f(\d+)\[([\d,]*)\] weight\((\d+)(?:, (\w+))?\)")
 # A caller's own op, or an input of unknown rank.
 _NOT_ONNX = re.compile(r"::|x: f32\)")
 
-CASES = {
+ALL_CASES = {
     title: text
     for file in sorted(ROOT.glob("tests/passes/cases/*.ir"))
     for title, text in _CASE.findall(file.read_text())
-    if not _NOT_ONNX.search(text)
 }
+CASES = {title: text for title, text in ALL_CASES.items() if not _NOT_ONNX.search(text)}
 
 
 def _with_bytes(weight):

@@ -1,7 +1,6 @@
 // What the C++ tests share.
 #pragma once
 
-#include <cstdlib>
 #include <filesystem>
 #include <stdexcept>
 #include <string>
@@ -12,6 +11,7 @@
 #include "core/base/bytes.h"
 #include "core/formats/text.h"
 #include "core/ops/standard_ops.h"
+#include "tests/support/temp_dir.h"
 
 namespace graphkiln {
 
@@ -54,25 +54,5 @@ inline std::vector<std::string> NamesOf(const Graph& graph, const std::vector<No
   for (const NodeId node : nodes) names.emplace_back(graph.name(graph.node(node).outputs[0]));
   return names;
 }
-
-class TempDir {
- public:
-  TempDir() {
-    std::string pattern = std::filesystem::temp_directory_path() / "graphkiln-XXXXXX";
-    path_ = mkdtemp(pattern.data());
-  }
-  TempDir(const TempDir&) = delete;
-  TempDir& operator=(const TempDir&) = delete;
-  ~TempDir() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  const std::filesystem::path& path() const { return path_; }
-  std::filesystem::path operator/(std::string_view name) const { return path_ / name; }
-
- private:
-  std::filesystem::path path_;
-};
 
 }  // namespace graphkiln
