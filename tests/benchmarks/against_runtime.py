@@ -1,6 +1,7 @@
-"""Times graphkiln beside ONNX Runtime's basic optimiser, file to file, on the models given.
+"""Times graphkiln beside ONNX Runtime's basic optimiser, file to file.
 
-Usage: against_runtime.py BINARY MODEL.onnx ...
+Usage: against_runtime.py BINARY [MODEL ...]
+A model is a name from onnx_models.py, or an .onnx file.
 graphkiln is timed as a whole process, and ONNX Runtime without Python's start and imports.
 """
 
@@ -12,10 +13,14 @@ import tempfile
 import time
 from pathlib import Path
 
-import onnx
 import onnxruntime
 
-REPEATS = 5
+from common import QUICK, header, row
+from inference import running_ratio
+from onnx_models import EXPORTED, PUBLISHED, count_ops, obtain
+from peers import with_runtime
+
+REPEATS = 1 if QUICK else 5
 
 
 def with_graphkiln(binary: str, model: Path, target: Path) -> int:
@@ -24,39 +29,27 @@ def with_graphkiln(binary: str, model: Path, target: Path) -> int:
     return int(json.loads(done.stdout)["request_bytes"])
 
 
-def with_runtime(model: Path, target: Path) -> None:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    options.optimized_model_filepath = str(target)
-    options.add_session_config_entry("session.disable_prepacking", "1")  # Work that serves running only.
-    onnxruntime.InferenceSession(model, options)
-
-
-def count_ops(model: Path) -> int:
-    return sum(node.op_type != "Constant" for node in onnx.load(model, load_external_data=False).graph.node)
-
-
-def compare(binary: str, model: Path) -> str:
+def compare(binary: str, model: Path) -> None:
     ours, theirs = [], []
-    for _ in range(REPEATS):
-        with tempfile.TemporaryDirectory() as folder:
-            targets = Path(folder, "ours.onnx"), Path(folder, "theirs.onnx")
+    with tempfile.TemporaryDirectory() as folder:
+        targets = Path(folder, "ours.onnx"), Path(folder, "theirs.onnx")
+        for _ in range(REPEATS):
+            for target in targets:
+                target.unlink(missing_ok=True)  # Or freeing the earlier file would be timed too.
             start = time.perf_counter()
             request_bytes = with_graphkiln(binary, model, targets[0])
             middle = time.perf_counter()
-            with_runtime(model, targets[1])
+            with_runtime(onnxruntime, str(model), str(targets[1]))
             theirs.append(time.perf_counter() - middle)
             ours.append(middle - start)
-            ops = " | ".join(str(count_ops(path)) for path in (model, *targets))
-    seconds = statistics.median(ours)
-    share = request_bytes / model.stat().st_size
-    return (
-        f"| {model.stem} | {ops} | {seconds:.2f} | {seconds / statistics.median(theirs):.2f} | {share:.2%} |"
-    )
+        ops, running = [count_ops(path) for path in (model, *targets)], running_ratio(model, targets[0])
+    seconds, share = statistics.median(ours), request_bytes / model.stat().st_size
+    row(model.stem, *ops, seconds, seconds / statistics.median(theirs), f"{share:.2%}", running)
 
 
 if __name__ == "__main__":
-    print("| model | ops | left | left by the peer | seconds | time / peer's | request / file |")
-    print("| --- " * 7 + "|")
-    for name in sys.argv[2:]:
-        print(compare(sys.argv[1], Path(name)), flush=True)
+    models = obtain(sys.argv[1], sys.argv[2:], [*EXPORTED, *PUBLISHED])
+    ratios = ("time / peer's", "request / file", "running / original's")
+    header("model", "ops", "left", "left by the peer", "seconds", *ratios)
+    for path in models:
+        compare(sys.argv[1], path)

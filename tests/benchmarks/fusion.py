@@ -14,46 +14,59 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
-import torchvision
-import transformers
 
-import training
+from architectures import build, random_input
+from common import QUICK, header, row
 
-STEPS = 16
-TEXT_MODELS, IMAGE_MODELS = ("bert", "gpt2", "llama"), ("resnet50", "mobilenet_v3_large")
+STEPS = 1 if QUICK else 16
+MODELS = ("gpt2",) if QUICK else ("bert", "gpt2", "llama", "resnet50", "mobilenet_v3")
 BACKENDS = ("eager", "inductor", "graphkiln")
 LIBRARY_CALLS = re.compile(r"::(b?mm|addmm|_linear_pointwise|\w*convolution\w*|\w*flash_attention\w*)$")
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+LIBC, M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = ctypes.CDLL(None), -1, -3
 
 
-def build(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
-    torch.manual_seed(0)
-    if name in IMAGE_MODELS:
-        return torchvision.models.get_model(name), torch.randn(training.BATCH, 3, 224, 224)
-    config = transformers.AutoConfig.for_model(name, **training.MODELS[name], num_key_value_heads=2)
-    model = transformers.AutoModel.from_config(config, attn_implementation="eager")
-    return model.train(), torch.randint(1000, (training.BATCH, 128))
+def settle_heap() -> None:
+    """Puts glibc's thresholds where they settle in a long job."""
+    LIBC.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+    LIBC.mallopt(M_TRIM_THRESHOLD, 64 << 20)
 
 
 class Worker:
     current: "Worker"
 
-    def __init__(self, name: str, backend: str, cache: str) -> None:
+    def __init__(self, name: str, backend: str, options: Any, mapped_from: int | None, cache: str) -> None:
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, XDG_CACHE_HOME=cache)
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)  # Where glibc's thresholds settle in a long job.
-        libc.mallopt(M_TRIM_THRESHOLD, 64 << 20)
-        self.model, self.batch = build(name)
+        if mapped_from:
+            LIBC.mallopt(M_MMAP_THRESHOLD, mapped_from)
+        else:
+            settle_heap()
+        self.model, self.batch = build(name), random_input(name)
         for module in self.model.modules():
             if isinstance(module, torch.nn.Dropout):
                 module.p = 0.0
-        self.forward = self.model if backend == "eager" else torch.compile(self.model, backend=backend)
+        self.forward: Callable[..., torch.Tensor] = self.model
+        if backend != "eager":
+            self.forward = torch.compile(self.model, backend=backend, options=options or None)
         Worker.current = self
+
+
+@contextmanager
+def in_process(
+    name: str, backend: str, options: Any = None, mapped_from: int | None = None
+) -> Iterator[ProcessPoolExecutor]:
+    """A fresh process with a `Worker`. Blocks from `mapped_from` bytes leave it as they are freed."""
+    spawn = multiprocessing.get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        ProcessPoolExecutor(1, spawn, Worker, (name, backend, options, mapped_from, cache)) as process,
+    ):
+        yield process
 
 
 def train(model: torch.nn.Module, forward: Callable[..., torch.Tensor], batch: torch.Tensor) -> float:
@@ -81,12 +94,13 @@ def share_of_libraries() -> float:
     return float(statistics.median(shares))
 
 
-def gradient_error() -> float:
-    def gradients(model: torch.nn.Module) -> torch.Tensor:
-        return torch.cat(
-            [(p.detach() * 0 if p.grad is None else p.grad).flatten() for p in model.parameters()]
-        )
+def gradients(model: torch.nn.Module) -> torch.Tensor:
+    return torch.cat(
+        [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in model.parameters()]
+    )
 
+
+def gradient_error() -> float:
     worker = Worker.current
     exact = copy.deepcopy(worker.model).double()
     train(exact, exact, worker.batch.double() if worker.batch.is_floating_point() else worker.batch)
@@ -95,13 +109,8 @@ def gradient_error() -> float:
 
 def compare(name: str) -> float:
     """Prints a row, and gives the step over that of the faster peer."""
-    spawn = multiprocessing.get_context("spawn")
     with ExitStack() as stack:
-        caches = [stack.enter_context(tempfile.TemporaryDirectory()) for _ in BACKENDS]
-        pools = [
-            stack.enter_context(ProcessPoolExecutor(1, spawn, Worker, (name, backend, cache)))
-            for backend, cache in zip(BACKENDS, caches, strict=True)
-        ]
+        pools = [stack.enter_context(in_process(name, backend)) for backend in BACKENDS]
 
         def each(measure: Callable[[], float]) -> list[float]:
             return [pool.submit(measure).result() for pool in pools]
@@ -110,21 +119,17 @@ def compare(name: str) -> float:
         shares, errors = each(share_of_libraries), each(gradient_error)
     of_eager, of_inductor = (statistics.median(times[2] / times[peer] for times in later) for peer in (0, 1))
     cells = [of_eager, of_inductor, shares[0], shares[2] * of_eager, first[2] / first[1]]
-    print(
-        f"| {name} | {' | '.join(f'{cell:.2f}' for cell in cells)} | {errors[2] / max(errors[:2]):.2f} |",
-        flush=True,
-    )
+    row(name, *cells, errors[2] / max(errors[:2]))
     return max(of_eager, of_inductor)
 
 
 def main(names: Iterable[str]) -> None:
-    steps = "step / eager's | / Inductor's | eager's floor | our floor"
-    print(f"| model | {steps} | first step / Inductor's | error / the larger |")
-    print("| --- " * 7 + "|")
+    steps = ("step / eager's", "/ Inductor's", "eager's floor", "our floor")
+    header("model", *steps, "first step / Inductor's", "error / the larger")
     ratios = [compare(name) for name in names]
     print(f"\nOver the faster peer, geometric mean: {statistics.geometric_mean(ratios):.2f}")
 
 
 if __name__ == "__main__":
     os.environ["GRAPHKILN_BINARY"] = sys.argv[1]
-    main(sys.argv[2:] or TEXT_MODELS + IMAGE_MODELS)
+    main(sys.argv[2:] or MODELS)

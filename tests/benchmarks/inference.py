@@ -1,13 +1,9 @@
-"""Times models in ONNX Runtime, at its default level of optimisation, before and after graphkiln.
+"""Times two forms of a model in ONNX Runtime, at its default level of optimisation.
 
-Usage: inference.py BINARY MODEL.onnx ...
 A model takes its inputs from the .npz file of its name if there is one, and otherwise random ones.
 """
 
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -15,7 +11,11 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-BATCH, LENGTH, SECONDS, LEAST_PAIRS = 1, 128, 3, 5
+from common import QUICK
+from onnx_models import inputs_of
+
+BATCH, LENGTH = 1, 128
+SECONDS, LEAST_PAIRS = (0, 1) if QUICK else (3, 5)
 
 
 def load(model: Path) -> onnxruntime.InferenceSession:
@@ -26,8 +26,8 @@ def load(model: Path) -> onnxruntime.InferenceSession:
 
 
 def inputs_for(model: Path, session: onnxruntime.InferenceSession) -> dict[str, Any]:
-    if model.with_suffix(".npz").exists():
-        return dict(np.load(model.with_suffix(".npz")))
+    if given := inputs_of(model):
+        return dict(np.load(given))
     random = np.random.default_rng(0)
     feeds = {}
     for value in session.get_inputs():
@@ -47,21 +47,11 @@ def seconds(session: onnxruntime.InferenceSession, feeds: dict[str, Any]) -> flo
     return time.perf_counter() - start
 
 
-def main() -> None:
-    print("| model | original (ms) | optimised / original | quartiles |\n| --- | --- | --- | --- |")
-    for model in map(Path, sys.argv[2:]):
-        with tempfile.TemporaryDirectory() as folder:
-            target = Path(folder) / "out.onnx"
-            subprocess.run([sys.argv[1], "compile", model, "-o", target], check=True, capture_output=True)
-            sessions = [load(model), load(target)]
-        feeds = inputs_for(model, sessions[0])
-        pairs: list[list[float]] = []
-        while len(pairs) <= LEAST_PAIRS or sum(map(sum, pairs)) < SECONDS:
-            pairs.append([seconds(session, feeds) for session in sessions])
-        low, middle, high = statistics.quantiles([after / before for before, after in pairs[1:]])
-        original = 1000 * statistics.median(before for before, _ in pairs[1:])
-        print(f"| {model.stem} | {original:.1f} | {middle:.2f} | {low:.2f} to {high:.2f} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def running_ratio(original: Path, optimised: Path) -> float:
+    """The two take turns, and the first pair only warms up."""
+    sessions = [load(original), load(optimised)]
+    feeds = inputs_for(original, sessions[0])
+    pairs: list[list[float]] = []
+    while len(pairs) <= LEAST_PAIRS or sum(map(sum, pairs)) < SECONDS:
+        pairs.append([seconds(session, feeds) for session in sessions])
+    return statistics.median(after / before for before, after in pairs[1:])

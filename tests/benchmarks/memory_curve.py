@@ -1,6 +1,6 @@
 """Trades memory for time in three ways, and draws each step's time against its peak, both over eager's.
 
-Usage: memory_curve.py BINARY PICTURE [MODEL ...]
+Usage: memory_curve.py BINARY [MODEL ...]
 Each setting has its own process, which takes turns with eager's step by step.
 """
 
@@ -17,6 +17,7 @@ from matplotlib import pyplot
 from torch._dynamo.exc import BackendCompilerFailed
 from torch.utils.checkpoint import checkpoint
 
+from common import QUICK, folder_for, header, row
 from training import STEPS, Job, peak_bytes, start, step
 
 Point = tuple[float, float]
@@ -43,11 +44,11 @@ def with_checkpoints(fraction: float) -> None:
 
 def settings(eager_peak: int) -> Iterator[tuple[str, str, Callable[[], None]]]:
     yield "graphkiln", "default", partial(with_budget, None)
-    for share in (0.75, 0.5, 0.4, 0.3, 0.2):
+    for share in (0.2,) if QUICK else (0.75, 0.5, 0.4, 0.3, 0.2):
         yield "graphkiln", f"{share} of eager's bytes", partial(with_budget, int(share * eager_peak))
-    for share in (0.33, 0.67, 1):
+    for share in (1,) if QUICK else (0.33, 0.67, 1):
         yield "torch.utils.checkpoint", f"{share} of the blocks", partial(with_checkpoints, share)
-    for share in (1, 0.5, 0.2):
+    for share in (0.5,) if QUICK else (1, 0.5, 0.2):
         yield "Inductor", f"activation_memory_budget {share}", partial(with_inductor, share)
 
 
@@ -59,12 +60,12 @@ def curves(model: str) -> dict[str, list[Point]]:
             with ProcessPoolExecutor(1, spawn, start, (model, None)) as other:
                 other.submit(apply).result()
                 if refusal := other.submit(first_step).result():
-                    print(f"| {model} | {way} | {setting} | {refusal} | |", flush=True)
+                    row(model, way, setting, refusal, "")
                     continue
                 times = [other.submit(step).result() / eager.submit(step).result() for _ in range(STEPS)]
                 peak, time = other.submit(peak_bytes).result() / eager_peak, statistics.median(times)
             found.setdefault(way, []).append((peak, time))
-            print(f"| {model} | {way} | {setting} | {peak:.2f} | {time:.2f} |", flush=True)
+            row(model, way, setting, peak, time)
     return found
 
 
@@ -80,13 +81,14 @@ def first_step() -> str | None:
 
 if __name__ == "__main__":
     os.environ["GRAPHKILN_BINARY"] = sys.argv[1]
-    models = sys.argv[3:] or ["gpt2", "resnet"]
+    models = sys.argv[2:] or (["gpt2"] if QUICK else ["gpt2", "resnet"])
     figure, [plots] = pyplot.subplots(1, len(models), figsize=(5 * len(models), 3.5), squeeze=False)
-    print("| model | way | setting | peak | step |\n" + "| --- " * 5 + "|")
+    header("model", "way", "setting", "peak", "step")
     for model, plot in zip(models, plots, strict=True):
         for way, points in curves(model).items():
             plot.plot(*zip(*sorted(points), strict=True), marker="o", label=way)
         plot.set(title=model, xlabel="peak memory / eager's", ylabel="step time / eager's")
         plot.legend()
     figure.tight_layout()
-    figure.savefig(sys.argv[2])
+    figure.savefig(folder_for(sys.argv[1]) / "memory_curve.png")
+    print("\n![A step's time against its peak](memory_curve.png)")

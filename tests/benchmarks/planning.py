@@ -9,9 +9,10 @@ import sys
 from collections.abc import Callable
 
 import graphkiln
+from common import QUICK, header, row
 from graphkiln.v1 import graph_pb2 as pb
 
-SIZES, REPEATS = (10_000, 100_000), 7
+SIZES, REPEATS = ((100, 1000), 1) if QUICK else ((10_000, 100_000), 7)
 
 
 def add(graph: pb.Graph, inputs: list[str], width: int, *traits: pb.Trait) -> str:
@@ -54,7 +55,7 @@ def training(graph: pb.Graph, size: int, choose: random.Random) -> None:
     graph.main.outputs.extend([values[-1], gradient])
 
 
-def measure(client: graphkiln.Client, shape: Callable[..., None], streams: int, share: float | None) -> str:
+def measure(client: graphkiln.Client, shape: Callable[..., None], streams: int, share: float | None) -> None:
     requests = []
     for size in SIZES:
         graph = pb.Graph(main=pb.Region(inputs=[pb.Value(name="x", type="f32[64,256]")]))
@@ -66,15 +67,11 @@ def measure(client: graphkiln.Client, shape: Callable[..., None], streams: int, 
         requests.append((graph, options))
     runs = [[client.compile(g, **o).plan_microseconds / 1e6 for g, o in requests] for _ in range(REPEATS)]
     small, large = map(statistics.median, zip(*runs, strict=True))
-    return (
-        f"| {shape.__name__} | {streams} | {share or ''} | {small:.3f} | {large:.2f} | {large / small:.1f} |"
-    )
+    row(shape.__name__, streams, share or "", f"{small:.3f}", large, f"{large / small:.1f}")
 
 
 if __name__ == "__main__":
     server = graphkiln.Client(binary=sys.argv[1])
-    print(
-        "| graph | streams | budget | 10,000 nodes (s) | 100,000 nodes (s) | ratio |\n" + "| --- " * 6 + "|"
-    )
+    header("graph", "streams", "budget", *(f"{size:,} nodes (s)" for size in SIZES), "ratio")
     for case in ((branches, 1, None), (tangle, 4, None), (training, 1, None), (training, 1, 0.25)):
-        print(measure(server, *case), flush=True)
+        measure(server, *case)

@@ -7,7 +7,6 @@ Each graph is compiled inside the command's process, and through a server that r
 import os
 import signal
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,8 +16,9 @@ from pathlib import Path
 import onnx
 from onnx import helper
 
-SIZES = (100_000, 1_000_000)
-REPEATS = 5
+from common import QUICK, finish, header, row, start
+
+SIZES, REPEATS = ((100, 1000), 1) if QUICK else ((100_000, 1_000_000), 5)
 UNARY_OPS = ("Relu", "Neg", "Tanh", "Abs")
 
 
@@ -45,41 +45,27 @@ def write_model(shape: Callable[[onnx.GraphProto, int], None], size: int, path: 
     onnx.save(model, path)
 
 
-def peak_megabytes(process: subprocess.Popen[str]) -> float:
-    """Waits for a process that runs under GNU time. This script's own memory would count in its rusage."""
-    _, log = process.communicate()
-    if process.returncode:
-        sys.exit(log)
-    return int(log.split()[-1]) / 1024
-
-
-def start(*command: str | Path) -> subprocess.Popen[str]:
-    timed = ["/usr/bin/time", "-f%M", *command]
-    pipe = subprocess.PIPE
-    return subprocess.Popen(timed, stdout=pipe, stderr=pipe, text=True, start_new_session=True)
-
-
 def measure(binary: str, model: Path, use_server: bool) -> tuple[float, float]:
     """Seconds, and the peak memory of client and server together."""
     with tempfile.TemporaryDirectory() as folder:
         flags, server = [], None
         if use_server:
             free_port = ["--listen", "127.0.0.1:0", "--metrics-listen", ""]
-            server = start(binary, "serve", *free_port, "--dump-dir", Path(folder, "dumps"))
+            server = start(binary, "serve", *free_port, "--dump-dir", Path(folder, "dumps"), own_group=True)
             assert server.stdout
             flags = ["--server", server.stdout.readline().split()[-1]]
         try:
             began = time.perf_counter()
-            memory = peak_megabytes(start(binary, "compile", model, "-o", Path(folder, "out.onnx"), *flags))
+            _, memory = finish(start(binary, "compile", model, "-o", Path(folder, "out.onnx"), *flags))
             seconds = time.perf_counter() - began
         finally:
             if server:
                 os.killpg(server.pid, signal.SIGINT)  # GNU time ignores it, and stays to report.
-        return seconds, memory + (peak_megabytes(server) if server else 0)
+        return seconds, memory + (finish(server)[1] if server else 0)
 
 
 def main(binary: str) -> None:
-    print(f"{'graph':8}{'where':12}{'100k (s)':>10}{'1M (s)':>10}{'ratio':>8}{'1M peak (MB)':>14}")
+    header("graph", "where", *(f"{size:,} nodes (s)" for size in SIZES), "ratio", "peak (MB)")
     for shape in (chain, wide):
         with tempfile.TemporaryDirectory() as folder:
             models = [Path(folder, f"{size}.onnx") for size in SIZES]
@@ -90,8 +76,7 @@ def main(binary: str) -> None:
                 small, large = (statistics.median(run[i][0] for run in runs) for i in range(len(SIZES)))
                 memory = max(run[-1][1] for run in runs)
                 where = "server" if use_server else "in process"
-                figures = f"{small:10.2f}{large:10.2f}{large / small:8.1f}{memory:14.0f}"
-                print(f"{shape.__name__:8}{where:12}{figures}", flush=True)
+                row(shape.__name__, where, small, large, f"{large / small:.1f}", round(memory))
 
 
 if __name__ == "__main__":

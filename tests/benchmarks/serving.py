@@ -16,6 +16,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from common import QUICK, header, row
+
+PAIRS, PAIR_SECONDS, OVERLOAD_SECONDS = (1, 1, (1,)) if QUICK else (5, 4, (10, 40))
+HIT_SECONDS, IDLE_SECONDS, IDLE_SERVERS = (1, 1, 1) if QUICK else (5, 30, 9)
 COMPILES = ("--nodes=10000", "--cache=bypass")
 
 
@@ -53,53 +57,56 @@ def serve(*flags: str) -> Iterator[Server]:
 def throughput(threads: int) -> tuple[float, float]:
     """Compiles a second, and the cores that the generator took."""
     with serve(f"--threads={threads}") as server:
-        report = server.bench(*COMPILES, "--concurrency=4", "--duration=4")
+        report = server.bench(*COMPILES, "--concurrency=4", f"--duration={PAIR_SECONDS}")
     return report["ok_per_second"], report["generator_cpu_seconds"] / report["seconds"]
 
 
 def scaling() -> float:
-    pairs = [(throughput(1), throughput(2)) for _ in range(5)]
+    pairs = [(throughput(1), throughput(2)) for _ in range(PAIRS)]
     ratios = [two / one for (one, _), (two, _) in pairs]
     generator = statistics.median(cores for _, (_, cores) in pairs)
-    print(f"two threads / one: {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
-    print(f"  the generator took {generator:.2f} cores")
+    figure = f"{statistics.median(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}"
     if (cores := len(os.sched_getaffinity(0))) - generator < 2:
-        print(f"  scaled to two whole cores: {statistics.median(ratios) * 2 / (cores - generator):.2f}")
+        figure += f"; {statistics.median(ratios) * 2 / (cores - generator):.2f} without the generator's CPU"
+    row("Compiles a second, two threads over one", figure)
     return statistics.median(one for (one, _), _ in pairs)
 
 
 def overload(capacity: float) -> None:
-    for seconds in (10, 40):
+    for seconds in OVERLOAD_SECONDS:
         with serve("--threads=1", "--max-queue=32", "--record=off") as server:
             flags = [f"--rate={10 * capacity}", f"--duration={seconds}", "--concurrency=128", "--no-retry"]
             report = server.bench(*COMPILES, *flags)
             accepted = server.metric("graphkiln_queue_wait_seconds_count") - 1  # One warms up.
-            print(
-                f"{report['calls'] / seconds / capacity:.1f} times the capacity of {capacity:.0f}/s for "
-                f"{seconds} s: {report['statuses']}, {accepted:.0f} accepted, "
-                f"{report['ok_per_second'] / capacity:.2f} of capacity, peak {server.peak_megabytes():.0f} MB"
+            answered, load = report["statuses"].get("ok", 0), report["calls"] / seconds / capacity
+            row(
+                f"{load:.1f} times the capacity for {seconds} s: accepted, answered, peak",
+                f"{accepted:.0f}, {answered}, {server.peak_megabytes():.0f} MB",
             )
+            row("Compiles a second meanwhile, over the capacity", report["ok_per_second"] / capacity)
 
 
 def hits() -> None:
     def compare(*flags: str) -> tuple[float, float]:
         with serve() as server:
             report = server.bench("--nodes=30", "--health", "--concurrency=1", *flags)
-        return report["latency_us"]["p50"], report["health_latency_us"]["p50"]
+        return report["latency_microseconds"]["p50"], report["health_latency_microseconds"]["p50"]
 
     def after_idling(turn: int) -> tuple[float, float]:
         time.sleep(2 * turn)  # So that no two servers wake together.
-        return compare(f"--rate={1 / 30}", "--duration=65")
+        return compare(f"--rate={1 / IDLE_SECONDS}", f"--duration={2 * IDLE_SECONDS + 5}")
 
     def show(when: str, samples: list[tuple[float, float]]) -> None:
         hit, health = map(statistics.median, zip(*samples, strict=True))
-        print(f"{when}: hit {hit} us, health check {health} us, ratio {hit / health:.2f}")
+        row(when, f"{hit:.0f} µs / {health:.0f} µs = {hit / health:.1f}")
 
-    show("back to back", [compare("--duration=5")])
-    with ThreadPoolExecutor(9) as threads:
-        show("after 30 idle seconds", list(threads.map(after_idling, range(9))))
+    show("A hit over a health check, back to back", [compare(f"--duration={HIT_SECONDS}")])
+    with ThreadPoolExecutor(IDLE_SERVERS) as threads:
+        samples = list(threads.map(after_idling, range(IDLE_SERVERS)))
+    show(f"The same after {IDLE_SECONDS} idle seconds", samples)
 
 
 if __name__ == "__main__":
+    header("what", "figure")
     overload(scaling())
     hits()

@@ -16,15 +16,11 @@ from typing import Any
 import torch
 import transformers
 
-LAUNCHES, STEPS, BATCH = 3, 10, 8
-NARROW = {"vocab_size": 2000, "hidden_size": 256, "num_attention_heads": 4, "use_cache": False}
-MODELS: dict[str, dict[str, Any]] = {
-    "bert": NARROW | {"intermediate_size": 1024},
-    "gpt2": NARROW | {"bos_token_id": 0, "eos_token_id": 0},
-    "llama": NARROW | {"intermediate_size": 1024},
-    "resnet": {},
-    "mobilenet_v2": {},
-}
+from architectures import TEXT_MODELS, random_input
+from common import QUICK, header, row
+
+LAUNCHES, STEPS = (1, 1) if QUICK else (3, 10)
+MODELS = ("gpt2",) if QUICK else ("bert", "gpt2", "llama", "resnet", "mobilenet_v2")
 
 
 class Job:
@@ -32,12 +28,11 @@ class Job:
 
     def __init__(self, name: str, backend: str | None) -> None:
         torch.manual_seed(0)
-        config = transformers.AutoConfig.for_model(name, **MODELS[name])
+        config = transformers.AutoConfig.for_model(name, **TEXT_MODELS.get(name, {}))
         self.model = transformers.AutoModel.from_config(config).train()
         options: Any = {"fusion": False} if backend == "graphkiln" else None
         self.forward = torch.compile(self.model, backend=backend, options=options) if backend else self.model
-        is_text = "vocab_size" in MODELS[name]
-        self.batch = torch.randint(1000, (BATCH, 128)) if is_text else torch.randn(BATCH, 3, 224, 224)
+        self.batch = random_input(name)
 
 
 def start(name: str, backend: str | None) -> None:
@@ -84,9 +79,7 @@ def launch(name: str) -> tuple[float, float, float, float]:
 
 if __name__ == "__main__":
     os.environ["GRAPHKILN_BINARY"] = sys.argv[1]
-    print("| model | first step | later steps | peak memory | gradients differ by |")
-    print("| --- " * 5 + "|")
+    header("model", "first step", "later steps", "peak memory", "gradients differ by")
     for model in sys.argv[2:] or MODELS:
         *ratios, differences = zip(*(launch(model) for _ in range(LAUNCHES)), strict=True)
-        cells = [f"{statistics.median(each):.2f}" for each in ratios]
-        print(f"| {model} | {' | '.join(cells)} | {max(differences):g} |", flush=True)
+        row(model, *map(statistics.median, ratios), f"{max(differences):g}")
