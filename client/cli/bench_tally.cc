@@ -71,8 +71,8 @@ Json BenchTally::Report(std::chrono::duration<double> elapsed, double cpu_second
           {"retries", retries_},
           {"cache", cache_},
           {"different_results", different_results_},
-          {"latency_us", Percentiles(latencies_us_)},
-          {"health_latency_us", Percentiles(health_latencies_us_)},
+          {"latency_microseconds", Percentiles(latencies_us_)},
+          {"health_latency_microseconds", Percentiles(health_latencies_us_)},
           {"generator_cpu_seconds", Rounded(cpu_seconds)}};
 }
 

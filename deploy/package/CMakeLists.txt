@@ -40,5 +40,5 @@ that are suggested.")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "gcc, libc6-dev")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS
-    "cmake, g++, libfmt-dev, libgrpc++-dev, libprotobuf-dev, libre2-dev, libssl-dev, pkg-config, protobuf-compiler-grpc")
+    "cmake, make, g++, libfmt-dev, libgrpc++-dev, libprotobuf-dev, libre2-dev, libssl-dev, pkg-config, protobuf-compiler-grpc")
 include(CPack)

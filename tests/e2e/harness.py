@@ -18,6 +18,7 @@ from graphkiln.v1 import compiler_pb2 as pb
 ROOT = Path(__file__).parents[2]
 BINARY = ROOT / "build" / "graphkiln"
 EXAMPLE = ROOT / "examples" / "tiny_vit.onnx"
+SAMPLES = ROOT / "tests" / "samples" / "v1"
 COMPILER = "graphkiln.v1.Compiler"
 
 

@@ -39,7 +39,7 @@ void TryDamagedCopies(const std::string& good, Use use) {
 }
 
 TEST(DamagedInput, Text) {
-  TryDamagedCopies(ContentOf(SourcePath("tests/formats/everything.ir")),
+  TryDamagedCopies(ContentOf(SourcePath("tests/samples/v1/everything.ir")),
                    [](const std::string& text) -> Status {
                      GK_ASSIGN_OR_RETURN(Graph graph, ParseText(text, StandardOps()));
                      EXPECT_EQ(PrintText(GraphOf(PrintText(graph))), PrintText(graph));
@@ -48,7 +48,7 @@ TEST(DamagedInput, Text) {
 }
 
 TEST(DamagedInput, Stored) {
-  TryDamagedCopies(Unwrap(StoreGraph(GraphOf(ContentOf(SourcePath("tests/formats/everything.ir"))))),
+  TryDamagedCopies(Unwrap(StoreGraph(GraphOf(ContentOf(SourcePath("tests/samples/v1/everything.ir"))))),
                    [](const std::string& bytes) -> Status {
                      GK_ASSIGN_OR_RETURN(Graph graph, LoadGraph(bytes, StandardOps()));
                      return CompileAndPlan(graph);

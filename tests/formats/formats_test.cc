@@ -9,7 +9,7 @@
 namespace graphkiln {
 namespace {
 
-std::string Everything() { return ContentOf(SourcePath("tests/formats/everything.ir")); }
+std::string Everything() { return ContentOf(SourcePath("tests/samples/v1/everything.ir")); }
 
 TEST(Text, PrintsWhatItParsed) { EXPECT_EQ(PrintText(GraphOf(Everything())), Everything()); }
 
@@ -46,6 +46,12 @@ TEST(Stored, LoadsBackTheSameGraph) {
   std::string newer = bytes;
   newer[newer.find("graphkiln") + 10] = kStoredVersion + 1;
   EXPECT_THAT(ErrorOf(LoadGraph(newer, StandardOps())), HasSubstr("format version 2"));
+}
+
+TEST(Stored, TheSampleOfVersion1OpensWhole) {
+  EXPECT_EQ(
+      PrintText(Unwrap(LoadGraph(ContentOf(SourcePath("tests/samples/v1/everything.dat")), StandardOps()))),
+      Everything());
 }
 
 TEST(Wire, TheSizeOfAGraphCountsItsRegionsAndItsParts) {

@@ -10,5 +10,8 @@ if(GRAPHKILN_FUZZERS)
     add_dependencies(fuzzers fuzz${target})
   endforeach()
 else()
+  # Compiled here too, so that they keep up with the code, and are linted.
+  target_sources(fuzz_targets PRIVATE main.cc)
+  target_compile_definitions(fuzz_targets PRIVATE GRAPHKILN_FUZZ_TARGET=Csv)
   target_compile_options(fuzz_targets PRIVATE -O0)
 endif()

@@ -5,7 +5,8 @@
 #include "tests/fuzz/targets.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  const absl::Status status = graphkiln::fuzz::GRAPHKILN_FUZZ_TARGET({reinterpret_cast<const char*>(data), size});
+  const absl::Status status =
+      graphkiln::fuzz::GRAPHKILN_FUZZ_TARGET({reinterpret_cast<const char*>(data), size});
   if (absl::IsInternal(status)) {
     fmt::print(stderr, "fault: {}\n", graphkiln::Message(status));
     std::abort();

@@ -1,5 +1,6 @@
-"""Writes what the fuzzers start from, a folder for each: `seeds.py FOLDER`. tests/e2e must be on PYTHONPATH."""
+"""`seeds.py FOLDER` writes what each fuzzer starts from. tests/e2e must be on PYTHONPATH."""
 
+import hashlib
 import subprocess
 import sys
 import tempfile
@@ -10,19 +11,17 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import rewrite_cases
-from harness import BINARY, ROOT
-
 from graphkiln.v1.stored_pb2 import StoredFile
+from harness import BINARY, ROOT, SAMPLES
 
-LARGEST = 4096
-SAMPLES = ROOT / "tests" / "samples"
+LARGEST = 8192
 
 
 def add(target, content):
     folder = Path(sys.argv[1], target)
     folder.mkdir(parents=True, exist_ok=True)
     if len(content) <= LARGEST:
-        (folder / f"seed-{hash(content):x}").write_bytes(content)
+        (folder / hashlib.sha1(content).hexdigest()).write_bytes(content)
 
 
 def add_request_of(content, suffix, *flags):
@@ -36,11 +35,11 @@ def add_request_of(content, suffix, *flags):
 
 
 def add_texts():
-    files = [ROOT / "tests/formats/everything.ir", *ROOT.glob("tests/fuzz/*.ir"), *SAMPLES.glob("*/*.ir")]
+    files = [*ROOT.glob("tests/fuzz/*.ir"), *SAMPLES.glob("*.ir")]
     for file in files:
         for text in file.read_bytes().split(b"\n\n"):
             add("Text", text)
-            add_request_of(text, ".ir", "--kernel-target=x86-64", "--bound=n=9", "--memory-budget=1MiB")
+            add_request_of(text, ".ir", "--kernel-target=x86-64", "--bound=s77=9", "--memory-budget=1MiB")
     for text in rewrite_cases.ALL_CASES.values():
         add("Text", text.encode())
         add_request_of(text.encode(), ".ir", "--streams=2", "--target-opset=23")
@@ -64,9 +63,9 @@ def add_models():
 
 
 def add_stored():
-    for file in SAMPLES.glob("*/*.dat"):
+    for file in SAMPLES.glob("*.dat"):
         add("Record", file.read_bytes())
-    add("Record", b"".join(file.read_bytes() for file in sorted(SAMPLES.glob("*/*.report.dat"))))
+    add("Record", b"".join(file.read_bytes() for file in sorted(SAMPLES.glob("*.report.dat"))))
     add("CacheEntry", b"3\n6\nresult5\norder7\nwarning")
     add("Csv", b"id,lower,upper,size\na,0,3,4\nb,1,2,8\nc,2,5,4\nd,4,6,12\n")
     add("Csv", b'\xef\xbb\xbfTitle\r\n\r\nSize;ID;Upper;Lower;offset;note\r\n512.0;"a;""b";3;0;;x\r\n')

@@ -37,9 +37,11 @@ class WithoutToolchain : public client::Backend {
     GK_ASSIGN_OR_RETURN(const ReceivedRequest request, ReceiveRequest(bytes, kMostNodes));
     GK_ASSIGN_OR_RETURN(const CompileSettings settings, ReadOptions(request.fields.options()));
     GK_ASSIGN_OR_RETURN(Graph graph, DecodeGraph(request.graph, StandardOps()));
-    const CompileHelp help = {.note_planning = [](auto) {}, .compile_sources = [](const auto& sources, auto&&...) {
-                                return std::vector<StatusOr<std::string>>(sources.begin(), sources.end());
-                              }};
+    const CompileHelp help = {.note_planning = [](auto) {},
+                              .compile_sources =
+                                  [](const auto& sources, auto&&...) {
+                                    return std::vector<StatusOr<std::string>>(sources.begin(), sources.end());
+                                  }};
     GK_ASSIGN_OR_RETURN(const Compilation compilation, graphkiln::Compile(std::move(graph), settings, help));
     FormatExecutionOrder(compilation.graph, compilation.plan);
     std::string response;
@@ -103,8 +105,8 @@ Status Request(std::string_view bytes) {
 Status CacheEntry(std::string_view bytes) {
   const std::string name = "entry";
   if (DecodeCacheEntry(name, bytes)) return Internal("an entry without its checksum was taken");
-  const std::optional<CachedResult> result = DecodeCacheEntry(
-      name, "graphkiln cache entry 1\n" + Digest(name + Digest(bytes)) + std::string(bytes));
+  const std::optional<CachedResult> result =
+      DecodeCacheEntry(name, "graphkiln cache entry 1\n" + Digest(name + Digest(bytes)) + std::string(bytes));
   if (!result) return Invalid("the entry is damaged");
   const std::optional<CachedResult> again = DecodeCacheEntry(name, EncodeCacheEntry(name, *result));
   const bool is_same = again && again->result == result->result && *again->order == *result->order &&

@@ -1,4 +1,5 @@
-// Each takes any bytes as far through graphkiln as they go. It gives OK or a refusal, and INTERNAL for a fault.
+// Each takes any bytes as far through graphkiln as they go. It gives OK or a refusal, and INTERNAL for a
+// fault.
 #pragma once
 
 #include <string_view>
