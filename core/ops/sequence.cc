@@ -27,17 +27,29 @@ Type MemberOf(const OpCall& call, size_t depth = 0) {
   if (maker->Is("SequenceEmpty")) return {DTypeAttribute(*maker, "dtype", DType::kF32)};
   if (maker->Is("SequenceInsert"))
     return {maker->type(1).dtype, EitherOf(MemberOf(*maker, depth + 1), maker->type(1)).shape};
-  if (!maker->Is("SequenceConstruct") && !maker->Is("Optional")) return {};
+  if (!maker->Is("SequenceConstruct")) return {};
   Type member{maker->type(0).dtype, maker->shape(0)};
   if (maker->input_count() > kLongestTrace) return {member.dtype};
   for (size_t i = 1; i < maker->input_count(); ++i) member = EitherOf(member, maker->type(i));
   return member;
 }
 
-// From opset 18, OptionalGetElement takes a plain tensor too.
-Status InferMember(OpCall& call) {
-  if (call.type(0).dtype != DType::kUnknown) return InferLikeInput(call);
+// What the optional in the call's first input was made from.
+Type ContentOf(const OpCall& call, size_t depth = 0) {
+  const std::optional<OpCall> maker = depth < kLongestTrace ? call.Producer(0) : std::nullopt;
+  if (maker && maker->Is("Identity")) return ContentOf(*maker, depth + 1);
+  return maker && maker->Is("Optional") ? Type{maker->type(0).dtype, maker->shape(0)} : Type();
+}
+
+Status InferSequenceAt(OpCall& call) {
   call.result() = MemberOf(call);
+  return OkStatus();
+}
+
+// From opset 18, this also takes a plain tensor or a plain sequence, and gives it back.
+Status InferOptionalElement(OpCall& call) {
+  if (call.type(0).dtype != DType::kUnknown) return InferLikeInput(call);
+  call.result() = ContentOf(call);
   return OkStatus();
 }
 
@@ -69,11 +81,11 @@ void AddSequenceOps(OnnxOps& ops) {
   ops.Add("SequenceInsert", {.since = 11, .inputs = {2, 3}, .settings = {2}});
   ops.Add("SequenceErase", {.since = 11, .inputs = {1, 2}, .settings = {1}});
   ops.Add("SequenceMap", {.since = 17, .inputs = {1, kMany}, .outputs = {1, kMany}});
-  ops.Add("SequenceAt", {.since = 11, .inputs = {2}, .infer = InferMember, .settings = {1}});
+  ops.Add("SequenceAt", {.since = 11, .inputs = {2}, .infer = InferSequenceAt, .settings = {1}});
   ops.Add("SequenceLength", {.since = 11, .infer = InferScalar<DType::kI64>});
   ops.Add("ConcatFromSequence", {.since = 11, .infer = InferConcatFromSequence});
   ops.Add("Optional", {.since = 15, .inputs = {0, 1}});
-  ops.Add("OptionalGetElement", {.since = 15, .infer = InferMember});
+  ops.Add("OptionalGetElement", {.since = 15, .infer = InferOptionalElement});
   ops.Add("OptionalHasElement", {.since = 15, .inputs = {0, 1}, .infer = InferScalar<DType::kBool>});
 }
 
