@@ -40,12 +40,17 @@ ValueId JoinReshapes(Match& m) {
   return outer.Is("Reshape") && CopiesNoDimension(outer) ? m.EmitLike(m.result(), x) : ValueId();
 }
 
+bool NeedsEqualShapes(const OpCall& call) {
+  if (call.Is("SwiGLU") || call.Is("GeGLU")) return true;
+  return call.opset() < 8 && (call.Is("Sum") || call.Is("Mean") || call.Is("Min") || call.Is("Max"));
+}
+
 ValueId ReshapeAroundElementwise(Match& m) {
   const ValueId inner = m["inner"];
   if (!m.HaveSameShape(m["x"], m.result()) || m.graph().op(m.node(m["f"]).op).def == nullptr) return {};
   ValueList inputs = m.node(m["f"]).inputs;
   for (ValueId& input : inputs) {
-    if (input && input != inner && m.rank(input) != 0) return {};
+    if (input && input != inner && (m.rank(input) != 0 || NeedsEqualShapes(m.call("f")))) return {};
     if (input == inner) input = m["x"];
   }
   return m.EmitLike(m["f"], inputs);
