@@ -56,6 +56,14 @@ class Upgrade {
     return has_more ? Invalid("its further outputs change their meaning") : OkStatus();
   }
 
+  // The mask had the input's type, and a model may declare that even if nothing reads it.
+  Status DropoutInto10() {
+    GK_RETURN_IF_ERROR(RequireOneOutput());
+    if (const ValueList& outputs = graph_.node(id_).outputs; outputs.size() > 1 && outputs[1])
+      graph_.SetType(outputs[1], Type{DType::kBool, graph_.type(outputs[1]).shape});
+    return OkStatus();
+  }
+
   Status BatchNormInto14() {
     GK_RETURN_IF_ERROR(RequireOneOutput());
     Node node = graph_.node(id_);
@@ -115,6 +123,12 @@ struct OpsetChange {
 
 Status MoveAxes(Upgrade& node) { return node.MoveToInput("axes", 1); }
 
+Status RefuseIntegers(Upgrade& node) {
+  const DType dtype = node.call().type(0).dtype;
+  if (dtype == DType::kUnknown || IsFloat(dtype)) return OkStatus();
+  return Invalid("later versions do not take {}", ToString(dtype));
+}
+
 constexpr auto kOpsetChanges = std::to_array<OpsetChange>({
     {9, " BatchNormalization ",
      [](Upgrade& node) {
@@ -141,7 +155,7 @@ constexpr auto kOpsetChanges = std::to_array<OpsetChange>({
        node.Become("Resize");
        return OkStatus();
      }},
-    {10, " Dropout ", [](Upgrade& node) { return node.RequireOneOutput(); }},
+    {10, " Dropout ", [](Upgrade& node) { return node.DropoutInto10(); }},
     {11, " Clip ",
      [](Upgrade& node) {
        GK_RETURN_IF_ERROR(node.MoveToInput("min", 1));
@@ -165,6 +179,7 @@ constexpr auto kOpsetChanges = std::to_array<OpsetChange>({
      }},
     {13, " Softmax LogSoftmax Hardmax ", [](Upgrade& node) { return node.SoftmaxInto13(); }},
     {13, " Squeeze Unsqueeze ReduceSum ", MoveAxes},
+    {13, " Erf ", RefuseIntegers},
     {13, " Split ", [](Upgrade& node) { return node.MoveToInput("split", 1); }},
     {13, " Resize ",
      [](Upgrade& node) {
@@ -201,6 +216,14 @@ constexpr auto kOpsetChanges = std::to_array<OpsetChange>({
      }},
     {21, " GroupNormalization ",
      [](Upgrade&) { return Invalid("later versions scale each channel, and not each group"); }},
+    {28, " ReduceLogSum ReduceLogSumExp ", RefuseIntegers},
+    {29, " HammingWindow ",
+     [](Upgrade& node) {
+       // The defaults are 0.54 and 0.46 from here on.
+       node.Set("alpha", double{25.0F / 46});
+       node.Set("beta", double{21.0F / 46});
+       return OkStatus();
+     }},
 });
 
 }  // namespace

@@ -127,6 +127,11 @@ bool Rewriter::Replace(std::vector<Replacement> replacements, ValueId first_new_
     if (Replace(root, first_new)) return true;
     if (graph_.op(root).def == nullptr || !NeedsIdentity(replacements.front(), first_new_value)) return false;
   }
+  // Runtimes have no Identity for elements that are packed within bytes.
+  const auto lacks_identity = [&](const Replacement& each) {
+    return BitWidth(graph_.type(each.old_value).dtype) % 8 != 0 && NeedsIdentity(each, first_new_value);
+  };
+  if (std::ranges::any_of(replacements, lacks_identity)) return false;
   const RegionId region = graph_.node(root).region;
   ValueList inputs;
   for (const Replacement& replacement : replacements) {
