@@ -7,6 +7,23 @@ Expansion Unary(std::string_view ops, Prim prim) {
   return {ops, "self", [prim](const AtenCall& c) { return Apply(prim, {c["self"]}); }};
 }
 
+// PyTorch converts most operands to the result's type before it computes. That shows in more than the last
+// bit where a difference cancels, an exponent becomes whole, or a tiny number becomes true.
+Expr Converted(const AtenCall& c, const Expr& x) {
+  const DType dtype = c.result().dtype;
+  if (dtype != DType::kBF16 && dtype != DType::kBool) return x;
+  return x.number ? c.formulas().Number(*OnlyElementOf(MakeTensor<double>(dtype, {}, {*x.number})))
+                  : Cast(x, dtype);
+}
+
+// The first operand, and the second times alpha.
+Expansion Additive(std::string_view ops, std::string_view first, Prim prim, std::string_view second) {
+  const auto expand = [first, prim, second](const AtenCall& c) {
+    return Apply(prim, {Converted(c, c[first]), Converted(c, c[second]) * c.Or("alpha", 1)});
+  };
+  return {ops, "self other alpha", expand};
+}
+
 // PyTorch compares in the promoted type, in which a number or a tensor of rank 0 has no say.
 Expansion Comparison(std::string_view ops, Expr (*compare)(const Expr&, const Expr&)) {
   const auto expand = [compare](const AtenCall& c) {
@@ -36,8 +53,8 @@ Expansion Logical(std::string_view ops, Prim prim) {
 
 // These exponents are special cases in PyTorch too, and sqrt differs from pow at -0 and -inf.
 Expr Power(const AtenCall& c) {
-  const Expr x = c["self"];
-  const Expr exponent = c["exponent"];
+  const Expr x = Converted(c, c["self"]);
+  const Expr exponent = Converted(c, c["exponent"]);
   if (exponent.number == 1) return x;
   if (exponent.number == 2) return x * x;
   if (exponent.number == 3) return x * x * x;
@@ -61,7 +78,8 @@ Expr Lerp(const AtenCall& c) {
 }
 
 Expansion Filled(std::string_view ops, std::string_view signature, double fallback) {
-  return {ops, signature, [fallback](const AtenCall& c) { return c.Or("fill_value", fallback); },
+  return {ops, signature,
+          [fallback](const AtenCall& c) { return Converted(c, c.Or("fill_value", fallback)); },
           Gives::kFloatsOrBools};
 }
 
@@ -73,12 +91,9 @@ Expansions Arithmetic() {
   constexpr std::string_view kLike = "self dtype layout device pin_memory memory_format";
   constexpr std::string_view kNew = "self size dtype layout device pin_memory";
   return {
-      {"add.Tensor add.Scalar", "self other alpha",
-       [](C c) { return c["self"] + c["other"] * c.Or("alpha", 1); }},
-      {"sub.Tensor sub.Scalar", "self other alpha",
-       [](C c) { return c["self"] - c["other"] * c.Or("alpha", 1); }},
-      {"rsub.Tensor rsub.Scalar", "self other alpha",
-       [](C c) { return c["other"] - c["self"] * c.Or("alpha", 1); }},
+      Additive("add.Tensor add.Scalar", "self", Prim::kAdd, "other"),
+      Additive("sub.Tensor sub.Scalar", "self", Prim::kSub, "other"),
+      Additive("rsub.Tensor rsub.Scalar", "other", Prim::kSub, "self"),
       {"mul.Tensor mul.Scalar", "self other", [](C c) { return c["self"] * c["other"]; }},
       {"div.Tensor div.Scalar", "self other", [](C c) { return c["self"] / c["other"]; }},
       {"addcmul", "self tensor1 tensor2 value",
@@ -119,19 +134,20 @@ Expansions Arithmetic() {
       {"where.self", "condition self other", [](C c) { return Where(c["condition"], c["self"], c["other"]); },
        kOrBools},
       {"masked_fill.Scalar masked_fill.Tensor", "self mask value",
-       [](C c) { return Where(c["mask"], c["value"], c["self"]); }, kOrBools},
+       [](C c) { return Where(c["mask"], Converted(c, c["value"]), c["self"]); }, kOrBools},
 
       {"_to_copy", "self dtype layout device pin_memory non_blocking memory_format",
        [](C c) { return c["self"]; }, kOrBools},
       {"prims::convert_element_type", "a dtype", [](C c) { return c["a"]; }, kOrBools},
-      {"scalar_tensor", "s dtype layout device pin_memory", [](C c) { return c["s"]; }, kOrBools},
+      {"scalar_tensor", "s dtype layout device pin_memory", [](C c) { return Converted(c, c["s"]); },
+       kOrBools},
       Filled("zeros", "size dtype layout device pin_memory", 0),
       Filled("ones", "size dtype layout device pin_memory", 1),
       Filled("full", "size fill_value dtype layout device pin_memory", 0),
       Filled("new_zeros", kNew, 0),
       Filled("new_ones", kNew, 1),
       Filled("new_full", "self size fill_value dtype layout device pin_memory", 0),
-      {"fill.Scalar fill.Tensor", "self value", [](C c) { return c["value"]; }, kOrBools},
+      {"fill.Scalar fill.Tensor", "self value", [](C c) { return Converted(c, c["value"]); }, kOrBools},
       {"copy", "self src non_blocking", [](C c) { return Broadcast(c["src"], c.shape()); }, kOrBools},
       Filled("zeros_like", kLike, 0),
       Filled("ones_like", kLike, 1),

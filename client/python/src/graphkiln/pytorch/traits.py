@@ -29,7 +29,14 @@ _TAGS = {
 }
 _SETS_SHAPE = (_aten.view.default, _aten._unsafe_view.default)
 _NEED_ALIGNMENT = (_aten.view.dtype, _aten.view_as_complex.default)
-_HIDE_THEIR_ALIAS = ("aten::_unsafe_view", "aten::unsafe_", "aten::lift", "aten::dequantize")
+_HIDE_THEIR_ALIAS = (
+    "aten::_unsafe_view",
+    "aten::unsafe_",
+    "aten::lift",
+    "aten::dequantize",
+    "prims::device_put",
+)
+_HIDE_THEIR_WRITES = ("aten::batch_norm_update_stats", "aten::batch_norm_gather_stats")
 
 # No schema states these.
 _LAWS = {
@@ -160,7 +167,8 @@ def _declared_traits(op: OpOverload) -> Traits:
     # A custom op's schema shows what it writes, but no hidden draw or message. A tag rules those out.
     if (op.namespace in _BUILT_IN or traits) and not is_impure(op) and op._schema.returns:
         traits.add(pb.TRAIT_PURE)
-    if torch._C._SchemaInfo(op._schema).is_mutable():  # It knows that batch norms write their statistics.
+    # Unlike the schema, this knows that most batch norms write their statistics.
+    if torch._C._SchemaInfo(op._schema).is_mutable() or op.name().startswith(_HIDE_THEIR_WRITES):
         traits |= _UNKNOWN
     hides_its_alias = op.name().startswith(_HIDE_THEIR_ALIAS) and "_copy" not in op.name()
     if hides_its_alias or any(r.alias_info for r in op._schema.returns):
@@ -169,6 +177,8 @@ def _declared_traits(op: OpOverload) -> Traits:
 
 
 def _traits_of_view(op: OpOverload, source: torch.Tensor, view: torch.Tensor) -> set[pb.Trait]:
+    if view.untyped_storage() is not source.untyped_storage():  # An op that may alias may also copy.
+        return set()
     starts_alike = expression(source.storage_offset()) == expression(view.storage_offset())
     if addresses_storage(op) or not starts_alike or 0 in map(expression, source.stride()):
         return set()
