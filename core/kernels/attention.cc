@@ -4,7 +4,7 @@
 
 #include "core/kernels/formula.h"
 #include "core/kernels/passes.h"
-#include "core/plan/plan.h"
+#include "core/plan/costs.h"
 
 namespace graphkiln::kernels {
 namespace {
@@ -54,9 +54,7 @@ class AttentionFinder {
   }
 
  private:
-  const Node* By(ValueId value, Prim prim) const {
-    return value && ProducerOf(graph_, value) == prim ? &graph_.node(graph_.value(value).producer) : nullptr;
-  }
+  const Node* By(ValueId value, Prim prim) const { return MadeBy(graph_, value, prim); }
   ValueId InputOf(ValueId value, Prim prim, size_t position) const {
     return By(value, prim) ? By(value, prim)->inputs[position] : ValueId();
   }
@@ -226,8 +224,7 @@ class AttentionFuser {
     ValueList outputs;
     for (const Dims& shape : shapes)
       outputs.push_back(editor_.NewValue({DType::kF32, shape}, InfoOf(prim).name));
-    const int64_t each = std::clamp<int64_t>(
-        IntOr(graph_.node(attention.mix).attributes, kOperationsAttribute, 0), 0, kMaxValueBytes);
+    const int64_t each = planning::OperationsOf(graph_.node(attention.mix));
     editor_.Define(prim, inputs, outputs,
                    {{"scale", attention.scale}, {std::string(kOperationsAttribute), products * each}});
     return outputs;

@@ -1,5 +1,8 @@
 #include "core/kernels/cluster.h"
 
+#include "core/kernels/queries.h"
+#include "core/kernels/strided.h"
+
 namespace graphkiln::kernels {
 namespace {
 

@@ -5,7 +5,9 @@
 // sums.
 #pragma once
 
-#include "core/kernels/strided.h"
+#include <functional>
+
+#include "core/kernels/axes.h"
 
 namespace graphkiln::kernels {
 

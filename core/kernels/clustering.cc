@@ -5,6 +5,7 @@
 // it. A join must keep that so, and therefore makes no cycle.
 #include "core/kernels/kernel_node.h"
 #include "core/kernels/passes.h"
+#include "core/kernels/queries.h"
 
 namespace graphkiln::kernels {
 namespace {

@@ -1,18 +1,17 @@
 // Compiles each distinct kernel once. Its nodes lose their bodies, and get what the caller and the planner
 // need.
+#include "core/kernels/codegen/prelude.h"
 #include "core/kernels/codegen/source.h"
 #include "core/kernels/kernel_node.h"
 #include "core/kernels/passes.h"
+#include "core/kernels/queries.h"
+#include "core/kernels/strided.h"
 #include "core/plan/plan.h"
 
 namespace graphkiln::kernels {
 namespace {
 
 constexpr size_t kMostKernels = 4096;
-// As in the prelude: a column reduction has an f64 for each result and each of up to 64 chunks of at least 32
-// rows.
-constexpr double kMostChunks = 64;
-constexpr double kLeastRows = 32;
 
 // The most elements that a value in the body can have.
 double ElementsAtMost(Graph& graph, const ValueSizes& sizes, ValueId value) {
@@ -38,7 +37,7 @@ Attributes Summarise(Graph& graph, const ValueSizes& sizes, const Region& body, 
     if (!axes.empty() && axes.back() + 1 < std::ssize(ShapeOf(graph, node.outputs[0])))
       columns = ElementsAtMost(graph, sizes, node.outputs[0]);
   }
-  const double partials = std::min(kMostChunks * columns, elements / kLeastRows + columns);
+  const double partials = std::min(kMostChunks * columns, elements / kLeastRowsInChunk + columns);
   const auto capped = [](double number) {
     return static_cast<int64_t>(std::min<double>(number, kMaxValueBytes));
   };
@@ -55,8 +54,7 @@ Axes FindOverwrites(const Graph& graph, const Node& node, const Region& body, co
   const auto offsets = AttributeOr(node.attributes, kOffsets, std::vector<std::string>());
   const auto is_dense = [&](ValueId buffer, ValueId access) {
     const Strided whole = Strided::Whole(graph, buffer);
-    return whole.LiesLike(DenseStrides(whole.shape, whole.Order())) &&
-           ProvablyEqual(Product(whole.shape), Product(ShapeOf(graph, access)));
+    return whole.IsDense() && ProvablyEqual(Product(whole.shape), Product(ShapeOf(graph, access)));
   };
   Axes pairs;
   for (size_t output = 0; output < node.outputs.size(); ++output) {

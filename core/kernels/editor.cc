@@ -1,6 +1,7 @@
 #include "core/kernels/editor.h"
 
 #include "core/ir/search.h"
+#include "core/kernels/queries.h"
 #include "core/plan/plan.h"
 
 namespace graphkiln::kernels {
@@ -46,9 +47,9 @@ ValueId Editor::NewValue(const Type& type, std::string_view stem) {
   return value;
 }
 
-ValueId Editor::Emit(Prim prim, ValueList inputs, const Type& type, Attributes attributes) {
+ValueId Editor::Emit(Prim prim, ValueList inputs, const Type& type, Attributes attributes, RegionId region) {
   const ValueId output = NewValue(type, InfoOf(prim).name);
-  Define(prim, std::move(inputs), {output}, std::move(attributes));
+  Define(prim, std::move(inputs), {output}, std::move(attributes), region);
   return output;
 }
 
@@ -79,29 +80,6 @@ NodeId Editor::Add(RegionId region, Node node) {
   if (region == kMainRegion) order_.push_back(id);
   changed_ = true;
   return id;
-}
-
-std::string WishOf(const Node& node) {
-  return AttributeOr(node.attributes, kRecomputeAttribute, std::string());
-}
-
-ValueId RootOf(const Graph& graph, ValueId value) {
-  for (Prim prim = ProducerOf(graph, value); prim == Prim::kView || KindOf(prim) == Kind::kReindexing;
-       prim = ProducerOf(graph, value)) {
-    value = graph.node(graph.value(value).producer).inputs[0];
-  }
-  return value;
-}
-
-std::vector<NodeId> UsersOf(const Graph& graph, ValueId value) {
-  std::vector<NodeId> users;
-  graph.ForEachUse(value, [&](NodeId user, size_t) { users.push_back(user); });
-  return users;
-}
-
-NodeId OnlyUserOf(const Graph& graph, ValueId value) {
-  const Value& known = graph.value(value);
-  return known.use_count == 1 && !known.is_result() ? UsersOf(graph, value)[0] : NodeId();
 }
 
 }  // namespace graphkiln::kernels

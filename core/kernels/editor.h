@@ -1,4 +1,6 @@
-// One walk over the main region, in which a pass adds primitives where it stands.
+// One walk over the main region, in which a pass adds primitives where it stands. Unlike Builder's nodes,
+// they come before others, may take over a node's outputs, and say which of the caller's nodes they came
+// from.
 #pragma once
 
 #include "core/kernels/primitives.h"
@@ -25,7 +27,8 @@ class Editor {
   const std::string& wish() const { return wish_; }
 
   ValueId NewValue(const Type& type, std::string_view stem);
-  ValueId Emit(Prim prim, ValueList inputs, const Type& type, Attributes attributes = {});
+  ValueId Emit(Prim prim, ValueList inputs, const Type& type, Attributes attributes = {},
+               RegionId region = kMainRegion);
   // The outputs are undefined so far.
   NodeId Define(Prim prim, ValueList inputs, ValueList outputs, Attributes attributes = {},
                 RegionId region = kMainRegion);
@@ -44,20 +47,5 @@ class Editor {
   bool is_backward_ = false;
   bool changed_ = false;
 };
-
-inline bool StartsBackward(const Graph& graph, NodeId id) { return Has(graph.traits(id), kStartsBackward); }
-std::string WishOf(const Node& node);
-
-// What a chain of views, or of reindexing primitives, starts from.
-ValueId RootOf(const Graph& graph, ValueId value);
-
-std::vector<NodeId> UsersOf(const Graph& graph, ValueId value);
-// "None" unless exactly one input of one node is the value's only use.
-NodeId OnlyUserOf(const Graph& graph, ValueId value);
-
-inline const Dims& ShapeOf(const Graph& graph, ValueId value) { return *graph.type(value).shape; }
-inline std::vector<int64_t> IntsOf(const Node& node, std::string_view name) {
-  return AttributeOr(node.attributes, name, std::vector<int64_t>());
-}
 
 }  // namespace graphkiln::kernels

@@ -2,9 +2,10 @@
 
 #include <bit>
 #include <cmath>
-#include <numeric>
 
 #include <fmt/format.h>
+
+#include "core/ops/permutation.h"
 
 namespace graphkiln::kernels {
 namespace {
@@ -35,11 +36,6 @@ void BroadcastInto(Dims& shape, const Dims& other) {
   for (size_t i = 1; i <= other.size(); ++i) {
     if (shape[shape.size() - i].Is(1)) shape[shape.size() - i] = other[other.size() - i];
   }
-}
-
-const Node* MadeBy(const Expr& x, Prim prim) {
-  const Graph& graph = x.formulas->graph();
-  return ProducerOf(graph, x.value) == prim ? &graph.node(graph.value(x.value).producer) : nullptr;
 }
 
 Expr Reindex(Prim prim, const Expr& x, Dims shape, Attributes attributes = {}) {
@@ -172,17 +168,10 @@ Dim CountOf(const Expr& x, const Axes& axes) {
   return count;
 }
 
-Axes AxesBetween(int64_t first, int64_t end) {
-  Require(0 <= first && first <= end);
-  Axes axes(end - first);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
-
 Expr Reshape(const Expr& x, const Dims& shape) {
   if (ProvablyEqual(x.shape(), shape)) return x;
   Require(ProvablyEqual(Product(x.shape()), Product(shape)), kUnprovedShape);
-  if (const Node* earlier = MadeBy(x, Prim::kReshape))
+  if (const Node* earlier = MadeBy(x.formulas->graph(), x.value, Prim::kReshape))
     return Reshape({*x.formulas, earlier->inputs[0]}, shape);
   return Reindex(Prim::kReshape, x, shape);
 }
@@ -192,20 +181,16 @@ Expr Broadcast(const Expr& x, const Dims& shape) {
   Require(x.shape().size() <= shape.size(), kUnprovedShape);
   const auto fits = [](const Dim& from, const Dim& to) { return from.Is(1) || ProvablyEqual(from, to); };
   Require(std::equal(x.shape().rbegin(), x.shape().rend(), shape.rbegin(), fits), kUnprovedShape);
-  const Node* earlier = MadeBy(x, Prim::kBroadcast);
+  const Node* earlier = MadeBy(x.formulas->graph(), x.value, Prim::kBroadcast);
   return Reindex(Prim::kBroadcast, earlier ? Expr(*x.formulas, earlier->inputs[0]) : x, shape);
 }
 
 Expr Permute(const Expr& x, Axes axes) {
   Require(std::ranges::is_permutation(axes, AxesBetween(0, x.rank())));
   if (std::ranges::is_sorted(axes)) return x;
-  if (const Node* earlier = MadeBy(x, Prim::kPermute)) {
-    const Axes before = IntsOf(*earlier, kAxes);
-    for (int64_t& axis : axes) axis = before[axis];
-    return Permute({*x.formulas, earlier->inputs[0]}, std::move(axes));
-  }
-  Dims shape;
-  for (const int64_t axis : axes) shape.push_back(x.shape()[axis]);
+  if (const Node* earlier = MadeBy(x.formulas->graph(), x.value, Prim::kPermute))
+    return Permute({*x.formulas, earlier->inputs[0]}, ops::Permuted(IntsOf(*earlier, kAxes), axes));
+  Dims shape = ops::Permuted(x.shape(), axes);
   return Reindex(Prim::kPermute, x, std::move(shape), {{std::string(kAxes), std::move(axes)}});
 }
 

@@ -5,11 +5,12 @@
 
 #include <tuple>
 
+#include "core/kernels/axes.h"
 #include "core/kernels/editor.h"
+#include "core/kernels/queries.h"
 
 namespace graphkiln::kernels {
 
-using Axes = std::vector<int64_t>;
 class Formulas;
 
 // A value, or a number that becomes one where it meets a value.
@@ -81,8 +82,6 @@ Expr Reduce(Prim prim, const Expr& x, Axes axes);
 inline Expr Sum(const Expr& x, const Axes& axes) { return Reduce(Prim::kSum, x, axes); }
 inline Expr Mean(const Expr& x, const Axes& axes) { return Reduce(Prim::kMean, x, axes); }
 Dim CountOf(const Expr& x, const Axes& axes);
-// From `first` until just before `end`.
-Axes AxesBetween(int64_t first, int64_t end);
 
 Expr Reshape(const Expr& x, const Dims& shape);
 Expr Broadcast(const Expr& x, const Dims& shape);

@@ -2,6 +2,9 @@
 
 #include <bit>
 
+#include "core/kernels/queries.h"
+#include "core/kernels/strided.h"
+
 namespace graphkiln::kernels {
 namespace {
 
@@ -48,9 +51,7 @@ class BodyBuilder {
   }
 
   ValueId Emit(Prim prim, ValueList operands, const Type& type, Attributes attributes = {}) {
-    const ValueId output = editor_.NewValue(type, InfoOf(prim).name);
-    editor_.Define(prim, std::move(operands), {output}, std::move(attributes), body_);
-    return output;
+    return editor_.Emit(prim, std::move(operands), type, std::move(attributes), body_);
   }
 
   // Members that differed only in how they saw their inputs, or in where they stored, are one op here.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/kernels/cluster.h"
+#include "core/kernels/editor.h"
 
 namespace graphkiln::kernels {
 

@@ -119,8 +119,8 @@ class LayoutChooser {
     const Dims& shape = ShapeOf(graph_, node.outputs[0]);
     ValueId source = node.inputs[0];
     // The shape in between might need a copy.
-    if (prim == Prim::kReshape && ProducerOf(graph_, source) == prim)
-      source = graph_.node(graph_.value(source).producer).inputs[0];
+    if (const Node* earlier = MadeBy(graph_, source, Prim::kReshape); earlier && prim == Prim::kReshape)
+      source = earlier->inputs[0];
     Strided tensor = Find(source);
     if (prim == Prim::kPermute) {
       tensor = tensor.Permuted(IntsOf(node, kAxes));
@@ -259,8 +259,7 @@ class LayoutChooser {
                                 ? readers.count == 1
                                 : !memory_.IsWritten(stored) || !readers.in_backward;
     return is_free_[tensor.buffer] && is_private && tensor.offset.Is(0) && tensor.LiesLike(wanted.strides) &&
-           wanted.LiesLike(DenseStrides(wanted.shape, wanted.Order())) &&
-           ProvablyEqual(Product(whole.shape), Product(wanted.shape));
+           wanted.IsDense() && ProvablyEqual(Product(whole.shape), Product(wanted.shape));
   }
 
   void Store(NodeId id) {

@@ -2,7 +2,7 @@
 // then packs that matrix once, and has longer rows to work on.
 #include "core/kernels/formula.h"
 #include "core/kernels/passes.h"
-#include "core/plan/plan.h"
+#include "core/plan/costs.h"
 
 namespace graphkiln::kernels {
 namespace {
@@ -36,10 +36,7 @@ void MergeLayers(Formulas& formulas, std::span<const NodeId> layers) {
   if (graph.node(layers[0]).inputs.size() == 3) inputs.push_back(joined(2, 0).value);
   int64_t operations = 0;
   for (const NodeId layer : layers)
-    operations = std::min(
-        operations + std::clamp<int64_t>(IntOr(graph.node(layer).attributes, kOperationsAttribute, 0), 0,
-                                         kMaxValueBytes),
-        kMaxValueBytes);
+    operations = std::min(operations + planning::OperationsOf(graph.node(layer)), kMaxValueBytes);
   const Expr merged =
       formulas.Make(Prim::kProduct, inputs, source.dtype(), {source.shape()[0], weights.shape()[1]},
                     {{std::string(kOperationsAttribute), operations}});

@@ -2,7 +2,9 @@
 // weighs saved bytes against fused costs: arithmetic alone, and a pass over memory only for what a library
 // must read. The planner may later repeat whole kernels and library calls, for a budget.
 #include "core/ir/search.h"
+#include "core/kernels/editor.h"
 #include "core/kernels/passes.h"
+#include "core/kernels/queries.h"
 #include "core/kernels/strided.h"
 #include "core/passes/shared_memory.h"
 #include "core/plan/costs.h"

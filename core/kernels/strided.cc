@@ -1,5 +1,7 @@
 #include "core/kernels/strided.h"
 
+#include "core/ops/permutation.h"
+
 namespace graphkiln::kernels {
 namespace {
 
@@ -60,13 +62,10 @@ bool Strided::LiesLike(const Dims& other_strides) const {
   return true;
 }
 
+bool Strided::IsDense() const { return LiesLike(DenseStrides(shape, Order())); }
+
 Strided Strided::Permuted(const Axes& axes) const {
-  Strided permuted{.buffer = buffer, .offset = offset};
-  for (const int64_t axis : axes) {
-    permuted.shape.push_back(shape[axis]);
-    permuted.strides.push_back(strides[axis]);
-  }
-  return permuted;
+  return {buffer, ops::Permuted(shape, axes), ops::Permuted(strides, axes), offset};
 }
 
 Strided Strided::BroadcastTo(const Dims& wider) const {

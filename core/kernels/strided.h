@@ -1,7 +1,7 @@
 // Where a tensor's elements lie in a buffer.
 #pragma once
 
-#include "core/kernels/formula.h"
+#include "core/kernels/axes.h"
 
 namespace graphkiln::kernels {
 
@@ -20,6 +20,8 @@ struct Strided {
   double Volume() const;
   // The strides of axes of size 1 say nothing.
   bool LiesLike(const Dims& other_strides) const;
+  // It has neither gaps nor repeats.
+  bool IsDense() const;
 
   Strided Permuted(const Axes& axes) const;
   Strided BroadcastTo(const Dims& wider) const;

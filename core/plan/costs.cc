@@ -36,12 +36,16 @@ int64_t CostOf(const Graph& graph, const ValueSizes& sizes, NodeId id) {
   } else if (!IsAlias(traits) || Has(traits, kWritesInput)) {
     cost += (total(node.inputs) + total(node.outputs)) / kBytesPerNanosecond;
   }
-  if (const auto* stated = FindAttribute<int64_t>(node.attributes, kOperationsAttribute)) {
-    cost += static_cast<double>(std::max<int64_t>(*stated, 0)) / kOperationsPerNanosecond;
+  if (FindAttribute<int64_t>(node.attributes, kOperationsAttribute) != nullptr) {
+    cost += static_cast<double>(OperationsOf(node)) / kOperationsPerNanosecond;
   } else if (Has(traits, kCostly)) {
     cost += GuessOperations(graph, sizes, node) / kOperationsPerNanosecond;
   }
   return static_cast<int64_t>(std::min<double>(cost, kMaxCost));
+}
+
+int64_t OperationsOf(const Node& node) {
+  return std::clamp<int64_t>(IntOr(node.attributes, kOperationsAttribute, 0), 0, kMaxValueBytes);
 }
 
 int64_t ScratchOf(const Node& node) {

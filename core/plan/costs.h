@@ -19,6 +19,8 @@ constexpr bool IsAlias(Traits traits) {
 
 // Without its bodies.
 int64_t CostOf(const Graph& graph, const ValueSizes& sizes, NodeId id);
+// As the node states them, within limits that let them be summed.
+int64_t OperationsOf(const Node& node);
 int64_t ScratchOf(const Node& node);
 
 }  // namespace graphkiln::planning

@@ -1,10 +1,14 @@
 #include "core/kernels/codegen/prelude.h"
 
+#include <fmt/format.h>
+
 namespace graphkiln::kernels {
 
 // It includes no header: immintrin.h alone would take longer to read than a kernel takes to compile.
-std::string_view Prelude() {
-  return R"c(
+std::string Prelude(const Target& target) {
+  const std::string settings = fmt::format("#define LANES {}\n#define MOST_CHUNKS {}\n#define LEAST_ROWS {}",
+                                           target.lanes, kMostChunks, kLeastRowsInChunk);
+  return settings + R"c(
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline, unused))
 #define VECTOR(T, count) T __attribute__((vector_size(sizeof(T) * (count))))
@@ -164,9 +168,9 @@ typedef struct {
 void* aligned_alloc(unsigned long, unsigned long);
 void free(void*);
 
-/* Each chunk has accumulators of its own. So there are 8 tasks, and up to 64 where they still get 256 rows. */
+/* Each chunk has accumulators of its own. So there are 8 tasks, and more only where they still get 256 rows. */
 INLINE i64 chunk_for_columns(i64 rows, i64 groups) {
-  return most(most(least(parts(rows, parts(8, groups)), 256), 32), parts(rows, parts(64, groups)));
+  return most(most(least(parts(rows, parts(8, groups)), 256), LEAST_ROWS), parts(rows, parts(MOST_CHUNKS, groups)));
 }
 
 INLINE int run(Job job, int whole_rows, i64 accumulators, Work* work, Work* finish, ParallelFor* parallel_for) {
