@@ -14,12 +14,19 @@ StatusOr<Plan> CheckedPlan(const Graph& graph, const CompileSettings& settings, 
   return plan;
 }
 
-// A copy of the graph with kernels, or nothing. A second try leaves out those that failed to compile.
-StatusOr<std::optional<Graph>> Fuse(const Graph& graph, const Pipeline& pipeline, kernels::Workshop& workshop,
+// The request's own, and then perhaps one that can fit a smaller budget.
+std::vector<Pipeline> PipelinesToTry(const Pipeline& own) {
+  Pipeline leaner = kernels::WithoutRecomputation(own);
+  if (leaner.passes == own.passes) return {own};
+  return {own, std::move(leaner)};
+}
+
+// The encoded graph with kernels, or nothing. A second try leaves out those that failed to compile.
+StatusOr<std::optional<Graph>> Fuse(std::string_view encoded, const OpRegistry& registry,
+                                    const Pipeline& pipeline, kernels::Workshop& workshop,
                                     const CompileHelp& help, Status& fault) {
-  const std::string encoded = EncodeGraph(graph);
   for (int attempt = 0; attempt < 2 && (attempt == 0 || !workshop.kept_origins.empty()); ++attempt) {
-    GK_ASSIGN_OR_RETURN(Graph fused, DecodeGraph({encoded}, graph.registry(), help.stop));
+    GK_ASSIGN_OR_RETURN(Graph fused, DecodeGraph({encoded}, registry, help.stop));
     const Status made = kernels::MakeKernels(pipeline, fused, workshop, help.stop, help.observers);
     GK_RETURN_IF_ERROR(CheckStop(help.stop));
     if (made.ok()) return fused;
@@ -36,10 +43,11 @@ StatusOr<Plan> FuseAndPlan(Graph& graph, const CompileSettings& settings, const 
   if (!can_fuse) return CheckedPlan(graph, settings, help);
 
   kernels::Workshop workshop{settings.kernel_target, settings.planning.terms.bounds, help.compile_sources};
+  const std::string encoded = EncodeGraph(graph);  // A graph cannot be copied, and each try needs its own.
   Status over_budget;
-  for (const Pipeline& pipeline :
-       {settings.kernel_pipeline, kernels::WithoutRecomputation(settings.kernel_pipeline)}) {
-    GK_ASSIGN_OR_RETURN(std::optional<Graph> fused, Fuse(graph, pipeline, workshop, help, fusion.fault));
+  for (const Pipeline& pipeline : PipelinesToTry(settings.kernel_pipeline)) {
+    GK_ASSIGN_OR_RETURN(std::optional<Graph> fused,
+                        Fuse(encoded, graph.registry(), pipeline, workshop, help, fusion.fault));
     if (!fused) break;
     StatusOr<Plan> plan = CheckedPlan(*fused, settings, help);
     if (!absl::IsInvalidArgument(plan.status())) {

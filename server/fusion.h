@@ -1,9 +1,15 @@
 // Makes kernels and a plan, and falls back where either fails.
 #pragma once
 
-#include "server/compilation.h"
+#include "server/compile_settings.h"
 
 namespace graphkiln {
+
+struct Fusion {
+  std::vector<std::string> libraries;
+  Status fault;                 // Why some or all ops were left as they were.
+  bool is_over_budget = false;  // Only a plan without kernels was found to fit.
+};
 
 // Gives a checked plan of `graph`, which then has whatever kernels the settings ask for and the budget
 // allows.

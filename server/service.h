@@ -28,7 +28,7 @@ inline constexpr size_t kMaxThreads = 1024;
 struct ServiceOptions {
   std::filesystem::path dump_dir;  // Empty for none.
   size_t dump_max_bytes = size_t{1} << 30U;
-  // By default kAlways with a dump directory. Without one, records stay in memory.
+  // kAlways unless it is given. Without a dump directory, records stay in memory.
   std::optional<RecordMode> record_mode;
   size_t record_max_bytes = size_t{64} << 20U;
   // With 0 and no cache_dir, requests are not merged either.
