@@ -1,7 +1,7 @@
 """From one of AOTAutograd's graphs to graphkiln's. No tensor's content goes in."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,13 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
 
 from graphkiln.builder import make_attribute, make_tensor
 from graphkiln.errors import CompileError
 from graphkiln.pytorch import traits
 from graphkiln.pytorch.provenance import scope_of, source_of
-from graphkiln.pytorch.value_types import type_of
+from graphkiln.pytorch.value_types import expression, type_of
 from graphkiln.v1 import graph_pb2 as pb
 
 _NEUTRAL = {pb.TRAIT_ZERO_IS_NEUTRAL, pb.TRAIT_ONE_IS_NEUTRAL}
@@ -64,6 +65,17 @@ class Export:
                 raise CompileError(f"the node {node.name!r} is a {node.op}, which no ATen graph has")
             elif node not in self._names:
                 self._add_call(node)
+
+    def traced_values(self) -> Iterator[Any]:
+        """Each tensor or number that is an argument, or that a call gives."""
+        for node in (*self.arguments, *(call.node for call in self.calls.values())):
+            value = node.meta.get("val")
+            yield from (value,) if isinstance(value, torch.Tensor) else tree_leaves(value)
+
+    def symbolic_inputs(self) -> dict[Any, Node]:
+        """The arguments that give symbols their values, by symbol."""
+        sizes = (node for node in self.arguments if isinstance(node.meta.get("val"), torch.SymInt))
+        return {symbol: node for node in sizes if (symbol := expression(node.meta["val"])).is_Symbol}
 
     def _add_input(self, node: Node) -> None:
         self._names[node] = node.name

@@ -15,10 +15,9 @@ from torch.utils.checkpoint import CheckpointPolicy
 from graphkiln.builder import make_attribute
 from graphkiln.pytorch import traits
 from graphkiln.pytorch.export import Call, Export
-from graphkiln.pytorch.fused.dimensions import symbolic_inputs
 from graphkiln.pytorch.rehearsal import Product, rehearse
 from graphkiln.pytorch.sizes import Sizes
-from graphkiln.pytorch.value_types import expression, extents_of, is_plain, is_row_major
+from graphkiln.pytorch.value_types import is_plain, is_row_major, symbolic_sizes
 from graphkiln.v1 import graph_pb2 as pb
 
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
@@ -58,15 +57,13 @@ def add_hints(export: Export, sizes: Sizes) -> None:
 
 def mark_unfusable(export: Export) -> None:
     """The server sees neither devices nor where a symbol gets its value."""
-    known = symbolic_inputs(export).keys()
+    known = export.symbolic_inputs().keys()
     for proto, call in zip(export.graph.main.nodes, export.calls.values(), strict=True):
         values = tree_leaves([node.meta.get("val") for node in (call.node, *call.node.all_input_nodes)])
-        sizes = (expression(size) for value in values for size in extents_of(value) if type(size) is not int)
-        if any(tensor.device.type != "cpu" for tensor in _tensors_in(values)) or call.kwargs.get(
-            "pin_memory"
-        ):
+        is_elsewhere = any(tensor.device.type != "cpu" for tensor in _tensors_in(values))
+        if is_elsewhere or call.kwargs.get("pin_memory"):
             proto.attributes.append(make_attribute("graphkiln.unfused", "it is not on the CPU alone"))
-        elif any(not size.free_symbols <= known for size in sizes):
+        elif any(not size.free_symbols <= known for size in symbolic_sizes(values)):
             proto.attributes.append(make_attribute("graphkiln.unfused", "a size depends on data"))
 
 

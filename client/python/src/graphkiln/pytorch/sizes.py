@@ -6,11 +6,10 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule
-from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from graphkiln.pytorch.export import Export
-from graphkiln.pytorch.value_types import expression, is_plain, symbols_in
+from graphkiln.pytorch.value_types import expression, is_plain, server_symbols, symbolic_sizes
 
 
 def find_declared_bounds(module: GraphModule, example_inputs: Sequence[Any]) -> dict[Any, int]:
@@ -28,10 +27,8 @@ class Sizes:
     with a larger one compiles anew."""
 
     def __init__(self, export: Export, declared: Mapping[Any, int], are_guarded: bool) -> None:
-        nodes = [*export.arguments, *(call.node for call in export.calls.values())]
-        tensors = filter(is_plain, (leaf for node in nodes for leaf in _leaves(node.meta.get("val"))))
-        extents: list[Any] = [n for t in tensors for n in (*t.shape, *t.stride()) if type(n) is not int]
-        sizes = {n.node.expr: n for n in extents}
+        # Only tensors take memory. A guard on any other int would compile anew for nothing.
+        sizes = symbolic_sizes(filter(is_plain, export.traced_values()))
         self._ranges: dict[Any, Any] = {}
         for size, traced in sizes.items():
             environment = traced.node.shape_env
@@ -42,8 +39,8 @@ class Sizes:
                     most = max(most, known.lower + 1)  # A range of one number would make the size static.
                     environment.evaluate_expr(symbol <= most)
                 self._ranges[symbol] = ValueRanges(min(max(known.lower, 0), most), most)
-        parts = {part for size in sizes for part in symbols_in(size)}
-        self.bounds = {str(part): most for part in parts if (most := self._at_most(part)) is not None}
+        bounds = {name: self._at_most(part) for name, part in server_symbols(sizes).items()}
+        self.bounds = {name: most for name, most in bounds.items() if most is not None}
 
     def shape(self, tensor: torch.Tensor) -> list[int]:
         """A size without a bound counts as 0."""
@@ -58,7 +55,3 @@ class Sizes:
     def _at_most(self, size: Any) -> int | None:
         most = bound_sympy(size, self._ranges).upper
         return max(int(most), 0) if most < 2**48 else None
-
-
-def _leaves(value: Any) -> list[Any]:
-    return [value] if isinstance(value, torch.Tensor) else tree_leaves(value)

@@ -3,7 +3,7 @@ and so a recompile."""
 
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeGuard
 
 import sympy
@@ -71,12 +71,21 @@ def extents_of(value: object) -> tuple[Any, ...]:
     return (value,) if isinstance(value, torch.SymInt) else ()
 
 
-def symbols_in(size: Any) -> Iterator[Any]:
-    """The parts of an expression that the server takes for symbols. Each is named by its text."""
+def symbolic_sizes(values: Iterable[object]) -> dict[Any, Any]:
+    """The SymInts among their extents, by expression."""
+    return {expression(size): size for value in values for size in extents_of(value) if type(size) is not int}
+
+
+def server_symbols(expressions: Iterable[Any]) -> dict[str, Any]:
+    """The parts of them that the server takes for symbols, by its names for those."""
+    return {str(part): part for size in expressions for part in _symbols_in(size)}
+
+
+def _symbols_in(size: Any) -> Iterator[Any]:
     for term in sympy.Add.make_args(size):
         for factor in sympy.Mul.make_args(term):
             if _is_small_power(factor) or _is_quotient(factor):
-                yield from symbols_in(factor.base)
+                yield from _symbols_in(factor.base)
             elif not factor.is_Integer:
                 yield factor
 

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import sympy
 import torch
-from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.functions import FloorDiv
 
 from graphkiln.pytorch.export import Export
-from graphkiln.pytorch.value_types import DTYPES, expression, extents_of, symbols_in
+from graphkiln.pytorch.value_types import DTYPES, server_symbols, symbolic_sizes
 
 _DTYPES_BY_NAME = {name: dtype for dtype, name in DTYPES.items()}
 _TYPE = re.compile(r"(\w+)(\[.*?\])(?: strides(\[.*\]))?")
@@ -26,32 +25,10 @@ class Layout(NamedTuple):
     dtype: torch.dtype
 
 
-def symbolic_inputs(export: Export) -> dict[Any, torch.fx.Node]:
-    """By symbol."""
-    sizes = (node for node in export.arguments if isinstance(node.meta.get("val"), torch.SymInt))
-    return {
-        symbol: node for node in sizes if getattr(symbol := expression(node.meta["val"]), "is_Symbol", False)
-    }
-
-
 class Dimensions:
     def __init__(self, export: Export) -> None:
-        self.inputs = symbolic_inputs(export)
-        self._parts: dict[str, Any] = {}  # What the server takes for symbols, by its name for them.
-        if self.inputs:
-            nodes = [*export.arguments, *(call.node for call in export.calls.values())]
-            sizes = {
-                expression(n)
-                for node in nodes
-                for leaf in tree_leaves(node.meta.get("val"))
-                for n in extents_of(leaf)
-            }
-            self._parts = {
-                str(part): part
-                for size in sizes
-                if type(size) is not int
-                for part in symbols_in(sympy.sympify(size))
-            }
+        self.inputs = export.symbolic_inputs()
+        self._symbols = server_symbols(symbolic_sizes(export.traced_values())) if self.inputs else {}
         self.size = functools.cache(self._size)
         self.layout = functools.cache(self._layout)
 
@@ -76,7 +53,7 @@ class Dimensions:
             case ast.Constant(int(number)):
                 return number
             case ast.Name(name) | ast.Constant(str(name)):
-                return self._parts[name]
+                return self._symbols[name]
             case ast.List(items):
                 return [self._read(item) for item in items]
             case ast.UnaryOp(ast.USub(), operand):

@@ -1,0 +1,42 @@
+"""What a Program calls to make, view and check the tensors of the server's own nodes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphkiln.pytorch.fused.dimensions import Layout
+
+# Inductor's own, which skip the dispatcher.
+_guards: Any = torch._C._dynamo.guards
+allocate, reinterpret = _guards._empty_strided_cpu, _guards._reinterpret_tensor
+
+
+def conform(tensor: Tensor, layout: Layout) -> Tensor:
+    """Kernels trust strides, and PyTorch does not promise those that it traced."""
+    shape, strides, dtype = layout
+    if tensor.shape != shape or not tensor.is_cpu:
+        raise RuntimeError(
+            f"graphkiln: a tensor of {list(tensor.shape)} on {tensor.device} "
+            f"was traced as {list(shape)} on the CPU"
+        )
+    is_as_it_seems = tensor.dtype is dtype and not tensor.is_neg() and not tensor._is_zerotensor()
+    actual = tensor.stride()
+    if is_as_it_seems and (
+        actual == strides or all(n == 1 or a == b for n, a, b in zip(shape, actual, strides, strict=True))
+    ):
+        return tensor
+    copy: Tensor = allocate(shape, strides, dtype)
+    once = tuple(slice(None) if stride else slice(1) for stride in strides)
+    copy[once] = tensor[once]
+    return copy
+
+
+def tracked_view(tensor: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Tensor:
+    """Autograd notices a write to either tensor. Detaching lifts its limits on writing to a view."""
+    return tensor.as_strided(shape, strides, tensor.storage_offset() + offset).detach()
+
+
+def out_of_memory() -> None:
+    raise MemoryError("graphkiln: a kernel found no memory for its partial sums")
