@@ -15,9 +15,11 @@ namespace {
 using absl::StatusCode;
 using Buckets = prometheus::Histogram::BucketBoundaries;
 
+// A quantile cannot exceed the last bound, so each histogram's is past its default limit: here, the timeout
+// of clients.
 Buckets SecondsBuckets() {
-  return {1e-5,  2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01,
-          0.025, 0.05,   0.1,  0.25, 0.5,    1,    2.5,  5,      10,   30};
+  return {1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05,
+          0.1,  0.25,   0.5,  1,    2.5,    5,    10,   30,     60,   180,  600};
 }
 
 double Seconds(std::chrono::nanoseconds duration) { return std::chrono::duration<double>(duration).count(); }
@@ -36,7 +38,7 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
 
   auto& passes = family(BuildHistogram(), "pass_duration_seconds", "Time of one run of one pass.");
   auto& limits =
-      family(BuildCounter(), "fixed_point_limit_total", "Compiles that reached the limit of rounds.");
+      family(BuildCounter(), "fixed_point_limit_total", "Compiles whose passes reached the limit of rounds.");
   const auto add_pipeline = [&](std::string_view pipeline, const std::vector<const Pass*>& members) {
     fixed_point_limits_[pipeline] = &limits.Add({{"pipeline", std::string(pipeline)}});
     for (const Pass* pass : members) {
@@ -54,17 +56,18 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
   for (const StatusCode code :
        {StatusCode::kOk, StatusCode::kInvalidArgument, StatusCode::kFailedPrecondition,
         StatusCode::kResourceExhausted, StatusCode::kDeadlineExceeded, StatusCode::kUnavailable,
-        StatusCode::kCancelled, StatusCode::kUnauthenticated, StatusCode::kInternal}) {
+        StatusCode::kCancelled, StatusCode::kUnauthenticated, StatusCode::kUnimplemented,
+        StatusCode::kInternal}) {
     requests_[code] = &requests.Add({{"status", StatusLabel(code)}});
   }
   request_duration_ = &family(BuildHistogram(), "request_duration_seconds",
                               "Time of one compile, without its wait in the queue.")
                            .Add({}, SecondsBuckets());
   request_size_ = &family(BuildHistogram(), "request_size_bytes", "Size of one compile request.")
-                       .Add({}, Buckets{1e3, 1e4, 1e5, 1e6, 1e7, 1e8});
+                       .Add({}, Buckets{1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9});
 
   auto& nodes = family(BuildHistogram(), "graph_nodes", "Nodes of one graph, before and after its passes.");
-  const Buckets node_buckets = {10, 30, 100, 300, 1e3, 3e3, 1e4, 3e4, 1e5, 1e6};
+  const Buckets node_buckets = {10, 30, 100, 300, 1e3, 3e3, 1e4, 3e4, 1e5, 3e5, 1e6, 3e6};
   nodes_before_ = &nodes.Add({{"stage", "before"}}, node_buckets);
   nodes_after_ = &nodes.Add({{"stage", "after"}}, node_buckets);
   queue_wait_ = &family(BuildHistogram(), "queue_wait_seconds", "Time that one request waited for a thread.")
@@ -73,7 +76,9 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
       family(BuildCounter(), "denied_calls_total", "Calls of any method that lacked a credential.");
   for (const StatusCode code : {StatusCode::kUnauthenticated, StatusCode::kPermissionDenied})
     denied_calls_[code] = &denied.Add({{"status", StatusLabel(code)}});
-  family(BuildGauge(), "build_info", "Always 1.").Add({{"version", GRAPHKILN_VERSION}}).Set(1);
+  family(BuildGauge(), "build_info", "Always 1, with the server's version as a label.")
+      .Add({{"version", GRAPHKILN_VERSION}})
+      .Set(1);
   dump_failures_ =
       &family(BuildCounter(), "dump_failures_total", "Records and other dumps that could not be kept.")
            .Add({});
@@ -82,11 +87,12 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
                        "Valid compile requests, by where their result came from.");
   for (const CacheSource source : {CacheSource::kHit, CacheSource::kMiss, CacheSource::kMerged})
     cache_requests_[source] = &cache.Add({{"result", std::string(NameOf(source))}});
-  auto& misses = family(BuildCounter(), "cache_misses_total", "Misses, by their reason.");
+  auto& misses = family(BuildCounter(), "cache_misses_total", "Misses of the result cache, by their reason.");
   for (size_t i = 1; i < kMissReasonNames.size(); ++i)
     cache_misses_[static_cast<MissReason>(i)] =
         &misses.Add({{"reason", std::string(kMissReasonNames.at(i))}});
-  disk_hits_ = &family(BuildCounter(), "disk_cache_hits_total", "Hits that were read from disk.").Add({});
+  disk_hits_ =
+      &family(BuildCounter(), "disk_cache_hits_total", "Cache hits that were read from disk.").Add({});
   disk_failures_ =
       &family(BuildCounter(), "disk_cache_write_failures_total", "Results that could not be stored on disk.")
            .Add({});

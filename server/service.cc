@@ -162,14 +162,16 @@ void Service::FlushRecords() {
 
 std::vector<Reading> Service::ReadLevels() const {
   return {
-      {"graphkiln_memory_cache_size_bytes", "Results held in memory.", cache_.bytes()},
-      {"graphkiln_disk_cache_size_bytes", "Results held on disk.", disk_cache_ ? disk_cache_->bytes() : 0},
+      {"graphkiln_memory_cache_size_bytes", "Size of the cached results in memory.", cache_.bytes()},
+      {"graphkiln_disk_cache_size_bytes", "Size of the cached results on disk.",
+       disk_cache_ ? disk_cache_->bytes() : 0},
       {"graphkiln_records", "Flight records held in memory.", recorder_.size()},
-      {"graphkiln_records_size_bytes", "Memory for those records.", recorder_.bytes()},
+      {"graphkiln_records_size_bytes", "Memory that flight records take.", recorder_.bytes()},
       {"graphkiln_dumps_total", "Files written to the dump directory.", dumps_ ? dumps_->files_written() : 0},
-      {"graphkiln_dump_directory_size_bytes", "Dumps held on disk.", dumps_ ? dumps_->bytes() : 0},
+      {"graphkiln_dump_directory_size_bytes", "Size of the files in the dump directory.",
+       dumps_ ? dumps_->bytes() : 0},
       {"graphkiln_jobs", "Jobs whose rank reports are held.", ranks_.board().job_count()},
-      {"graphkiln_jobs_size_bytes", "Memory for those reports.", ranks_.board().bytes()},
+      {"graphkiln_jobs_size_bytes", "Memory that rank reports take.", ranks_.board().bytes()},
   };
 }
 

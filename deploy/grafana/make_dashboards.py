@@ -197,12 +197,20 @@ def service() -> Dashboard:
             "bytes",
             {"memory": gauge("memory_cache_size_bytes"), "disk": gauge("disk_cache_size_bytes")},
         ),
+    ]
+    kernels = [
         lines(
             "Kernels",
             "Each graph's distinct kernels. Where one fails, its ops stay unfused.",
             "ops",
             {"{{result}}": rate("kernels_total", "result")},
             stacked=True,
+        ),
+        lines(
+            "Fallbacks",
+            "Compiles that left ops unfused after a fault.",
+            "short",
+            {"{{instance}}": increase("fusion_fallbacks_total", "instance")},
         ),
     ]
     recorder = [
@@ -265,6 +273,7 @@ def service() -> Dashboard:
         "Requests": [traffic, sizes],
         "Queue": [queue],
         "Cache": [cache],
+        "Kernels": [kernels],
         "Flight recorder": [recorder],
         "Ranks": [ranks],
         "Process": [process],

@@ -1,5 +1,7 @@
 """What the files in deploy/ must agree on. deploy/check-manifests holds them against their own tools."""
 
+import collections
+import json
 import re
 import subprocess
 import sys
@@ -28,6 +30,14 @@ def test_generated_files_are_current(tmp_path):
     assert wrapped["spec"] == load_yaml(DEPLOY / "prometheus" / "rules.yml"), "run deploy/generate"
     (config_map,) = load_yaml(DEPLOY / "grafana" / "kustomization.yaml")["configMapGenerator"]
     assert {entry.rpartition("/")[2] for entry in config_map["files"]} == set(made)
+
+
+def test_panels_fill_each_line_of_grafanas_grid():
+    for path in (DEPLOY / "grafana" / "dashboards").iterdir():
+        widths = collections.Counter()
+        for panel in json.loads(path.read_text())["panels"]:
+            widths[panel["gridPos"]["y"]] += panel["gridPos"]["w"]
+        assert set(widths.values()) == {24}, path.name
 
 
 def test_every_alert_has_its_paragraph_in_the_runbook():

@@ -15,11 +15,11 @@ import yaml
 
 import graphkiln
 from deployment import DEPLOY, daemon, fetch, load_yaml, rank_report, rules
-from harness import BINARY, Server, chain, vacant_address, wait_until
+from harness import BINARY, ROOT, Server, chain, vacant_address, wait_until
 
 SCRAPE_SECONDS = 0.2
-# Their series must be there, but only a broken disk or a pass at fault would move them.
-STAY_ZERO = re.compile("failures_total|fixed_point_limit_total")
+# Their series must be there, but only a broken disk, or a pass or C compiler at fault, would move them.
+STAY_ZERO = re.compile("failures_total|fallbacks_total|fixed_point_limit_total")
 
 
 class Prometheus:
@@ -150,6 +150,26 @@ def test_the_metrics_page_suits_a_strict_prometheus(server):
         # Prometheus 3 refuses a page of no known type.
         assert page.headers.get("Content-Type", "").startswith("text/plain")
         subprocess.run(["promtool", "check", "metrics"], input=page.read(), check=True)
+
+
+def test_the_manual_names_every_metric(server):
+    served = re.findall(r"^# TYPE graphkiln_(\w+)", fetch(server.metrics_url), re.MULTILINE)
+    cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "metrics.md").read_text(), re.MULTILINE)
+    assert sorted(re.findall(r"\w+", " ".join(cells))) == sorted(served) != []
+
+
+def test_buckets_reach_the_default_limits(server):
+    """Or a quantile would stop short, just when it matters."""
+    limits = {
+        "request_duration_seconds": 600,
+        "queue_wait_seconds": 600,
+        "request_size_bytes": 512 * 2**20,
+        "graph_nodes": 2_000_000,
+    }
+    page = fetch(server.metrics_url)
+    for name, limit in limits.items():
+        bounds = re.findall(rf'^graphkiln_{name}_bucket.*le="(\d.*?)"', page, re.MULTILINE)
+        assert max(map(float, bounds)) >= limit, name
 
 
 def test_promtool_passes_the_rules():
