@@ -74,14 +74,16 @@ Attempt TryCall(const std::shared_ptr<grpc::Channel>& channel, const std::string
 
   const Status error(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
   const auto& trailers = context.GetServerTrailingMetadata();
+  if (const auto pushback = trailers.find(kRetryTrailer); pushback != trailers.end()) {
+    // By gRPC's rules, one that is negative or no number forbids a retry.
+    int32_t wait = 0;
+    if (!absl::SimpleAtoi({pushback->second.data(), pushback->second.size()}, &wait) || wait < 0)
+      return {error};
+    return {error, std::chrono::milliseconds(wait)};
+  }
   const bool is_reset =
       (absl::IsInternal(error) || absl::IsUnknown(error)) && !trailers.contains(kRequestIdTrailer);
-  Attempt attempt{error, std::nullopt, is_reset || absl::IsUnavailable(error) || absl::IsCancelled(error)};
-  const auto hint = trailers.find(kRetryTrailer);
-  if (uint32_t wait = 0;
-      hint != trailers.end() && absl::SimpleAtoi({hint->second.data(), hint->second.size()}, &wait))
-    attempt.retry_after = std::chrono::milliseconds(wait);
-  return attempt;
+  return {error, std::nullopt, is_reset || absl::IsUnavailable(error) || absl::IsCancelled(error)};
 }
 
 }  // namespace graphkiln::client

@@ -75,7 +75,7 @@ StatusOr<std::string> Connection::Call(const std::string& path, const std::strin
         attempt.retry_after ? next_try < deadline : attempt.is_broken_off && system_clock::now() < give_up_at;
     if (!options_.retries || !may_pass) {
       const std::string server = "the server at " + Escape(address_);
-      if (!absl::IsUnavailable(status)) return At(server, status);
+      if (!absl::IsUnavailable(status) || !attempt.is_broken_off) return At(server, status);
       return At(
           fmt::format("{} is unavailable {} TLS", server, UsesTls(options_.credentials) ? "over" : "without"),
           status);

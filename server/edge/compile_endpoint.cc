@@ -55,7 +55,7 @@ grpc::ByteBuffer ToBuffer(const CompileAnswer& answer) {
 
 // The poller deletes it once gRPC has said both that it is over and that its last operation is done.
 struct CompileEndpoint::Call {
-  enum class Step : uint8_t { kArrived, kRead, kReadToEnd, kAnswered, kOver };
+  enum class Step : uint8_t { kArrived, kRead, kAnswered, kOver };
   struct Event {
     Call* call;
     Step step;
@@ -63,6 +63,11 @@ struct CompileEndpoint::Call {
 
   void Finish(const Status& status) {
     grpc.AddTrailingMetadata(kRequestIdTrailer, context.request_id);
+    if (retry_after) {
+      grpc.AddTrailingMetadata(kRetryTrailer, std::to_string(retry_after->count()));
+    } else if (absl::IsResourceExhausted(status)) {
+      ForbidRetry(grpc);
+    }
     stream.Finish(ToGrpc(status), &answered);
   }
 
@@ -70,13 +75,14 @@ struct CompileEndpoint::Call {
   grpc::GenericServerAsyncReaderWriter stream{&grpc};
   grpc::ByteBuffer request;
   grpc::ByteBuffer surplus;
+  int requests = 0;  // That have been read whole.
   bool is_announced = false;
   size_t announced_bytes = kAssumedBytes;
+  std::optional<std::chrono::milliseconds> retry_after;  // Set if it finds no room.
   std::stop_source stop;
   CallContext context{.stop = stop.get_token()};
   Event arrived{this, Step::kArrived};
   Event read{this, Step::kRead};
-  Event read_to_end{this, Step::kReadToEnd};
   Event answered{this, Step::kAnswered};
   Event over{this, Step::kOver};
   int endings_left = 2;
@@ -128,16 +134,8 @@ void CompileEndpoint::Poll() {
     } else if (step == kArrived) {
       AwaitCall();
       Welcome(*call);
-    } else if (step == kRead && ok) {
-      // An answer that overtakes the request's end resets the stream, and a proxy may then drop it.
-      call->stream.Read(&call->surplus, &call->read_to_end);
     } else {
-      NoteRead(*call);
-      call->surplus.Clear();
-      const Status queued = step == kRead
-                                ? absl::CancelledError("no whole request came within the limit of size")
-                                : Enqueue(*call);
-      if (!queued.ok()) Refuse(*call, queued);
+      Receive(*call, ok);
     }
   }
 }
@@ -191,6 +189,18 @@ void CompileEndpoint::Read(Call& call) {
   call.stream.Read(&call.request, &call.read);
 }
 
+void CompileEndpoint::Receive(Call& call, bool has_read_one) {
+  // An answer that overtakes the request's end resets the stream, and a proxy may then drop it.
+  if (has_read_one && ++call.requests == 1) return call.stream.Read(&call.surplus, &call.read);
+  NoteRead(call);
+  call.surplus.Clear();
+  if (call.requests == 0)
+    return Refuse(call, absl::CancelledError("no whole request came within the limit of size"));
+  if (call.requests > 1)
+    return Refuse(call, absl::UnimplementedError("Compile takes one request, not a stream"));
+  if (const Status queued = Enqueue(call); !queued.ok()) Refuse(call, queued);
+}
+
 void CompileEndpoint::NoteRead(const Call& call) {
   Arrivals& own = arrivals_[call.context.caller.name];
   arriving_bytes_ -= call.announced_bytes;
@@ -215,7 +225,7 @@ Status CompileEndpoint::Enqueue(Call& call) {
 }
 
 Status CompileEndpoint::Busy(Call& call, const Status& status) const {
-  call.grpc.AddTrailingMetadata(kRetryTrailer, std::to_string(pool_.load().retry_after.count()));
+  call.retry_after = pool_.load().retry_after;
   return status;
 }
 

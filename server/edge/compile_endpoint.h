@@ -51,6 +51,7 @@ class CompileEndpoint {
   void Welcome(Call& call);
   Status Admit(Call& call);
   void Read(Call& call);
+  void Receive(Call& call, bool has_read_one);
   void NoteRead(const Call& call);
   Status Enqueue(Call& call);
   void Answer(Call& call, std::chrono::steady_clock::time_point queued_at);

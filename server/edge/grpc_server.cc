@@ -81,8 +81,11 @@ class RunningServer final : public GrpcServer {
     int port = 0;
     builder.AddListeningPort(address.text(), credentials, &port);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two servers would share a port in silence.
-    // Pings find a peer whose machine has gone. By default a client may send one every five minutes.
+    // Pings find a peer whose machine has gone. Jobs keep their connections between calls, so idle ones count
+    // too.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 300'000);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+    // By default a client may ping only every five minutes.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 10'000);
     builder.SetMaxReceiveMessageSize(options_.max_request_bytes);
     builder.RegisterService(&short_calls_);
@@ -103,10 +106,10 @@ class RunningServer final : public GrpcServer {
     std::vector<Reading> readings = {
         {"graphkiln_ready", "1 while the server wants new calls.", is_ready_.load()},
         {"graphkiln_threads", "Threads for compiles.", options_.pool.threads},
-        {"graphkiln_busy_threads", "Those of them that are at work.", load.running},
+        {"graphkiln_busy_threads", "Threads that are at work on a compile.", load.running},
         {"graphkiln_queue_depth", "Compile requests that wait for a thread.", load.queued},
-        {"graphkiln_queue_max_depth", "How many may wait.", options_.pool.queue.requests},
-        {"graphkiln_queue_size_bytes", "The size of those that wait.", load.queued_bytes},
+        {"graphkiln_queue_max_depth", "How many compile requests may wait.", options_.pool.queue.requests},
+        {"graphkiln_queue_size_bytes", "Size of the compile requests that wait.", load.queued_bytes},
     };
     std::ranges::move(service_.ReadLevels(), std::back_inserter(readings));
     std::ranges::move(ReadProcess(), std::back_inserter(readings));

@@ -45,7 +45,7 @@ class ShortCalls final : public v1::Compiler::WithGenericMethod_Compile<v1::Comp
 
  private:
   template <typename Response>
-  grpc::Status Serve(const grpc::ServerContext& context, Response& response, const auto& call) {
+  grpc::Status Serve(grpc::ServerContext& context, Response& response, const auto& call) {
     const StatusOr<Caller> caller = authenticator_.Identify(context);
     StatusOr<Response> answer = caller.ok() ? StatusOr<Response>(call(*caller)) : caller.status();
     if (answer.ok()) {
@@ -56,6 +56,9 @@ class ShortCalls final : public v1::Compiler::WithGenericMethod_Compile<v1::Comp
       service_.metrics().CallDenied(answer.status().code());
       refusals_.Note("", context.peer(), answer.status());
     }
+    // These calls have no queue, so it is a limit of size or the disk.
+    if (absl::IsResourceExhausted(answer.status()) || absl::IsUnavailable(answer.status()))
+      ForbidRetry(context);
     return ToGrpc(answer.status());
   }
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <grpcpp/server_context.h>
 #include <grpcpp/support/status.h>
 
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/formats/headers.h"
 
 namespace graphkiln {
 
@@ -12,5 +14,8 @@ inline grpc::Status ToGrpc(const Status& status) {
   constexpr size_t kMaxStatusBytes = 2400;
   return {static_cast<grpc::StatusCode>(status.code()), Shorten(Message(status), kMaxStatusBytes)};
 }
+
+// For an error that will come again, with a code that clients take for a passing one.
+inline void ForbidRetry(grpc::ServerContext& call) { call.AddTrailingMetadata(kRetryTrailer, "-1"); }
 
 }  // namespace graphkiln

@@ -99,7 +99,7 @@ def test_a_merged_request_that_was_cancelled_is_not_counted_as_answered(slow):
         assert server.metrics()['graphkiln_requests_total{status="ok"}'] == 1
 
 
-def test_limits_of_size_give_no_hint_to_try_again():
+def test_limits_of_size_forbid_another_try():
     with Server("--max-nodes=100") as server:
         assert len(server.send(chain(["Tanh"] * 100)).result.plan.order) == 100
         code, cause, trailers = refusal(server, chain(["Tanh"] * 101))
@@ -107,7 +107,7 @@ def test_limits_of_size_give_no_hint_to_try_again():
             grpc.StatusCode.RESOURCE_EXHAUSTED,
             "the graph is over the limit of 100 nodes",
         )
-        assert list(trailers) == ["graphkiln-request-id"]
+        assert (trailers.pop(RETRY_HINT), list(trailers)) == ("-1", ["graphkiln-request-id"])
         assert "apart from its graph" in refusal(server, chain([], options={"pipeline": "p" * 2**20}))[1]
 
 
@@ -133,4 +133,6 @@ def test_the_load_generator_keeps_to_its_rate_and_its_graphs():
             {"hit": 2, "miss": 2},
             0,
         )
-        assert 0 < report["health_latency_us"]["p50"] <= report["health_latency_us"]["max"]
+        assert (
+            0 < report["health_latency_microseconds"]["p50"] <= report["health_latency_microseconds"]["max"]
+        )

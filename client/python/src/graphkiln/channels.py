@@ -12,7 +12,7 @@ from graphkiln.credentials import Credentials
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     ("grpc.enable_http_proxy", 0),  # A cluster's https_proxy is for the internet.
-    ("grpc.enable_retries", 0),
+    ("grpc.enable_retries", 1),  # With no policy, gRPC resends only a call that no server has seen.
     ("grpc.use_local_subchannel_pool", 1),  # Or a child's new channel would get its parent's socket.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),

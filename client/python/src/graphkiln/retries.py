@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 import time
 
 import grpc
@@ -10,6 +11,12 @@ from grpc import StatusCode
 from graphkiln.errors import CompileError, CredentialsError, ServerUnavailableError
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+_PUSHBACK = "grpc-retry-pushback-ms"
+
+
+def _read_pushback(text: str | bytes) -> float | None:
+    """In seconds. By gRPC's rules, one that is negative or no 32-bit number forbids a retry."""
+    return int(text) / 1000 if re.fullmatch("[0-9]{1,10}", str(text)) and int(text) < 2**31 else None
 
 
 class Retries:
@@ -30,20 +37,24 @@ class Retries:
     def wait_or_raise(self, error: grpc.RpcError, server: str, uses_tls: bool) -> None:
         code, cause, now = error.code(), error.details() or error.code().name, time.monotonic()
         trailers = {item.key: item.value for item in error.trailing_metadata() or ()}
-        hint = str(trailers.get("grpc-retry-pushback-ms", ""))
+        pushback = _read_pushback(trailers.get(_PUSHBACK, "0"))
         is_reset = (
             code in (StatusCode.INTERNAL, StatusCode.UNKNOWN) and "graphkiln-request-id" not in trailers
         )
         # The job's own random state is not ours to draw from.
         jitter = random.SystemRandom().uniform(1, 2)
-        pause = jitter * max(self._pause, int(hint) / 1000 if hint.isdecimal() else 0)
+        pause = jitter * max(self._pause, pushback or 0)
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
         if code == StatusCode.DEADLINE_EXCEEDED:
             raise ServerUnavailableError(f"{server} did not answer within {self._timeout:g} s") from None
         if code in (StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED):
             raise CredentialsError(f"{server}: {cause}") from None
-        if hint.isdecimal():
+        if pushback is None and code == StatusCode.UNAVAILABLE:
+            raise ServerUnavailableError(f"{server}: {cause}") from None
+        if pushback is None:
+            raise CompileError(cause) from None
+        if _PUSHBACK in trailers:
             self._give_up_at = math.inf
             if now + pause >= self._deadline:
                 raise ServerUnavailableError(f"{server} was busy for {self._timeout:g} s: {cause}") from None
