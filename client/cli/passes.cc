@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"

@@ -4,6 +4,7 @@
 #include <limits>
 #include <string>
 #include <string_view>
+#include <tuple>
 
 #include <google/protobuf/message_lite.h>
 
@@ -22,7 +23,7 @@ inline StatusOr<std::string> Serialize(const google::protobuf::MessageLite& mess
   const size_t size = message.ByteSizeLong();
   if (size > kMaxMessageBytes) return Invalid("{} bytes are over protobuf's limit of 2 GB", size);
   std::string bytes(size, '\0');
-  message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(bytes.data()));
+  std::ignore = message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(bytes.data()));
   return bytes;
 }
 

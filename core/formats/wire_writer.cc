@@ -35,7 +35,7 @@ class Writer {
       proto.Clear();
       WriteNode(node, proto);
       bytes += FieldHeader(v1::Region::kNodesFieldNumber, proto.ByteSizeLong());
-      proto.AppendToString(&bytes);
+      bytes += proto.SerializeAsString();
     }
     return bytes;
   }

@@ -97,7 +97,8 @@ StatusOr<Plan> MakePlan(const Graph& graph, const PlanOptions& options, const st
     Status error =
         Invalid("no plan was found for a memory_budget of {} bytes; the smallest found needs {} ({:.1f} MiB)",
                 *options.memory_budget, summary.peak_bytes, static_cast<double>(summary.peak_bytes) / 0x1p20);
-    error.SetPayload(planning::kSmallestPeak, absl::Cord(std::to_string(summary.peak_bytes)));
+    error.SetPayload(planning::kSmallestPeak,
+                     absl::Cord(absl::string_view(std::to_string(summary.peak_bytes))));
     return error;
   }
 

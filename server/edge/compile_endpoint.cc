@@ -32,7 +32,7 @@ std::string PeekAtJob(grpc::ByteBuffer& request) {
   for (int i = 0; i < kMostFields; ++i) {
     const uint32_t tag = input.ReadTag();
     if (uint32_t size = 0; tag == kModuleTag && input.ReadVarint32(&size) && size <= kMaxKeyBytes)
-      input.ReadString(&job, static_cast<int>(size));
+      return input.ReadString(&job, static_cast<int>(size)) ? job : "";
     if (tag == kModuleTag || WireFormatLite::GetTagWireType(tag) == WireFormatLite::WIRETYPE_START_GROUP ||
         !WireFormatLite::SkipField(&input, tag))
       break;

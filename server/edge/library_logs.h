@@ -6,8 +6,8 @@
 
 namespace graphkiln {
 
-// For the whole process: what gRPC and Protobuf would print in formats of their own becomes a warning in
-// `log`.
+// Once, for the whole process: what gRPC and Protobuf would print in formats of their own becomes a warning
+// in `log`.
 void TakeOverLibraryLogs(std::shared_ptr<spdlog::logger> log);
 
 }  // namespace graphkiln

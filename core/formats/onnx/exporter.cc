@@ -229,7 +229,7 @@ class Exporter {
     for (const ValueId input : node.inputs) proto.add_input(NameOf(input));
     for (const ValueId output : node.outputs) proto.add_output(NameOf(output));
     GK_RETURN_IF_ERROR(WriteAttributes(node, proto));
-    proto.SerializeToString(&bytes);
+    GK_ASSIGN_OR_RETURN(bytes, Serialize(proto));
     parent.add_node(std::move(bytes));
     return OkStatus();
   }

@@ -35,7 +35,7 @@ Status EditNodes(Nodes& nodes, Visitor edit) {
   for (std::string& bytes : nodes) {
     if (!Parse(bytes, node)) return Invalid("a node is damaged");
     GK_RETURN_IF_ERROR(edit(node));
-    node.SerializeToString(&bytes);
+    GK_ASSIGN_OR_RETURN(bytes, Serialize(node));
   }
   return OkStatus();
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "core/kernels/kernel_node.h"
 #include "core/kernels/queries.h"
