@@ -5,6 +5,7 @@
 #include "core/ir/builder.h"
 #include "core/ir/op_call.h"
 #include "core/ir/search.h"
+#include "core/ir/verifier.h"
 #include "core/ops/standard_ops.h"
 #include "core/passes/pass.h"
 
@@ -226,6 +227,26 @@ constexpr auto kOpsetChanges = std::to_array<OpsetChange>({
      }},
 });
 
+Status RaiseByOne(Graph& graph, int64_t version, int64_t from, int64_t target) {
+  graph.SetOpset(kOnnxDomain, version);
+  for (const OpsetChange& change : kOpsetChanges) {
+    if (change.version != version) continue;
+    for (const NodeId id : AllNodes(graph)) {
+      const Op& op = graph.op(id);
+      if (op.def == nullptr || change.ops.find(' ' + op.name + ' ') == std::string_view::npos) continue;
+      const std::string place = fmt::format("{} cannot go to opset {}", Describe(graph, id), version);
+      Upgrade node(graph, id, from, target);
+      GK_RETURN_IF_ERROR(At(place, change.restate(node)));
+    }
+  }
+  // A node may have lacked an attribute that is now an input, or been of an op that was unknown.
+  for (const NodeId id : AllNodes(graph)) {
+    if (const Status fits = VerifyArity(graph, id); !fits.ok())
+      return At(fmt::format("in opset {}", version), fits);
+  }
+  return OkStatus();
+}
+
 }  // namespace
 
 StatusOr<bool> UpgradeOpset(Graph& graph, PassContext& context) {
@@ -235,18 +256,8 @@ StatusOr<bool> UpgradeOpset(Graph& graph, PassContext& context) {
   if (from < kFirstOnnxOpset || from > target)
     return Invalid("opset {} cannot become {}: it can only be raised, from {} on", from, target,
                    kFirstOnnxOpset);
-  for (const OpsetChange& change : kOpsetChanges) {
-    if (change.version <= from || change.version > target) continue;
-    graph.SetOpset(kOnnxDomain, change.version);
-    for (const NodeId id : AllNodes(graph)) {
-      const Op& op = graph.op(id);
-      if (op.def == nullptr || change.ops.find(' ' + op.name + ' ') == std::string_view::npos) continue;
-      const std::string place = fmt::format("{} cannot go to opset {}", Describe(graph, id), change.version);
-      Upgrade node(graph, id, from, target);
-      GK_RETURN_IF_ERROR(At(place, change.restate(node)));
-    }
-  }
-  graph.SetOpset(kOnnxDomain, target);
+  for (int64_t version = from + 1; version <= target; ++version)
+    GK_RETURN_IF_ERROR(RaiseByOne(graph, version, from, target));
   return true;
 }
 
