@@ -97,10 +97,10 @@ CompileEndpoint::CompileEndpoint(PoolLimits limits, size_t max_request_bytes, Se
       refusals_(refusals),
       pool_(limits) {}
 
-CompileEndpoint::~CompileEndpoint() {
-  const std::scoped_lock lock(events_mutex_);
-  events_closed_ = true;
-  if (events_) events_->Shutdown();
+void CompileEndpoint::Close() {
+  if (const std::scoped_lock lock(events_mutex_); events_ && !std::exchange(events_closed_, true))
+    events_->Shutdown();
+  if (poller_.joinable()) poller_.join();
 }
 
 void CompileEndpoint::Register(grpc::ServerBuilder& builder) {

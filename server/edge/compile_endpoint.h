@@ -26,14 +26,15 @@ class CompileEndpoint {
   // The references outlive it.
   CompileEndpoint(PoolLimits limits, size_t max_request_bytes, Service& service, Authenticator& authenticator,
                   RefusalLog& refusals);
-  // After gRPC's server has shut down.
-  ~CompileEndpoint();
+  ~CompileEndpoint() { Close(); }
 
   void Register(grpc::ServerBuilder& builder);
   // Once that server has started.
   void Start();
   // Refuses new calls, and returns when every accepted one has its answer.
   void Drain() { pool_.Drain(); }
+  // After gRPC's server has shut down, and before it is destroyed: the last events still refer to it.
+  void Close();
 
   PoolLoad load() const { return pool_.load(); }
 
@@ -70,7 +71,7 @@ class CompileEndpoint {
   size_t arriving_bytes_ = 0;                 // Their sum.
   std::mutex events_mutex_;
   bool events_closed_ = false;  // Guarded by events_mutex_: starting anything on a closed queue aborts.
-  std::jthread poller_;         // Last, so that it has emptied the queue before the rest goes.
+  std::jthread poller_;
 };
 
 }  // namespace graphkiln

@@ -50,6 +50,7 @@ class RunningServer final : public GrpcServer {
     Withdraw();
     compiles_.Drain();
     server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+    compiles_.Close();
   }
 
   void Withdraw() override {
