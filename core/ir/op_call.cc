@@ -82,19 +82,10 @@ std::optional<std::vector<int64_t>> OpCall::List(std::string_view attribute, siz
 }
 
 std::vector<Type> OpCall::RegionResults(std::string_view attribute) const {
-  return RegionTypes(attribute, &Region::results);
-}
-
-std::vector<Type> OpCall::RegionParams(std::string_view attribute) const {
-  return RegionTypes(attribute, &Region::params);
-}
-
-std::vector<Type> OpCall::RegionTypes(std::string_view attribute,
-                                      std::vector<ValueId> Region::* values) const {
   std::vector<Type> types;
   const auto* regions = FindAttribute<std::vector<RegionId>>(attributes(), attribute);
   if (regions != nullptr && regions->size() == 1) {
-    for (const ValueId value : graph_.region(regions->front()).*values) types.push_back(graph_.type(value));
+    for (const ValueId value : graph_.region(regions->front()).results) types.push_back(graph_.type(value));
   }
   return types;
 }

@@ -59,7 +59,6 @@ class OpCall {
 
   // The types of the results of the region in that attribute. Empty if there is none.
   std::vector<Type> RegionResults(std::string_view attribute) const;
-  std::vector<Type> RegionParams(std::string_view attribute) const;
 
   size_t output_count() const { return node_.outputs.size(); }
   // An output that the node does not have can be set all the same.
@@ -70,7 +69,6 @@ class OpCall {
   Status Infer();
 
  private:
-  std::vector<Type> RegionTypes(std::string_view attribute, std::vector<ValueId> Region::* values) const;
   std::optional<Dims> MoveElements() const;
 
   const Graph& graph_;

@@ -71,9 +71,9 @@ Dims JoinedShape(const std::vector<Expr>& parts, int64_t axis) {
   Dim total = 0;
   for (const Expr& part : parts) {
     Require(part.rank() == parts[0].rank() && part.dtype() == parts[0].dtype());
-    shape[axis] = part.shape()[axis];
+    total = total + part.size(axis);
+    shape[axis] = part.size(axis);
     Require(ProvablyEqual(shape, part.shape()), kUnprovedShape);
-    total = total + shape[axis];
   }
   shape[axis] = total;
   return shape;
@@ -84,6 +84,12 @@ Dims JoinedShape(const std::vector<Expr>& parts, int64_t axis) {
 const Dims& Expr::shape() const {
   static const Dims kOfNumber;
   return value ? ShapeOf(formulas->graph(), value) : kOfNumber;
+}
+
+// An axis may come from another operand, whose rank is only the caller's word.
+const Dim& Expr::size(int64_t axis) const {
+  Require(0 <= axis && axis < rank(), kUnprovedShape);
+  return shape()[axis];
 }
 
 DType Expr::dtype() const { return value ? formulas->graph().type(value).dtype : DType::kF32; }
@@ -143,10 +149,10 @@ Expr operator*(const Expr& a, const Expr& b) {
 }
 
 Expr Reduce(Prim prim, const Expr& x, Axes axes) {
-  std::erase_if(axes, [&](int64_t axis) { return x.shape()[axis].Is(1); });
+  std::erase_if(axes, [&](int64_t axis) { return x.size(axis).Is(1); });
   if (axes.empty()) return prim == Prim::kVariance ? x * 0 * x : x;
   const int64_t last = axes.back();
-  if (const auto count = x.shape()[last].constant();
+  if (const auto count = x.size(last).constant();
       prim == Prim::kSum && axes.size() == 1 && count > 0 && count <= kFew) {
     Expr sum = Slice(x, last, 0, 1);
     for (int64_t i = 1; i < *count; ++i) sum = sum + Slice(x, last, i, 1);
@@ -155,7 +161,7 @@ Expr Reduce(Prim prim, const Expr& x, Axes axes) {
   Dims shape = x.shape();
   for (const int64_t axis : axes) shape[axis] = 1;
   if (axes.size() > 1 && Product(shape).Is(1) && prim != Prim::kVariance &&
-      x.shape()[last].Estimate() >= kLeastRow) {
+      x.size(last).Estimate() >= kLeastRow) {
     axes.pop_back();
     return Reduce(prim, Reduce(prim, x, {last}), axes);
   }
@@ -165,7 +171,7 @@ Expr Reduce(Prim prim, const Expr& x, Axes axes) {
 
 Dim CountOf(const Expr& x, const Axes& axes) {
   Dim count = 1;
-  for (const int64_t axis : axes) count = count * x.shape()[axis];
+  for (const int64_t axis : axes) count = count * x.size(axis);
   return count;
 }
 
@@ -202,7 +208,7 @@ Expr Transpose(const Expr& x, int64_t first, int64_t second) {
 }
 
 Expr Slice(const Expr& x, int64_t axis, int64_t start, const Dim& count, int64_t step) {
-  if (start == 0 && step == 1 && ProvablyEqual(count, x.shape()[axis])) return x;
+  if (start == 0 && step == 1 && ProvablyEqual(count, x.size(axis))) return x;
   return ReindexInputs(x, 2, [&](const Expr& input) { return PlainSlice(input, axis, start, count, step); });
 }
 

@@ -20,6 +20,7 @@ struct Expr {
 
   const Dims& shape() const;
   int64_t rank() const { return std::ssize(shape()); }
+  const Dim& size(int64_t axis) const;
   DType dtype() const;
 
   Formulas* formulas = nullptr;

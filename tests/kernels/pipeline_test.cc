@@ -143,5 +143,13 @@ TEST(Kernels, TypesThatCannotBeTrueLeaveAValidGraph) {
   EXPECT_GT(parsed, 300);
 }
 
+TEST(Kernels, AnAxisThatOneOperandLacksLeavesTheOpAlone) {
+  for (const std::string node :
+       {"_log_softmax_backward_data(a, b) <dim=1>", R"(cat(a, a) <tensors="[%, %]", dim=1>)"}) {
+    EXPECT_THAT(KernelStepsOf("g(a: f32[6], b: f32[6,6]) -> y { y: f32[6,6] = aten::" + node + " $ }"),
+                ElementsAre(node.substr(0, node.find('('))));
+  }
+}
+
 }  // namespace
 }  // namespace graphkiln::kernels

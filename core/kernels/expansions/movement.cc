@@ -16,13 +16,13 @@ Expr Sliced(const AtenCall& c) {
   const Expr x = c.tensor("self");
   const int64_t axis = c.axis("dim", x.rank());
   Require(c.shape().size() == x.shape().size());
-  return Slice(x, axis, StartOf(c, "start", x.shape()[axis]), c.shape()[axis], c.integer("step", 1));
+  return Slice(x, axis, StartOf(c, "start", x.size(axis)), c.shape()[axis], c.integer("step", 1));
 }
 
 Expr Selected(const AtenCall& c) {
   const Expr x = c.tensor("self");
   const int64_t axis = c.axis("dim", x.rank());
-  return Slice(x, axis, StartOf(c, "index", x.shape()[axis]), 1);
+  return Slice(x, axis, StartOf(c, "index", x.size(axis)), 1);
 }
 
 // The outputs follow each other along an axis, which they keep or lose.
@@ -54,7 +54,7 @@ Expr Stacked(const AtenCall& c) {
 // Only where the slice is one of a few equal parts of the axis, as in a rotary embedding or a gated unit.
 Expr AmongZeros(const AtenCall& c, const Expr& part, int64_t axis, int64_t start) {
   const std::optional<int64_t> size = c.shape()[axis].constant();
-  const std::optional<int64_t> count = part.shape()[axis].constant();
+  const std::optional<int64_t> count = part.size(axis).constant();
   Require(size && count > 0 && *size % *count == 0 && start % *count == 0 && start < size &&
           *size / *count <= 4 && IsStorable(part.dtype()));
   std::vector<Expr> parts(*size / *count,
