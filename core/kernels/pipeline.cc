@@ -75,6 +75,10 @@ StatusOr<bool> CanFuse(const Graph& graph) {
     if (graph.op(id).domain == kDomain)
       return Invalid("{}: with a kernel target, the domain {} is the server's", Describe(graph, id),
                      Quote(kDomain));
+    for (const Attribute& attribute : graph.node(id).attributes) {
+      if (attribute.name == kChannelsLastAttribute || attribute.name == kFollowsAttribute)
+        return Invalid("{}: the attribute {} is the server's", Describe(graph, id), Cite(attribute.name));
+    }
     has_aten |= graph.op(id).domain == "aten";
     has_bodies |= graph.node(id).region != kMainRegion;
   }

@@ -115,9 +115,13 @@ TEST(Kernels, ALongChainIsSplit) {
   EXPECT_EQ(KernelStepsOf(text + "}").size(), 4);
 }
 
-TEST(Kernels, OnlyTheServerMakesItsOps) {
+TEST(Kernels, OnlyTheServerMakesItsOpsAndMarks) {
   EXPECT_THAT(ErrorOf(CanFuse(GraphOf("g(x: f32[9]) -> y { y = graphkiln::kernel(x) }"))),
               HasSubstr("is the server's"));
+  for (const std::string mark : {"graphkiln.channels_last", "graphkiln.follows"}) {
+    EXPECT_THAT(ErrorOf(CanFuse(GraphOf("g(x: f32[9]) -> y { y = aten::sin(x) <" + mark + "=9> }"))),
+                HasSubstr(mark + "\" is the server's"));
+  }
   EXPECT_THAT(ErrorOf(FindTarget("x86-64 -o /tmp")), HasSubstr("is none of"));
 }
 
