@@ -10,7 +10,8 @@ import urllib.request
 import yaml
 
 from graphkiln.v1 import compiler_pb2 as pb
-from harness import ROOT
+from graphkiln.v1.ranks_pb2 import FINDING_UNDECIDED
+from harness import ROOT, wait_until
 
 DEPLOY = ROOT / "deploy"
 KUBERNETES = DEPLOY / "kubernetes" / "base"
@@ -52,6 +53,16 @@ def rank_report(job, rank, world_size, op="all_reduce"):
     request.report.channels.add(name="world")
     request.report.collectives.add(op=op)
     return request
+
+
+def final_finding(client, job):
+    """The server rests between judgements, so the answer to the last report may not cover it."""
+
+    def ask():
+        return client.check_ranks(pb.CheckRanksRequest(job=job, waiting_rank=0)).verdict.finding
+
+    wait_until(lambda: ask() != FINDING_UNDECIDED)
+    return ask()
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 import graphkiln
-from deployment import DEPLOY, daemon, fetch, load_yaml, rank_report, rules
+from deployment import DEPLOY, daemon, fetch, final_finding, load_yaml, rank_report, rules
 from harness import BINARY, ROOT, Server, chain, vacant_address, wait_until
 
 SCRAPE_SECONDS = 0.2
@@ -74,6 +74,7 @@ def load(server, prometheus, token_file):
         graphkiln.Client(server.address).list_passes()
     for rank, op in enumerate(["all_reduce", "all_gather"]):
         client.check_ranks(rank_report("job", rank, 2, op))
+    final_finding(client, "job")
 
     flags = ["--concurrency=8", "--duration=60", "--nodes=2000", "--graphs=8", "--cache=bypass"]
     with daemon(BINARY, "bench", "--server", server.address, "--token-file", token_file, *flags):

@@ -87,7 +87,7 @@ def test_every_line_of_a_json_log_is_json():
         server.method("Compile").future(b"\x1a\x01\xff").exception()  # Protobuf itself complains of this.
     events = [json.loads(line) for line in server.log().splitlines()]
     assert all(event.keys() >= {"time", "level", "message"} for event in events)
-    assert any("Protobuf" in event["message"] for event in events)
+    assert any("invalid UTF-8" in event["message"] for event in events)
     about_it = [event["message"] for event in events if event.get("request_id") == response.request_id]
     assert (about_it[0].split()[0], about_it[-1].split()[0]) == ("compiling", "ok")
 

@@ -13,7 +13,7 @@ import pytest
 
 import graphkiln
 from cluster import TOKEN, Cluster, make_certificate
-from deployment import container, fetch, rank_report
+from deployment import container, fetch, final_finding, rank_report
 from graphkiln.v1 import compiler_pb2 as pb
 from graphkiln.v1 import ranks_pb2
 from harness import COMPILER, chain, run, run_json, wait_until
@@ -56,8 +56,8 @@ def test_a_job_has_one_replica_through_any_proxy(cluster):
     clients = [cluster.client(early), cluster.client(late)]
     for job in (f"job-{n}" for n in range(10)):
         answers = [clients[rank % 2].check_ranks(rank_report(job, rank, 4)) for rank in range(4)]
-        findings = [answer.verdict.finding for answer in answers]
-        assert findings == [ranks_pb2.FINDING_UNDECIDED] * 3 + [ranks_pb2.FINDING_AGREED]
+        assert {answer.verdict.finding for answer in answers[:3]} == {ranks_pb2.FINDING_UNDECIDED}
+        assert final_finding(clients[0], job) == ranks_pb2.FINDING_AGREED
         # The C++ client finds the job where the Python client left it.
         assert (
             len(run_json("records", "--module", job, "--server", late.address, *cluster.flags)["records"])

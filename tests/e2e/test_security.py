@@ -9,6 +9,7 @@ import grpc
 import pytest
 
 import graphkiln
+from deployment import final_finding, rank_report
 from graphkiln.v1 import compiler_pb2 as pb
 from graphkiln.v1 import ranks_pb2
 from harness import BINARY, COMPILER, EXAMPLE, Server, chain, run, run_json, wait_until
@@ -170,13 +171,12 @@ def test_only_an_operator_purges_and_reads_the_records_of_others(guarded, keys):
 
 
 def test_one_caller_cannot_reach_the_ranks_of_another(guarded, keys, tmp_path):
-    def report(caller, rank, op):
-        content = {"rank": rank, "world_size": 2, "channels": [{"name": "all"}], "collectives": [{"op": op}]}
-        client = graphkiln.Client(guarded.address, token_file=keys / f"{caller}.token")
-        return client.check_ranks(pb.CheckRanksRequest(job="same", report=content)).verdict.finding
-
-    assert report("alice", 0, "all_reduce") == report("bob", 1, "broadcast") == ranks_pb2.FINDING_UNDECIDED
-    assert report("alice", 1, "all_reduce") == ranks_pb2.FINDING_AGREED
+    alice, bob = (graphkiln.Client(guarded.address, token_file=keys / f"{n}.token") for n in ("alice", "bob"))
+    alice.check_ranks(rank_report("same", 0, 2))
+    answer = bob.check_ranks(rank_report("same", 1, 2, "broadcast"))
+    assert answer.verdict.finding == ranks_pb2.FINDING_UNDECIDED
+    alice.check_ranks(rank_report("same", 1, 2))
+    assert final_finding(alice, "same") == ranks_pb2.FINDING_AGREED
     findings = [
         run_json("ranks", tmp_path / "dumps", "--caller", name)["finding"] for name in ("alice", "bob")
     ]
