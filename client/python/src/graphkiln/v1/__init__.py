@@ -1,1 +1,1 @@
-"""The service's messages. `./run stubs` makes these modules from the .proto files."""
+"""The service's messages. `./run generate` makes these modules from the .proto files."""
