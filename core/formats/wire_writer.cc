@@ -1,4 +1,5 @@
 #include <bit>
+#include <tuple>
 
 #include "core/formats/wire.h"
 #include "graphkiln/v1/graph.pb.h"
@@ -35,7 +36,7 @@ class Writer {
       proto.Clear();
       WriteNode(node, proto);
       bytes += FieldHeader(v1::Region::kNodesFieldNumber, proto.ByteSizeLong());
-      bytes += proto.SerializeAsString();
+      std::ignore = proto.AppendToString(&bytes);
     }
     return bytes;
   }

@@ -28,16 +28,17 @@ std::string PeekAtJob(grpc::ByteBuffer& request) {
                                                           WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
   grpc::ProtoBufferReader reader(&request);
   google::protobuf::io::CodedInputStream input(&reader);
-  std::string job;
   for (int i = 0; i < kMostFields; ++i) {
     const uint32_t tag = input.ReadTag();
-    if (uint32_t size = 0; tag == kModuleTag && input.ReadVarint32(&size) && size <= kMaxKeyBytes)
+    if (uint32_t size = 0; tag == kModuleTag && input.ReadVarint32(&size) && size <= kMaxKeyBytes) {
+      std::string job;
       return input.ReadString(&job, static_cast<int>(size)) ? job : "";
+    }
     if (tag == kModuleTag || WireFormatLite::GetTagWireType(tag) == WireFormatLite::WIRETYPE_START_GROUP ||
         !WireFormatLite::SkipField(&input, tag))
       break;
   }
-  return job;
+  return "";
 }
 
 grpc::ByteBuffer ToBuffer(const CompileAnswer& answer) {

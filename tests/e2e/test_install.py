@@ -1,6 +1,6 @@
 """What `cmake --install` and the Python build leave, used from outside the checkout.
 
-deploy/check-packages does the same for the Debian package, in a bare system.
+deploy/check-install does the same for the Debian package, in a bare system.
 """
 
 import os

@@ -172,9 +172,9 @@ def test_only_an_operator_purges_and_reads_the_records_of_others(guarded, keys):
 
 def test_one_caller_cannot_reach_the_ranks_of_another(guarded, keys, tmp_path):
     alice, bob = (graphkiln.Client(guarded.address, token_file=keys / f"{n}.token") for n in ("alice", "bob"))
-    alice.check_ranks(rank_report("same", 0, 2))
-    answer = bob.check_ranks(rank_report("same", 1, 2, "broadcast"))
-    assert answer.verdict.finding == ranks_pb2.FINDING_UNDECIDED
+    first = alice.check_ranks(rank_report("same", 0, 2))
+    other = bob.check_ranks(rank_report("same", 1, 2, "broadcast"))
+    assert first.verdict.finding == other.verdict.finding == ranks_pb2.FINDING_UNDECIDED
     alice.check_ranks(rank_report("same", 1, 2))
     assert final_finding(alice, "same") == ranks_pb2.FINDING_AGREED
     findings = [
