@@ -6,7 +6,7 @@
 namespace graphkiln {
 namespace {
 
-StatusOr<Plan> CheckedPlan(const Graph& graph, const CompileSettings& settings, const CompileHelp& help) {
+StatusOr<Plan> CheckedPlan(Graph& graph, const CompileSettings& settings, const CompileHelp& help) {
   const auto start = std::chrono::steady_clock::now();
   StatusOr<Plan> plan = MakePlan(graph, settings.planning, help.stop);
   if (plan.ok()) GK_RETURN_IF_ERROR(CheckPlan(graph, *plan));

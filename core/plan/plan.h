@@ -19,6 +19,11 @@ inline constexpr int64_t kMaxAlignment = int64_t{1} << 21U;
 inline constexpr std::string_view kOperationsAttribute = "graphkiln.operations";  // Multiply-adds.
 inline constexpr std::string_view kScratchAttribute = "graphkiln.scratch_bytes";  // Held while it runs.
 inline constexpr std::string_view kRecomputeAttribute = "graphkiln.recompute";    // "prefer" or "never".
+// On a copy of an input that the caller may change once the forward pass has run.
+inline constexpr std::string_view kSnapshotAttribute = "graphkiln.snapshot";
+
+// Such a copy never runs again, and runs at all only if the plan saves it for the backward pass.
+bool IsSnapshot(const Graph& graph, NodeId id);
 
 struct Step {
   NodeId node;

@@ -31,8 +31,24 @@ Ordered Reorder(const Graph& graph, const ValueSizes& sizes, Workload workload, 
   return {std::move(workload), lower_bound};
 }
 
-Ordered ChooseSteps(const Graph& graph, const ValueSizes& sizes, Workload submitted,
-                    const PlanOptions& options, const std::stop_token& stop) {
+void DropUnsavedSnapshots(Graph& graph, const ValueSizes& sizes, std::vector<NodeId>& steps) {
+  const Workload chosen(graph, sizes, steps, Halves::kOpen);
+  for (const Allocation& allocation : chosen.allocations) {
+    const Storage& storage = chosen.storages[allocation.storage];
+    if (!storage.is_optional || chosen.IsReadInBackward(storage)) continue;
+    const Node& snapshot = graph.node(steps[allocation.step]);
+    graph.RedirectUses(snapshot.outputs[0], snapshot.inputs[0]);
+    graph.EraseNode(steps[allocation.step]);
+  }
+  const auto is_erased = [&](NodeId id) { return graph.node(id).erased; };
+  std::vector<NodeId> nodes = graph.region(kMainRegion).nodes;
+  std::erase_if(nodes, is_erased);
+  graph.Reorder(kMainRegion, std::move(nodes));
+  std::erase_if(steps, is_erased);
+}
+
+Ordered ChooseSteps(Graph& graph, const ValueSizes& sizes, Workload submitted, const PlanOptions& options,
+                    const std::stop_token& stop) {
   if (submitted.backward_start != kNoIndex) {
     std::vector<NodeId> steps = submitted.steps;
     if (!options.keeps_order) {
@@ -40,6 +56,7 @@ Ordered ChooseSteps(const Graph& graph, const ValueSizes& sizes, Workload submit
       if (budget) *budget -= options.terms.reserved_bytes;
       steps = submitted.StepsOf(ChooseRecomputation(graph, submitted, budget, stop));
     }
+    if (std::ranges::any_of(submitted.tasks, &Task::is_optional)) DropUnsavedSnapshots(graph, sizes, steps);
     submitted = Workload(graph, sizes, std::move(steps), Halves::kFixed);
   }
   if (!options.keeps_order) return Reorder(graph, sizes, std::move(submitted), stop);
@@ -74,7 +91,7 @@ int64_t SmallestPeakIn(const Status& error) {
   return peak ? std::stoll(std::string(*peak)) : INT64_MAX;
 }
 
-StatusOr<Plan> MakePlan(const Graph& graph, const PlanOptions& options, const std::stop_token& stop) {
+StatusOr<Plan> MakePlan(Graph& graph, const PlanOptions& options, const std::stop_token& stop) {
   Plan plan{.terms = options.terms};
   PlanSummary& summary = plan.summary;
   const int64_t reserved = options.terms.reserved_bytes;

@@ -18,9 +18,8 @@ struct PlanOptions {
 StatusOr<std::vector<NodeId>> SubmittedOrder(const Graph& graph);
 
 // Recomputation, order, streams and offsets, in that order. A budget that cannot be met is an error, which
-// gives the smallest that can.
-StatusOr<Plan> MakePlan(const Graph& graph, const PlanOptions& options = {},
-                        const std::stop_token& stop = {});
+// gives the smallest that can. The graph loses the snapshots that the plan does not save.
+StatusOr<Plan> MakePlan(Graph& graph, const PlanOptions& options = {}, const std::stop_token& stop = {});
 
 // What the error about a budget gives as the smallest found. The largest number for any other status.
 int64_t SmallestPeakIn(const Status& error);

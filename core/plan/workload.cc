@@ -30,6 +30,7 @@ class WorkloadBuilder {
     for (uint32_t step = 0; step < w_.steps.size(); step = ends_[step]) AddTask(step);
     first_accesses_.push_back(accesses_.size());
     GatherStorages();
+    if (halves == Halves::kOpen && w_.backward_start != kNoIndex) FindOptionalStorages();
     OrderTasks(halves);
     MeasureHeights();
     for (const auto& [allocation, input] : overwritable_) OfferOverwrite(w_.allocations[allocation], input);
@@ -183,6 +184,19 @@ class WorkloadBuilder {
     }
   }
 
+  // Readers of a snapshot can read its source instead, unless a write or the caller could tell them apart.
+  void FindOptionalStorages() {
+    for (uint32_t task = 0; task < w_.backward_start; ++task) {
+      if (!IsSnapshot(graph_, w_.node(task))) continue;
+      const Storage& source = w_.storages[StorageOf(AccessesOf(task).front())];
+      Storage& copy = w_.storages[StorageOf(AccessesOf(task).back())];
+      if (source.is_written || copy.is_written || copy.is_returned || copy.is_held || copy.owners != 1)
+        continue;
+      copy.is_optional = w_.tasks[task].is_optional = true;
+      w_.tasks[task].allocates = 0;
+    }
+  }
+
   // Reads stay between the writes around them.
   void OrderAroundWrites(const Access& access, uint32_t task) {
     auto& [writer, readers] = written_[StorageOf(access)];
@@ -236,6 +250,7 @@ class WorkloadBuilder {
     const uint32_t boundary = w_.backward_start == kNoIndex ? 0 : w_.tasks[w_.backward_start].first_step;
     for (const Allocation& allocation : w_.allocations) {
       const Storage& storage = w_.storages[allocation.storage];
+      if (storage.is_optional && !w_.IsReadInBackward(storage)) continue;
       const size_t end = storage.is_returned ? w_.steps.size() : storage.last_step + 1;
       changes[allocation.step].all += allocation.bytes;
       changes[end].all -= allocation.bytes;

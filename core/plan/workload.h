@@ -20,6 +20,7 @@ struct Task {
   int64_t cost = 0;
   bool has_effects = false;
   bool is_collective = false;
+  bool is_optional = false;  // It makes an optional storage, which `allocates` leaves out.
 };
 
 // Values that may share memory. All of it is freed after the last use of any.
@@ -32,6 +33,8 @@ struct Storage {
   bool is_written = false;
   bool is_unsized = false;
   bool is_inner = false;  // It lives only inside a task's bodies.
+  // While the halves are open: a snapshot, which takes memory only if the backward pass reads it.
+  bool is_optional = false;
 };
 
 // An output that has memory of its own.
@@ -53,6 +56,9 @@ struct Workload {
   // The steps of these tasks.
   std::vector<NodeId> StepsOf(std::span<const uint32_t> order) const;
   NodeId node(uint32_t task) const { return steps[tasks[task].first_step]; }
+  bool IsReadInBackward(const Storage& storage) const {
+    return backward_start != kNoIndex && storage.last_step >= tasks[backward_start].first_step;
+  }
   // What is released once the storage's last task has run.
   int64_t freed_bytes(uint32_t storage) const {
     return storages[storage].is_returned ? 0 : storages[storage].bytes;

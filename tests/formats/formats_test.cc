@@ -65,7 +65,7 @@ TEST(Wire, TheSizeOfAGraphCountsItsRegionsAndItsParts) {
 }
 
 TEST(Dot, DrawsInOrderWithTypesAndHighlights) {
-  const Graph graph = GraphOf(R"(g(x: f32[n]) -> y {
+  Graph graph = GraphOf(R"(g(x: f32[n]) -> y {
     const w = f32[1] weight(0)
     y: f32[n] = Mul(a, w) @scope(layers.1)
     a: f32[n] = Relu(x) @name(act)

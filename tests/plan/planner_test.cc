@@ -7,10 +7,15 @@
 namespace graphkiln::programs {
 namespace {
 
-Plan Checked(const Graph& graph, const PlanOptions& options = {}) {
+Plan Checked(Graph& graph, const PlanOptions& options = {}) {
   Plan plan = Unwrap(MakePlan(graph, options));
   EXPECT_EQ(ErrorOf(CheckPlan(graph, plan)), "");
   return plan;
+}
+
+Plan Checked(Graph&& graph, const PlanOptions& options = {}) {
+  Graph kept = std::move(graph);
+  return Checked(kept, options);
 }
 
 bool MustPrecede(const Program& program, size_t earlier, size_t later) {
@@ -67,7 +72,7 @@ TEST(Planner, SmallGraphsGetTheBestOrderThereIs) {
 
 TEST(Planner, TheLowerBoundHoldsWithoutASearch) {
   for (uint32_t seed = 0; seed < 100; ++seed) {
-    const Graph graph = ToGraph(RandomProgram(seed, 12));
+    Graph graph = ToGraph(RandomProgram(seed, 12));
     const PlanSummary kept = Checked(graph, {.keeps_order = true}).summary;
     ASSERT_EQ(kept.peak_bytes, kept.submitted_peak_bytes) << seed;
     ASSERT_LE(kept.peak_lower_bound_bytes, Checked(graph).summary.peak_bytes) << seed;
@@ -89,7 +94,7 @@ TEST(Planner, APlanComputesTheSameUnderAnyTimingOfItsStreams) {
 
 TEST(Planner, NoWaitCanGo) {
   for (uint32_t seed = 0; seed < 30; ++seed) {
-    const Graph graph = ToGraph(RandomProgram(seed, 40));
+    Graph graph = ToGraph(RandomProgram(seed, 40));
     const Plan plan = Checked(graph, {.streams = 4});
     for (ptrdiff_t i = 0; i < std::ssize(plan.waits); ++i) {
       Plan hasty = plan;
@@ -101,7 +106,7 @@ TEST(Planner, NoWaitCanGo) {
   }
 }
 
-int64_t SmallestBudget(const Graph& graph) {
+int64_t SmallestBudget(Graph& graph) {
   const std::string error = ErrorOf(MakePlan(graph, {.memory_budget = 0}));
   return std::stoll(error.substr(error.find("needs ") + 6));
 }
@@ -110,7 +115,7 @@ TEST(Planner, RecomputationChangesNoResultAndTheSmallestBudgetWorks) {
   int64_t recomputed = 0;
   for (uint32_t seed = 0; seed < 100; ++seed) {
     const Program program = RandomProgram(seed, 30, true);
-    const Graph graph = ToGraph(program);
+    Graph graph = ToGraph(program);
     const int64_t budget = SmallestBudget(graph);
     const Plan plan =
         Checked(graph, {.terms = {.alignment = 4}, .streams = 1 + seed % 3, .memory_budget = budget});
@@ -146,7 +151,7 @@ std::set<std::string> RecomputedOps(const Graph& graph, const Plan& plan) {
 }
 
 TEST(Planner, ByDefaultOnlyWhatIsNearlyFreeIsRecomputed) {
-  const Graph graph = Network(16);
+  Graph graph = Network(16);
   const Plan plan = Checked(graph);
   EXPECT_THAT(RecomputedOps(graph, plan), ElementsAre("Act"));
   EXPECT_EQ(plan.summary.submitted_peak_bytes, 33'000'000);
@@ -155,7 +160,7 @@ TEST(Planner, ByDefaultOnlyWhatIsNearlyFreeIsRecomputed) {
 }
 
 TEST(Planner, ABudgetBuysNoMoreRecomputationThanItNeeds) {
-  const Graph graph = Network(16);
+  Graph graph = Network(16);
   EXPECT_EQ(Checked(graph, {.memory_budget = 33'000'000}).summary.recomputed_steps, 0);
   EXPECT_EQ(Checked(graph, {.memory_budget = 30'000'000}).summary.recomputed_steps, 3);
   EXPECT_EQ(Checked(Network(16, "prefer"), {.memory_budget = 33'000'000}).summary.recomputed_steps, 15);
@@ -165,8 +170,49 @@ TEST(Planner, ABudgetBuysNoMoreRecomputationThanItNeeds) {
   EXPECT_LE(SmallestBudget(graph), 12'000'000);
 }
 
+// A table is too large to save, and a bias lets a large result be made again.
+constexpr const char* kWithSnapshots = R"(g(table: f32[900000], bias: f32[10], x: f32[250000]) -> d {
+  t: f32[900000] = t::Copy(table) <"graphkiln.snapshot"=1> @traits(pure)
+  row: f32[10] = t::Pick(t) @traits(pure)
+  b: f32[10] = t::Copy(bias) <"graphkiln.snapshot"=1> @traits(pure)
+  z: f32[250000] = t::Add(x, row, b) @traits(pure)
+  loss: f32[1] = t::Sum(z) @traits(pure)
+  g: f32[1] = t::Start(loss) <"graphkiln.scratch_bytes"=1000000> @traits(starts_backward)
+  d: f32[1] = t::Back(g, z) @traits(pure)
+})";
+
+std::vector<std::string> OpsOf(const Graph& graph, const Plan& plan) {
+  std::vector<std::string> ops;
+  for (const Step& step : plan.steps) ops.push_back(graph.op(step.node).name);
+  return ops;
+}
+
+TEST(Planner, ASnapshotRunsAndCountsOnlyIfItIsSaved) {
+  Graph roomy = GraphOf(kWithSnapshots);
+  const Plan plain = Checked(roomy, {.memory_budget = 2'100'000});
+  EXPECT_THAT(OpsOf(roomy, plain), ElementsAre("Pick", "Add", "Sum", "Start", "Back"));
+  EXPECT_EQ(plain.summary.submitted_peak_bytes, plain.summary.peak_bytes);
+
+  Graph tight = GraphOf(kWithSnapshots);
+  const Plan lean = Checked(tight, {.memory_budget = 1'100'000});
+  EXPECT_THAT(OpsOf(tight, lean),
+              testing::UnorderedElementsAre("Pick", "Copy", "Add", "Sum", "Start", "Add", "Back"));
+  EXPECT_EQ(lean.summary.saved_bytes, 80);
+}
+
+TEST(Planner, ASnapshotOfWrittenMemoryStays) {
+  Graph graph = GraphOf(R"(g(x: f32[10]) -> d {
+    s: f32[10] = t::Copy(x) <"graphkiln.snapshot"=1> @traits(pure)
+    w: f32[10] = t::Clear(x) @traits(view, writes_input)
+    loss: f32[1] = t::Sum(s, w) @traits(pure)
+    d: f32[1] = t::Start(loss) @traits(starts_backward)
+  })");
+  const Plan plan = Checked(graph);
+  EXPECT_THAT(OpsOf(graph, plan), ElementsAre("Copy", "Clear", "Sum", "Start"));
+}
+
 TEST(Planner, SymbolicSizesArePlannedForTheirBounds) {
-  const Graph graph = GraphOf(R"(g(x: f32["a b", n]) -> y {
+  Graph graph = GraphOf(R"(g(x: f32["a b", n]) -> y {
     big: i4["a b", 2*div(n+1,2)-1] = t::Op(x) @traits(pure)
     rest: f32[m-n+1] = t::Op(big) @traits(pure)
     y: f32[2] strides[5] = t::Op(rest) @traits(pure)
@@ -182,7 +228,7 @@ TEST(Planner, SymbolicSizesArePlannedForTheirBounds) {
 }
 
 TEST(Planner, AChainOfElementwiseOpsNeedsOneBuffer) {
-  const Graph graph = GraphOf(R"(g(x: f32[16]) -> y {
+  Graph graph = GraphOf(R"(g(x: f32[16]) -> y {
     a: f32[16] = Neg(x)
     b: f32[1,16] = Flatten(a) <axis=0>
     c: f32[1,16] = Exp(b)
@@ -193,7 +239,7 @@ TEST(Planner, AChainOfElementwiseOpsNeedsOneBuffer) {
 }
 
 TEST(Planner, WhatALoopReadsStaysUntilItEnds) {
-  const Graph graph = GraphOf(R"(g(x: f32[16]) -> y {
+  Graph graph = GraphOf(R"(g(x: f32[16]) -> y {
     outer: f32[16] = Neg(x)
     y: f32[16] = t::Loop() <body=region b() -> last {
       first: f32[16] = Softmax(outer)
@@ -206,7 +252,7 @@ TEST(Planner, WhatALoopReadsStaysUntilItEnds) {
 }
 
 TEST(Planner, TheOrderPrintsWithStreamsAndGraphIds) {
-  const Graph graph = GraphOf(R"(g(c, x) -> y {
+  Graph graph = GraphOf(R"(g(c, x) -> y {
     const w = f32[1] weight(0)
     load k: f32[1] = Neg(w)
     a = Mul(x, k)

@@ -26,7 +26,8 @@ class Chooser {
         size_(static_cast<int64_t>(workload.needs.item_count()) + 100),
         effort_(INT64_MAX, stop),
         start_(joint_.Play(Choice(joint_.forward_size()), effort_)) {
-    for (const Task& task : workload.tasks) total_cost_ += static_cast<double>(task.cost);
+    for (const Task& task : workload.tasks)
+      total_cost_ += task.is_optional ? 0 : static_cast<double>(task.cost);
     if (!joint_.has_preferences()) return;
     const Choice free = Allowed([&](uint32_t task) { return joint_.CostToRepeat(task) == 0; });
     if (std::optional<Outcome> preferred = Rung(1, free)) start_ = *std::move(preferred);

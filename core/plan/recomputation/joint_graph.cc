@@ -42,7 +42,8 @@ void JointGraph::FindRepeatable(const Graph& graph) {
     has_preferences_ |= is_preferred;
     const std::span<const uint32_t> defined = w_.defines[task];
     const bool can_repeat = !w_.tasks[task].has_effects && RegionsOf(node).empty() && wish != "never" &&
-                            !defined.empty() && std::ranges::none_of(w_.touches[task], is_written) &&
+                            !IsSnapshot(graph, w_.node(task)) && !defined.empty() &&
+                            std::ranges::none_of(w_.touches[task], is_written) &&
                             std::ranges::none_of(defined, must_stay);
     facts_[task] = {.cost = is_preferred ? 0 : w_.tasks[task].cost,
                     .leader = defined.empty() ? kNoIndex : owners_[defined[0]],
@@ -121,15 +122,21 @@ void JointGraph::Measure(size_t forward_steps, Outcome& outcome) const {
   for (size_t place = outcome.order.size(); place-- > 0;) {
     const uint32_t task = outcome.order[place];
     if (place == forward_steps) outcome.saved_bytes = held;
-    for (const uint32_t storage : w_.touches[task])
+    for (const uint32_t storage : w_.touches[task]) {
+      if (place < forward_steps && w_.storages[storage].is_optional) continue;
       held += std::exchange(is_live[storage], 1) == 0 ? w_.storages[storage].bytes : 0;
+    }
     outcome.peak = std::max(outcome.peak, held + w_.tasks[task].scratch);
     double pressure = static_cast<double>(held + w_.tasks[task].scratch) / static_cast<double>(w_.peak + 1);
     for (int squaring = 0; squaring < 5; ++squaring) pressure *= pressure;
     outcome.pressure += pressure;
     held -= w_.tasks[task].allocates;
     for (const uint32_t storage : w_.defines[task]) {
-      if (owners_[storage] == task) is_live[storage] = 0;
+      if (owners_[storage] != task) continue;
+      const bool was_live = std::exchange(is_live[storage], 0) != 0;
+      if (!was_live || !w_.storages[storage].is_optional) continue;
+      held -= w_.storages[storage].bytes;
+      outcome.cost += w_.tasks[task].cost;
     }
   }
 }
@@ -177,6 +184,7 @@ Choice JointGraph::Split(Choice allowed, size_t parts) const {
   for (uint32_t task = 0; task < forward_size() && total > 0; ++task) {
     allocated += w_.tasks[task].allocates;
     for (const uint32_t storage : w_.touches[task]) {
+      if (w_.storages[storage].is_optional) continue;
       if (owners_[storage] == task) held += w_.storages[storage].bytes;
       if (owners_[storage] != kNoIndex && last_tasks[storage] == task) held -= w_.storages[storage].bytes;
     }

@@ -14,7 +14,7 @@ struct Outcome {
   std::vector<uint32_t> order;
   int64_t peak = 0;
   int64_t saved_bytes = 0;
-  int64_t cost = 0;     // Of the tasks that run twice.
+  int64_t cost = 0;     // Of the tasks that run twice, and of the snapshots that are saved.
   double pressure = 0;  // Near to a power of the peak, but it falls with any high step.
 };
 

@@ -1,0 +1,13 @@
+#include "core/plan/plan.h"
+
+namespace graphkiln {
+
+bool IsSnapshot(const Graph& graph, NodeId id) {
+  if (!id || IntOr(graph.node(id).attributes, kSnapshotAttribute, 0) == 0) return false;
+  const Node& node = graph.node(id);
+  return graph.traits(id) == kPure && node.region == kMainRegion && RegionsOf(node).empty() &&
+         node.inputs.size() == 1 && node.outputs.size() == 1 && node.inputs[0] && node.outputs[0] &&
+         graph.type(node.inputs[0]) == graph.type(node.outputs[0]);
+}
+
+}  // namespace graphkiln
