@@ -2,8 +2,10 @@
 // them to PyTorch's fused op. The matrix of probabilities is then neither stored nor saved.
 #include <cmath>
 
+#include "core/ir/search.h"
 #include "core/kernels/formula.h"
 #include "core/kernels/passes.h"
+#include "core/passes/shared_memory.h"
 #include "core/plan/costs.h"
 
 namespace graphkiln::kernels {
@@ -177,7 +179,8 @@ class AttentionFinder {
 
 class AttentionFuser {
  public:
-  AttentionFuser(Graph& graph, PassContext& context) : graph_(graph), editor_(graph, context) {
+  AttentionFuser(Graph& graph, PassContext& context)
+      : graph_(graph), editor_(graph, context), memory_(graph, AllNodes(graph)) {
     const AttentionFinder finder(graph);
     SideTable<NodeId, bool> is_forward;
     const std::vector<NodeId>& nodes = graph.region(kMainRegion).nodes;
@@ -219,6 +222,15 @@ class AttentionFuser {
     return Reshape({formulas_, value}, shape);
   }
 
+  // The traced backward pass does not read the mask, so the job may have changed it by then.
+  ValueId MaskToSave(const Attention& attention) {
+    if (!attention.gradient || !memory_.IsWritten(RootOf(graph_, attention.mask))) return attention.mask;
+    const Node* broadcast = MadeBy(graph_, attention.mask, Prim::kBroadcast);
+    const Expr narrow(formulas_, broadcast ? broadcast->inputs[0] : attention.mask);
+    const Expr copy = formulas_.Make(Prim::kCopy, {narrow.value}, narrow.dtype(), narrow.shape());
+    return Broadcast(copy, ShapeOf(graph_, attention.mask)).value;
+  }
+
   ValueList Emit(Prim prim, const Attention& attention, const ValueList& inputs,
                  const std::vector<Dims>& shapes, int64_t products) {
     ValueList outputs;
@@ -235,7 +247,7 @@ class AttentionFuser {
     const Expr query = ByHead(attention, scores.inputs[0]);
     attention.inputs = {query.value, Transpose(ByHead(attention, scores.inputs[1]), 2, 3).value,
                         ByHead(attention, graph_.node(attention.mix).inputs[1]).value};
-    if (attention.mask) attention.inputs.push_back(ByHead(attention, attention.mask).value);
+    if (attention.mask) attention.inputs.push_back(ByHead(attention, MaskToSave(attention)).value);
     attention.outputs = Emit(Prim::kAttention, attention, attention.inputs,
                              {query.shape(), {query.shape().begin(), query.shape().end() - 1}}, 2);
     return {formulas_, attention.outputs[0]};
@@ -258,6 +270,7 @@ class AttentionFuser {
   Graph& graph_;
   Editor editor_;
   Formulas formulas_{editor_};
+  const SharedMemory memory_;
   std::vector<Attention> found_;
   SideTable<NodeId, size_t> part_of_;  // One more than its index.
 };

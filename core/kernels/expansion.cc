@@ -7,6 +7,7 @@
 #include "core/kernels/expansions/expansions.h"
 #include "core/kernels/passes.h"
 #include "core/passes/shared_memory.h"
+#include "core/plan/plan.h"
 
 namespace graphkiln::kernels {
 namespace {
@@ -40,7 +41,7 @@ class Expander {
     return editor_.Sweep([&](NodeId id) {
       if (StartsBackward(graph_, id)) return formulas_.ForgetAll();
       formulas_.ForgetArithmetic();
-      if (graph_.node(id).stage == Stage::kLoad) return;
+      if (graph_.node(id).stage == Stage::kLoad || IsSnapshot(graph_, id)) return;
       try {
         Expand(id);
       } catch (const Unsupported& reason) {
@@ -94,8 +95,10 @@ class Expander {
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!graph_.value(outputs[i]).is_used()) continue;
       const Expr formula = Fit(results[i], call.result(i), expansion.gives);
-      // A copy of what may change must be one.
-      const bool must_copy = !is_view && memory_.IsWritten(RootOf(graph_, formula.value));
+      // A copy of what may change must be one. So may be one of a snapshot, which has its source's gaps.
+      const ValueId root = RootOf(graph_, formula.value);
+      const bool must_copy =
+          !is_view && (memory_.IsWritten(root) || IsSnapshot(graph_, graph_.value(root).producer));
       Require(!must_copy || IsStorable(formula.dtype()), "an element type that kernels lack");
       fitted[i] = (must_copy ? formulas_.Make(Prim::kCopy, {formula.value}, formula.dtype(), formula.shape())
                              : formula)

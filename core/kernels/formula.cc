@@ -150,7 +150,7 @@ Expr operator*(const Expr& a, const Expr& b) {
 
 Expr Reduce(Prim prim, const Expr& x, Axes axes) {
   std::erase_if(axes, [&](int64_t axis) { return x.size(axis).Is(1); });
-  if (axes.empty()) return prim == Prim::kVariance ? x * 0 * x : x;
+  if (axes.empty()) return IsSpread(prim) ? x * 0 * x : x;
   const int64_t last = axes.back();
   if (const auto count = x.size(last).constant();
       prim == Prim::kSum && axes.size() == 1 && count > 0 && count <= kFew) {
@@ -160,8 +160,7 @@ Expr Reduce(Prim prim, const Expr& x, Axes axes) {
   }
   Dims shape = x.shape();
   for (const int64_t axis : axes) shape[axis] = 1;
-  if (axes.size() > 1 && Product(shape).Is(1) && prim != Prim::kVariance &&
-      x.size(last).Estimate() >= kLeastRow) {
+  if (axes.size() > 1 && Product(shape).Is(1) && !IsSpread(prim) && x.size(last).Estimate() >= kLeastRow) {
     axes.pop_back();
     return Reduce(prim, Reduce(prim, x, {last}), axes);
   }

@@ -3,6 +3,7 @@
 // nothing if clustering puts it in its producer's kernel.
 #include "core/ir/search.h"
 #include "core/kernels/expansions/aten_call.h"
+#include "core/kernels/library_layouts.h"
 #include "core/kernels/passes.h"
 #include "core/kernels/strided.h"
 #include "core/passes/shared_memory.h"
@@ -10,25 +11,6 @@
 
 namespace graphkiln::kernels {
 namespace {
-
-Axes ChannelsLast() { return {0, 2, 3, 1}; }
-
-Axes WithLastTwoSwapped(size_t rank) {
-  Axes axes = AxesBetween(0, static_cast<int64_t>(rank));
-  std::swap(axes[rank - 1], axes[rank - 2]);
-  return axes;
-}
-
-// Rows that overlap mislead PyTorch's attention about the layout of its own result.
-bool HasWholeRows(const Strided& tensor) {
-  for (size_t axis = 0; axis + 1 < tensor.shape.size(); ++axis) {
-    const Dim& stride = tensor.strides[axis];
-    if (!tensor.shape[axis].Is(1) && !stride.ExactDiv(tensor.shape.back()).known() &&
-        !(stride - tensor.shape.back()).IsAtLeast(0))
-      return false;
-  }
-  return tensor.strides.back().Is(1);
-}
 
 bool IsRelaid(const Node& node) {
   return FindAttribute<int64_t>(node.attributes, kChannelsLastAttribute) != nullptr ||
@@ -64,7 +46,7 @@ class LayoutChooser {
       if (KindOf(prim) == Kind::kReindexing) Reindex(id, prim);
       if (IsFusible(prim) || prim == Prim::kConcat) Follow(id, prim);
       if (prim == Prim::kProduct) LayOutProduct(id);
-      if (prim == Prim::kAttention || prim == Prim::kAttentionBackward) LayOutAttention(id);
+      if (prim == Prim::kAttention || prim == Prim::kAttentionBackward) LayOutAttention(id, prim);
       if (prim == Prim::kStore) Store(id);
       if (prim == Prim::kNone && IsRelaid(graph_.node(id))) LayOutImages(id);
       if (Has(graph_.traits(id), kRestrides)) SkipToView(id);
@@ -157,13 +139,14 @@ class LayoutChooser {
     Place(graph_.node(id).outputs[0], order);
   }
 
-  Strided AsMatrices(const Strided& tensor) {
-    const size_t rank = tensor.shape.size();
-    const auto is_packed = [&](size_t inner, size_t outer) {
-      return (tensor.shape[inner].Is(1) || tensor.strides[inner].Is(1)) && !tensor.strides[outer].Is(0);
-    };
-    if (!IsLeaf(tensor) && (is_packed(rank - 1, rank - 2) || is_packed(rank - 2, rank - 1))) return tensor;
-    return Copy(tensor, AxesBetween(0, std::ssize(tensor.shape)));
+  Strided CopiedUnless(bool (*suits)(const Strided&), ValueId value) {
+    const Strided tensor = Find(value);
+    return !IsLeaf(tensor) && suits(tensor) ? tensor : Copy(tensor, AxesBetween(0, std::ssize(tensor.shape)));
+  }
+
+  Strided CopiedInto(const Axes& format, const Strided& tensor) {
+    const std::optional<Strided> as_it_lies = InFormat(tensor, format);
+    return as_it_lies && !IsLeaf(tensor) ? *as_it_lies : Copy(tensor, format);
   }
 
   // Whether its only reader, after regrouping the batch, transposes it.
@@ -184,8 +167,8 @@ class LayoutChooser {
   void LayOutProduct(NodeId id) {
     const Node& node = graph_.node(id);
     const ValueId output = node.outputs[0];
-    const Strided left = AsMatrices(Find(node.inputs[0]));
-    const Strided right = AsMatrices(Find(node.inputs[1]));
+    const Strided left = CopiedUnless(SuitsProduct, node.inputs[0]);
+    const Strided right = CopiedUnless(SuitsProduct, node.inputs[1]);
     is_free_[output] = true;
     if (node.inputs.size() == 3)
       return graph_.SetInputs(id, {View(left), View(right), View(InMemory(Find(node.inputs[2])))});
@@ -196,14 +179,17 @@ class LayoutChooser {
     places_[output] = Find(output).Permuted(swapped);
   }
 
-  // PyTorch's kernel takes any strides around whole heads, and gives the heads of one position together.
-  void LayOutAttention(NodeId id) {
+  // PyTorch's kernel gives the heads of one position together.
+  void LayOutAttention(NodeId id, Prim prim) {
     const Node& node = graph_.node(id);
     ValueList inputs = node.inputs;
-    for (ValueId& input : inputs) {
-      const Strided tensor = Find(input);
-      const bool is_usable = !IsLeaf(tensor) && (tensor.shape.size() != 4 || HasWholeRows(tensor));
-      input = View(is_usable ? tensor : Copy(tensor, AxesBetween(0, std::ssize(tensor.shape))));
+    const size_t query = prim == Prim::kAttention ? 0 : 3;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const bool is_logs = i + 1 == query;  // They lie as the forward op gave them.
+      const auto suits = i <= query       ? SuitsAttentionAsQuery
+                         : i <= query + 2 ? SuitsAttentionAsKeys
+                                          : SuitsAttentionAsMask;
+      if (!is_logs) inputs[i] = View(CopiedUnless(suits, inputs[i]));
     }
     graph_.SetInputs(id, std::move(inputs));
     for (const ValueId output : node.outputs)
@@ -222,9 +208,6 @@ class LayoutChooser {
   void LayOutImages(NodeId id) {
     const Node& node = graph_.node(id);
     const int64_t images = IntOr(node.attributes, kChannelsLastAttribute, 0);
-    const auto lies_last = [](const Strided& tensor) {
-      return tensor.LiesLike(DenseStrides(tensor.shape, ChannelsLast()));
-    };
     const int64_t leader = IntOr(node.attributes, kFollowsAttribute, 0);
     const bool is_last = images > 0 || Find(node.inputs[leader]).Order() == ChannelsLast();
     if (images > 0)
@@ -233,11 +216,11 @@ class LayoutChooser {
     ValueList inputs = node.inputs;
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
       if (graph_.type(inputs[i]).elements) continue;
-      Strided tensor = Find(inputs[i]);
-      if (i < images && (IsLeaf(tensor) || !lies_last(tensor))) tensor = Copy(tensor, ChannelsLast());
-      // PyTorch tells the format by the strides of axes of size 1 too.
-      if (i < images) tensor.strides = DenseStrides(tensor.shape, ChannelsLast());
-      inputs[i] = View(InMemory(tensor));
+      const Strided tensor = Find(inputs[i]);
+      const Axes row_major = AxesBetween(0, std::ssize(tensor.shape));
+      const bool is_weight = images > 0 && i == images;
+      const bool goes_last = is_weight ? !InFormat(tensor, row_major) : is_last && tensor.shape.size() == 4;
+      inputs[i] = View(CopiedInto(goes_last ? ChannelsLast() : row_major, tensor));
     }
     graph_.SetInputs(id, std::move(inputs));
     graph_.RemoveAttribute(id, kChannelsLastAttribute);

@@ -37,6 +37,7 @@ constexpr auto kPrimitives = std::to_array<Primitive>({
     {Prim::kSum, "sum", Kind::kReduction, 3},
     {Prim::kMean, "mean", Kind::kReduction, 3},
     {Prim::kVariance, "variance", Kind::kReduction, 4},
+    {Prim::kDeviation, "deviation", Kind::kReduction, 4},
     {Prim::kMax, "max", Kind::kReduction, 2},
     {Prim::kMin, "min", Kind::kReduction, 2},
     {Prim::kPermute, "permute", Kind::kReindexing},

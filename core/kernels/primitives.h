@@ -50,6 +50,7 @@ enum class Prim : uint8_t {
   kSum,
   kMean,
   kVariance,
+  kDeviation,  // Its square root, which an f32 holds where the variance would overflow or vanish.
   kMax,
   kMin,
   kPermute,    // "axes"
@@ -83,6 +84,8 @@ inline Kind KindOf(Prim prim) { return InfoOf(prim).kind; }
 inline bool IsFusible(Prim prim) {
   return KindOf(prim) == Kind::kElementwise || KindOf(prim) == Kind::kReduction;
 }
+
+inline bool IsSpread(Prim prim) { return prim == Prim::kVariance || prim == Prim::kDeviation; }
 
 // What kernels can write. They also read i32, i64 and f64.
 inline bool IsStorable(DType dtype) {

@@ -11,7 +11,10 @@ namespace {
 constexpr double kLeastRowsToMerge = 256;
 constexpr double kWidestToMerge = 512;
 
-bool IsWeight(const Graph& graph, ValueId value) { return graph.value(RootOf(graph, value)).is_param; }
+bool IsWeight(const Graph& graph, ValueId value) {
+  const Value& root = graph.value(RootOf(graph, value));
+  return root.is_param || IsSnapshot(graph, root.producer);
+}
 
 bool IsLayer(const Graph& graph, NodeId id) {
   if (PrimOf(graph, id) != Prim::kProduct) return false;

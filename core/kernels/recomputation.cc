@@ -21,6 +21,11 @@ constexpr int64_t kCutStepsForNode = 20'000;
 // A formula is built anew for each stretch of the backward pass that needs it, up to this many ops.
 constexpr int kMostOpsToRebuild = 24;
 
+// Of a step of its own that reads and writes so many bytes.
+double CostOfPass(double bytes) {
+  return planning::kCostOfLaunch + 2 * bytes / planning::kBytesPerNanosecond;
+}
+
 struct Buffer {
   uint32_t index = 0;      // One more than its place among the forward pass's buffers.
   bool is_pinned = false;  // It is saved in any case.
@@ -102,6 +107,12 @@ class Recomputer {
     return graph_.type(value).shape ? Product(ShapeOf(graph_, value)).Estimate() : 0;
   }
 
+  // With its gaps, and without its repeats.
+  double BytesOf(ValueId value) const {
+    const Type& type = graph_.type(value);
+    return type.shape ? Strided::Whole(graph_, value).Span() * BitWidth(type.dtype) / 8 : 0;
+  }
+
   // As in the planner: a buffer on the source's side is needed, and is saved unless its op is there too.
   bool Choose() {
     const auto of_buffer = [&](ValueId value) { return 2 * buffers_[value].index; };
@@ -112,18 +123,16 @@ class Recomputer {
     for (const ValueId value : forward_) {
       const Buffer buffer = buffers_[value];
       if (buffer.is_pinned || KindOf(ProducerOf(graph_, value)) == Kind::kLeaf) continue;
-      const double bytes = ElementsOf(value) * BitWidth(graph_.type(value).dtype) / 8;
+      const double bytes = BytesOf(value);
       const uint32_t op = CanRepeat(value) ? of_buffer(value) + 1 : FlowNetwork::kSink;
       if (buffer.is_needed) network.AddEdge(FlowNetwork::kSource, of_buffer(value), FlowNetwork::kUnlimited);
-      network.AddEdge(of_buffer(value), op, capped(bytes * kPriceOfSavedByte));
+      const double to_make = IsSnapshot(graph_, graph_.value(value).producer) ? CostOfPass(bytes) : 0;
+      network.AddEdge(of_buffer(value), op, capped(bytes * kPriceOfSavedByte + to_make));
       if (op == FlowNetwork::kSink) continue;
       const double arithmetic =
           ElementsOf(value) * InfoOf(ProducerOf(graph_, value)).work / planning::kOperationsPerNanosecond;
       network.AddEdge(op, FlowNetwork::kSink,
-                      capped(kCostOfOp + arithmetic +
-                             (buffer.is_needed_in_memory
-                                  ? planning::kCostOfLaunch + 2 * bytes / planning::kBytesPerNanosecond
-                                  : 0)));
+                      capped(kCostOfOp + arithmetic + (buffer.is_needed_in_memory ? CostOfPass(bytes) : 0)));
       for (const ValueId input : graph_.node(graph_.value(value).producer).inputs) {
         const ValueId read = OwnerOf(input);
         if (buffers_[read].index > 0) network.AddEdge(op, of_buffer(read), FlowNetwork::kUnlimited);

@@ -55,6 +55,13 @@ double Strided::Volume() const {
   return volume;
 }
 
+double Strided::Span() const {
+  double span = 1;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    span += (shape[axis].Estimate() - 1) * strides[axis].Estimate();
+  return std::max(span, 0.0);
+}
+
 bool Strided::LiesLike(const Dims& other_strides) const {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (!shape[axis].Is(1) && !ProvablyEqual(strides[axis], other_strides[axis])) return false;

@@ -18,6 +18,8 @@ struct Strided {
   Axes Order() const;
   // An estimate of how many different elements it has.
   double Volume() const;
+  // An estimate of how many elements lie from its first to its last.
+  double Span() const;
   // The strides of axes of size 1 say nothing.
   bool LiesLike(const Dims& other_strides) const;
   // It has neither gaps nor repeats.

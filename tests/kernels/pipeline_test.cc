@@ -79,7 +79,7 @@ constexpr const char* kMovement = R"(
 
 TEST(Kernels, RowsAndColumnsShareOneAndTheBackwardPassComputesAgain) {
   EXPECT_THAT(KernelStepsOf(kNormAndGradients),
-              ElementsAre(HasSubstr("add variance"), "keep", "start_backward", "add sub mul sum mean"));
+              ElementsAre(HasSubstr("add deviation"), "keep", "start_backward", "add sub mul sum mean"));
   EXPECT_THAT(KernelStepsOf(kNormAndGradients, {"fused_recomputation"}).back(), "mul sub sum mean");
 }
 

@@ -31,7 +31,7 @@ std::string Literal(double number) {
 }
 
 std::vector<std::string_view> AccumulatorsOf(Prim prim) {
-  if (prim == Prim::kVariance) return {"sum", "squares"};
+  if (IsSpread(prim)) return {"sum", "squares"};
   return {prim == Prim::kMean ? "sum" : InfoOf(prim).name};
 }
 

@@ -77,13 +77,17 @@ INLINE V k_pow(V a, V b) { return LIBMVEC(vv, pow)(a, b); }
 OUTLINE V k_pow(V a, V b) { EACH_LANE(__builtin_powf(a[l], b[l])) }
 #endif
 MATHS(any_exp, exp) MATHS(k_expm1, expm1) MATHS(k_log, log) MATHS(k_log1p, log1p)
-MATHS(k_tanh, tanh) MATHS(k_erf, erf) MATHS(k_sin, sin) MATHS(k_cos, cos)
+/* The library's last bit may carry these past 1, where acos or sqrt(1 - x * x) would give NaN. */
+#define WITHIN_ONE(name) MATHS(any_##name, name) INLINE V k_##name(V a) { \
+  const V x = any_##name(a); return pick(k_abs(x) > 1, (V)((Bits)x & (Bits)splat(-1)), x); }
+WITHIN_ONE(tanh) WITHIN_ONE(erf) WITHIN_ONE(sin) WITHIN_ONE(cos)
 /* The library goes lane by lane where the result underflows, as half of a masked softmax does. */
 INLINE V k_exp(V a) { return pick(a < -104.f, splat(0), any_exp(pick(a < -104.f, splat(0), a))); }
 
 /* Memory. `lanes` is from 1 to LANES. */
 #define GET(T) INLINE f32 get_##T(const T* p) { return (f32)*p; }
-GET(f32) GET(f64) GET(i32) GET(i64) GET(boolean)
+GET(f32) GET(f64) GET(i32) GET(i64)
+INLINE f32 get_boolean(const boolean* p) { return *p != 0; } /* Any byte but 0 is true. */
 INLINE f32 get_bf16(const bf16* p) { return (union { unsigned bits; f32 x; }){(unsigned)*p << 16}.x; }
 INLINE void put_f32(f32* p, f32 x) { *p = x; }
 INLINE void put_boolean(boolean* p, f32 x) { *p = x != 0; }
@@ -149,9 +153,16 @@ INLINE V k_sum(f64 count, Wide a) { return narrow(a.low, a.high); }
 INLINE V k_mean(f64 count, Wide a) { return narrow(a.low * (1 / count), a.high * (1 / count)); }
 INLINE V k_max(f64 count, Wide a) { return (V)a.low; }
 INLINE V k_min(f64 count, Wide a) { return (V)a.low; }
+INLINE Half variance(f64 count, Half sum, Half squares) {
+  const Half mean = sum * (1 / count), rest = squares * (1 / count) - mean * mean;
+  return (Half)((Bits)rest & ~(Bits)(rest < 0));
+}
+INLINE Half root(Half a) { for (int l = 0; l < LANES / 2; ++l) a[l] = __builtin_sqrt(a[l]); return a; }
 INLINE V k_variance(f64 count, Wide a, Wide squares) {
-  const Half low = a.low * (1 / count), high = a.high * (1 / count);
-  return k_maximum(narrow(squares.low * (1 / count) - low * low, squares.high * (1 / count) - high * high), splat(0));
+  return narrow(variance(count, a.low, squares.low), variance(count, a.high, squares.high));
+}
+INLINE V k_deviation(f64 count, Wide a, Wide squares) {
+  return narrow(root(variance(count, a.low, squares.low)), root(variance(count, a.high, squares.high)));
 }
 
 /* A task is one batch, one chunk of its rows, and one tile of their width. Sizes alone decide these, so results do

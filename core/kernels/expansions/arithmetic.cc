@@ -1,3 +1,6 @@
+#include <cmath>
+#include <limits>
+
 #include "core/kernels/expansions/expansions.h"
 
 namespace graphkiln::kernels::expansions {
@@ -51,10 +54,21 @@ Expansion Logical(std::string_view ops, Prim prim) {
   return {ops, "self other", expand, Gives::kFloatsOrBools};
 }
 
+// PyTorch keeps a scalar exponent in double precision. For a negative base, all depends on whether it is
+// whole and whether it is odd.
+bool SurvivesRounding(double exponent) {
+  if (!(std::abs(exponent) <= std::numeric_limits<float>::max())) return !std::isfinite(exponent);
+  const double rounded = static_cast<float>(exponent);
+  return rounded == exponent || rounded != std::trunc(rounded);
+}
+
 // These exponents are special cases in PyTorch too, and sqrt differs from pow at -0 and -inf.
 Expr Power(const AtenCall& c) {
   const Expr x = Converted(c, c["self"]);
   const Expr exponent = Converted(c, c["exponent"]);
+  Require(ProducerOf(c.formulas().graph(), c["exponent"].value) != Prim::kSize &&
+              SurvivesRounding(exponent.number.value_or(1)),
+          "an exponent that float32 may not hold");
   if (exponent.number == 1) return x;
   if (exponent.number == 2) return x * x;
   if (exponent.number == 3) return x * x * x;

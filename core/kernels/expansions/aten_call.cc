@@ -139,6 +139,12 @@ int64_t AtenCall::integer(std::string_view name, int64_t fallback) const {
   return *number;
 }
 
+Axes AtenCall::integers(std::string_view name) const {
+  if (!has(name)) return {};
+  const auto* given = std::get_if<Axes>(Find(name).setting);
+  return given ? *given : Axes{integer(name, 0)};
+}
+
 std::string AtenCall::text(std::string_view name, const std::string& fallback) const {
   if (!has(name)) return fallback;
   const auto* text = std::get_if<std::string>(Find(name).setting);
@@ -156,9 +162,7 @@ int64_t AtenCall::axis(std::string_view name, int64_t rank, int64_t fallback) co
 }
 
 Axes AtenCall::axis_list(std::string_view name, int64_t rank) const {
-  if (!has(name)) return {};
-  const auto* given = std::get_if<Axes>(Find(name).setting);
-  Axes axes = given ? *given : Axes{integer(name, 0)};
+  Axes axes = integers(name);
   for (int64_t& axis : axes) axis = FromFront(axis, rank);
   return axes;
 }

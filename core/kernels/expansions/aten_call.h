@@ -34,6 +34,8 @@ class AtenCall {
 
   double number(std::string_view name, double fallback) const;
   int64_t integer(std::string_view name, int64_t fallback) const;
+  // Empty if it is not given.
+  Axes integers(std::string_view name) const;
   bool flag(std::string_view name, bool fallback = false) const {
     return number(name, fallback ? 1 : 0) != 0;
   }

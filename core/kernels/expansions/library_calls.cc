@@ -44,10 +44,32 @@ Results Relaid(const AtenCall& c, std::string_view attribute, int64_t number, si
   return results;
 }
 
+// With channels last, oneDNN writes past its memory for a strided 1x1 kernel over less than a block of
+// channels, and for padding that is as wide as the kernel.
+bool IsSafeWithChannelsLast(const AtenCall& c) {
+  constexpr int64_t kChannelBlock = 16;
+  const Dims weight = c.tensor("weight").shape();
+  if (weight.size() != 4) return false;
+  const auto along = [&](std::string_view name, size_t axis, int64_t fallback) {
+    const Axes numbers = c.integers(name);
+    return numbers.empty() ? fallback : numbers[axis % numbers.size()];
+  };
+  const bool is_strided = along("stride", 0, 1) > 1 || along("stride", 1, 1) > 1;
+  const bool may_be_pointwise = !weight[2].IsAtLeast(2) && !weight[3].IsAtLeast(2);
+  if (is_strided && may_be_pointwise && !weight[1].IsAtLeast(kChannelBlock)) return false;
+  return std::ranges::all_of(std::array<size_t, 2>{0, 1}, [&](size_t axis) {
+    const int64_t padding = along("padding", axis, 0);
+    return padding == 0 || ((weight[2 + axis] - 1) * along("dilation", axis, 1)).IsAtLeast(padding);
+  });
+}
+
 // oneDNN reads images as they lie if channels come last, and copies them into blocks otherwise.
 Expansion Convolution(std::string_view op, std::string_view signature, int64_t images) {
-  return {op, signature,
-          [images](const AtenCall& c) { return Relaid(c, kChannelsLastAttribute, images, images); }};
+  const auto expand = [images](const AtenCall& c) {
+    Require(IsSafeWithChannelsLast(c), "PyTorch's library has it");
+    return Relaid(c, kChannelsLastAttribute, images, images);
+  };
+  return {op, signature, expand};
 }
 
 Expansion Follower(std::string_view ops, std::string_view signature, int64_t leader = 0) {

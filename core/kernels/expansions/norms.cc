@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "core/kernels/expansions/expansions.h"
 
 namespace graphkiln::kernels::expansions {
@@ -10,13 +12,15 @@ class Normed {
       : c_(call), x_(Reshape(call["input"], shape)), over_(std::move(over)), shared_(std::move(shared)) {}
 
   Expr mean() const { return Mean(x_, over_); }
-  Expr variance() const { return Reduce(Prim::kVariance, x_, over_); }
+  Expr deviation() const { return Reduce(Prim::kDeviation, x_, over_); }
+  Expr variance() const { return deviation() * deviation(); }
   Expr count() const { return c_.formulas().Size(CountOf(x_, over_)); }
   Expr statistic(std::string_view name) const { return Reshape(c_[name], Without(over_)); }
   Expr RstdOf(const Expr& variance) const { return 1 / Sqrt(variance + c_["eps"]); }
 
   Results Forward() const {
-    const Expr rstd = RstdOf(variance());
+    // PyTorch's batch norm holds the variance in double precision.
+    const Expr rstd = Where(variance() < HUGE_VAL, RstdOf(variance()), 1 / deviation());
     return {Apply(mean(), rstd), mean(), rstd};
   }
 

@@ -15,14 +15,23 @@ Expansion Reduction(std::string_view ops, Prim prim) {
   return {ops, "self dim keepdim dtype", expand};
 }
 
-Expr Variance(const AtenCall& c) {
+// Of half the distances from the mean, since a whole one could overflow. One pass would do for a norm, whose
+// result is no more exact than its mean.
+Expr SpreadOfHalves(const AtenCall& c, Prim prim) {
   const Axes axes = AxesOf(c, "self");
-  // One pass would do for a norm, whose result is no more exact than its mean.
-  const Expr biased = Reduce(Prim::kVariance, c["self"] - Mean(c["self"], axes), axes);
+  return Reduce(prim, 0.5 * c["self"] - 0.5 * Mean(c["self"], axes), axes);
+}
+
+Expr BiasCorrection(const AtenCall& c) {
   const double correction = c.number("correction", 1);
-  if (correction == 0) return biased;
-  const Expr count = c.formulas().Size(CountOf(c["self"], axes));
-  return biased * (count / Maximum(count - correction, 0));
+  if (correction == 0) return c.formulas().Number(1);
+  const Expr count = c.formulas().Size(CountOf(c["self"], AxesOf(c, "self")));
+  return count / Maximum(count - correction, 0);
+}
+
+Expr Variance(const AtenCall& c) { return 4 * SpreadOfHalves(c, Prim::kVariance) * BiasCorrection(c); }
+Expr Deviation(const AtenCall& c) {
+  return 2 * SpreadOfHalves(c, Prim::kDeviation) * Sqrt(BiasCorrection(c));
 }
 
 Expr BelowMaximum(const AtenCall& c) { return c["self"] - Reduce(Prim::kMax, c["self"], AxesOf(c, "self")); }
@@ -54,7 +63,7 @@ Expansions Reductions() {
       Reduction("amax max", Prim::kMax),
       Reduction("amin min", Prim::kMin),
       {"var.correction", kOfVariance, Variance},
-      {"std.correction", kOfVariance, [](C c) { return Sqrt(Variance(c)); }},
+      {"std.correction", kOfVariance, Deviation},
       {"var_mean.correction", kOfVariance,
        [](C c) { return Results{Variance(c), Mean(c["self"], AxesOf(c, "self"))}; }},
       {"_softmax", "self dim half_to_float", Softmax},
