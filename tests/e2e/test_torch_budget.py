@@ -19,9 +19,10 @@ from torch.distributed._functional_collectives import all_reduce
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from browser import visit
-from graphkiln.pytorch.rehearsal import Product, rehearse
+from graphkiln.pytorch import backend
+from graphkiln.pytorch.rehearsal import Product
 from harness import BINARY
-from torch_harness import assert_near, assert_same, compiled, fused, planned_ops, train
+from torch_harness import assert_near, assert_same, compiled, fused, planned_ops, smallest_budget, train
 from torch_harness import fresh_server as fresh_server
 from torch_harness import session_server as session_server
 from torch_harness import trusted_server as trusted_server
@@ -33,8 +34,7 @@ LARGE = 2**40
 
 @pytest.fixture(autouse=True)
 def like_history():
-    """A plan counts the buffers that BLAS has yet to take, and a warning the forward passes still alive."""
-    rehearse([Product(64, 1024, 1024, 1024, torch.float32), Product(1, 4096, 1024, 1024, torch.float32)])
+    """A warning counts the forward passes that are still alive."""
     gc.collect()
 
 
@@ -61,11 +61,8 @@ def peak_of_step(model, run, batch):
     return max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
 
 
-def smallest_budget(model, server, batch, compile_it=compiled):
-    with pytest.raises(BackendCompilerFailed, match="memory_budget of 1 bytes") as error:
-        compile_it(model, server, {"memory_budget": 1})(batch)
-    torch._dynamo.reset()
-    return int(re.search(r"the smallest found needs (\d+)", str(error.value))[1])
+def least_for(model, server, batch, compile_it=compiled):
+    return smallest_budget(lambda options: compile_it(model, server, options)(batch))
 
 
 def convolutions():
@@ -82,9 +79,10 @@ def convolutions():
     ],
 )
 @pytest.mark.parametrize("compile_it", [compiled, fused])
-def test_a_step_stays_within_the_smallest_budget(trusted, plans, make, shape, compile_it):
+def test_a_step_stays_within_the_smallest_budget(trusted, plans, monkeypatch, make, shape, compile_it):
+    monkeypatch.setattr(backend, "rehearse", lambda _: 0)  # The profiler does not see the buffers of BLAS.
     model, batches = make(), torch.randn(2, *shape)
-    budget = smallest_budget(model, trusted, batches[0], compile_it)
+    budget = least_for(model, trusted, batches[0], compile_it)
     assert budget < 0.6 * peak_of_step(model, model, batches[0])
     within = functools.partial(compile_it, server=trusted, options={"memory_budget": budget})
     peak = peak_of_step(model, within(model), batches[0])
@@ -99,7 +97,7 @@ def test_a_step_stays_within_the_smallest_budget(trusted, plans, make, shape, co
 
 def test_a_larger_budget_recomputes_less(server, plans):
     model, batch = Stack(depth=6), torch.randn(8, 256, 8)
-    smallest = smallest_budget(model, server, batch)
+    smallest = least_for(model, server, batch)
     for budget in (smallest, 1.5 * smallest // 1, LARGE):
         compiled(model, server, {"memory_budget": budget})(batch)
     tight, loose, unbounded = (plan.recomputation_nanoseconds for plan in plans())
@@ -159,7 +157,7 @@ def test_memory_that_changes_between_the_passes_is_not_read_again(server, writte
         return weight.grad, x, state
 
     def tightly(function, example):
-        budget = smallest_budget(lambda _: function(*example), server, None)
+        budget = least_for(lambda _: function(*example), server, None)
         return compiled(function, server, {"memory_budget": budget})
 
     assert_same(step(tightly), step(lambda function, _: function))
@@ -173,7 +171,7 @@ def test_a_graph_break_is_named(server, caplog):
 @pytest.mark.parametrize("cause", ["1 earlier forward passes wait", "gradients are held"])
 def test_a_step_that_outgrows_its_graph_is_warned_of_once(server, caplog, cause):
     model, batch = Stack(), torch.randn(8, 64, 8)
-    run = compiled(model, server, {"memory_budget": smallest_budget(model, server, batch)})
+    run = compiled(model, server, {"memory_budget": least_for(model, server, batch)})
     for _ in range(2):
         run(batch).sum().backward()
         model.zero_grad()
@@ -209,16 +207,32 @@ def test_a_declared_bound_is_planned_for_at_once(server, plans):
 
 def test_a_rehearsal_counts_what_blas_keeps():
     script = """if True:
-        import torch
-        from graphkiln.pytorch.rehearsal import Product, _heap_bytes, rehearse
+        import ctypes, torch
+        from graphkiln.pytorch.rehearsal import Product, rehearse
+        def heap():
+            fields = type("Heap", (ctypes.Structure,), {"_fields_": [("at", ctypes.c_size_t * 10)]})
+            statistics = ctypes.CFUNCTYPE(fields)(("mallinfo2", ctypes.CDLL(None)))()
+            return statistics.at[4] + statistics.at[7]  # Mapped, and in use.
         shapes = [(1024, 256, 256), (1024, 256, 1024), (256, 1024, 1024)]
-        before, counted = _heap_bytes(), rehearse(Product(1, *shape, torch.float32) for shape in shapes)
+        before, counted = heap(), rehearse(Product(1, *shape, torch.float32) for shape in shapes)
         for rows, summed, columns in shapes:
             torch.ones(rows, summed) @ torch.ones(columns, summed).t()
-        print(counted, _heap_bytes() - before)
+        print(counted, heap() - before)
     """
     counted, kept = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
     assert counted == pytest.approx(kept, abs=2**20)
+
+
+@pytest.mark.parametrize("options", [{}, {"memory_budget": LARGE}])
+def test_what_a_rank_did_before_changes_no_request(server, monkeypatch, options):
+    rehearsed, run = [], Product.run
+    monkeypatch.setattr(Product, "run", lambda product: (rehearsed.append(product), run(product)))
+    for rows in (300, 3000, 1):
+        torch._dynamo.reset()
+        compiled(nn.Linear(1024, 768), server, options)(torch.randn(512, 1024))
+        torch.ones(rows, 2000) @ torch.ones(2000, rows)
+    assert server.metrics()['graphkiln_cache_requests_total{result="miss"}'] == 1
+    assert bool(rehearsed) == bool(options)
 
 
 def test_a_fraction_is_no_budget(server):

@@ -2,6 +2,10 @@
 
 import logging
 import math
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -215,3 +219,72 @@ def test_long_sums_and_large_means_stay_exact(trusted):
     x = torch.randn(300_000, 3) + torch.tensor([0.1, 1e3, 1e7])
     for ours, exact in zip(fused(statistics, trusted)(x), statistics(x.double()), strict=True):
         torch.testing.assert_close(ours.double(), exact, rtol=3e-7, atol=0)
+
+
+def test_any_byte_but_zero_is_true(trusted):
+    def function(x, mask):
+        layouts = mask, mask.t().contiguous().t(), mask[:, :1], mask[:1, :1], mask.flatten()[::37]
+        return [(x[0, 0] * each, x[0, 0] + each, each.float().sum(), each == each[0]) for each in layouts]
+
+    x, mask = torch.randn(20, 37), (torch.randint(256, (20, 37)) * (torch.rand(20, 37) < 0.7)).byte()
+    mask[0, 0] = 255
+    assert_near(fused(function, trusted)(x, mask.view(torch.bool)), function(x, mask != 0))
+
+
+def test_bounded_functions_stay_within_one(trusted):
+    def function(x):
+        return x.sin(), x.cos(), (x * 0.05).tanh(), (x * 0.02).erf()
+
+    peaks = torch.arange(-200, 200)[:, None] * (math.pi / 2) + torch.linspace(-1e-3, 1e-3, 2000)
+    results = fused(function, trusted)(peaks)
+    assert [result.abs().max().item() for result in results] == [1] * 4
+    assert_near(results, function(peaks))
+
+
+@pytest.mark.parametrize("scale", [1e-38, 1e-24, 1e20, 3e38])
+def test_a_deviation_holds_where_its_square_does_not(trusted, scale):
+    def function(x):
+        return x.std(1), x.std(0, correction=0), x.std()
+
+    x = (torch.rand(40, 64) * 2 - 1).pow(0.2).nan_to_num(-1).mul(scale)
+    for ours, exact in zip(fused(function, trusted)(x), function(x.double()), strict=True):
+        torch.testing.assert_close(ours.double(), exact, rtol=1e-6, atol=0)
+
+
+def test_a_batch_norm_of_huge_values(trusted):
+    def function(x):
+        return F.batch_norm(x, None, None, training=True)
+
+    x = torch.randn(8, 5, 33) * 1e20
+    assert_near(fused(function, trusted)(x), function(x.double()).float())
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_exponent_that_float32_does_not_hold(trusted, dynamic):
+    def function(x, exponent):
+        return x**exponent, x ** float(2**24 + 1), x ** (2 + 1e-9), x**1e300, x ** torch.tensor(2**24 + 1)
+
+    x = torch.tensor([-1.0, 1, -0.5, 0])
+    assert_near(fused(function, trusted, dynamic=dynamic)(x, 2**24 + 1), function(x, 2**24 + 1))
+
+
+def test_traced_types_are_eagers_over_opinfo():
+    script = Path(__file__).with_name("opinfo_check.py")
+    assert re.fullmatch(
+        r"\d{4,} calls checked\n", subprocess.check_output([sys.executable, script, "1"], text=True)
+    )
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_norms_have_eagers_statistics_and_strides(trusted, dynamic):
+    def function(x, y):
+        narrow, weight = (x + 30).bfloat16(), y[0, 0, :6, 0]
+        over_time = F.batch_norm(x[0].permute(1, 0, 2), None, None, training=True)
+        return [
+            F.group_norm(narrow, 2, weight, weight),
+            F.layer_norm(narrow, [34], y[1, 0, 0], y[1, 1, 0]),
+            *(over_time.relu(), over_time.permute(1, 0, 2).contiguous(), over_time.reshape(-1)),
+        ]
+
+    inputs = torch.randn(2, 5, 6, 7, 34)
+    assert_near(observe(fused(function, trusted, dynamic=dynamic), inputs), observe(function, inputs), 1e-2)

@@ -45,6 +45,9 @@ FUSED_ATTENTION = {
     ),
     "shared_keys": lambda q, k, v: attend(q, *(x[:, :1].repeat_interleave(3, 1) for x in (k, v))),
     "overlapping_queries": lambda q, k, v: attend(q[0].flatten(1)[:, :16].unfold(1, 8, 1), k[0], v[0]),
+    "one_query_for_all": lambda q, k, v: attend(q[0, :1, :1].expand(3, 1, 8), k[0], v[0]),
+    "repeated_queries": lambda q, k, v: attend(q[:1, :, :1].expand_as(q), k, v),
+    "repeated_keys": lambda q, k, v: attend(q, k[:, :, :1].expand_as(k), v[:1, :1].expand_as(v)),
     "no_heads": lambda q, k, v: attend(q[0], k[0, :, :5], v[0, :, :5]),
     "two_in_a_row": lambda q, k, v: attend(attend(q, k, v), v, k),
 }
@@ -108,6 +111,24 @@ def test_convolutions_go_channels_last_unseen(trusted, channels, training, dynam
     convolutions = [step for step in planned(trusted)[-1] if "::convolution(" in step]
     assert len(convolutions) == 4
     assert all("strides[" in step for step in convolutions)
+
+
+CONVOLUTIONS = {
+    "a_permuted_weight": lambda x, w: F.conv2d(x[:1], w[0, :, :, 0].t()[None, :, :, None]),
+    "a_repeated_weight": lambda x, w: F.conv2d(x, w[:1, :, :, :1].expand_as(w), w[0, 0, :1, 0].expand(3)),
+    "strided_over_few_channels": lambda x, w: F.conv2d(x, w[:, :, :1, :1], stride=2),
+    "padded_past_the_kernel": lambda x, w: F.conv2d(x, w[..., :1], stride=2, padding=(1, 5)),
+}
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_a_convolution_gets_only_layouts_that_its_library_handles(trusted, name):
+    def function(x, w):
+        return CONVOLUTIONS[name](x.tanh(), w).sin()
+
+    inputs = torch.randn(4, 3, 32, 32), torch.randn(3, 3, 3, 3)
+    actual, expected = (with_gradients(f, *inputs) for f in (fused(function, trusted), function))
+    assert_near([x.contiguous() for x in actual], [x.contiguous() for x in expected], 1e-4)
 
 
 def test_wide_products_and_their_gradients(trusted):

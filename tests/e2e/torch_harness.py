@@ -5,6 +5,7 @@ import re
 
 import pytest
 import torch
+from torch._dynamo.exc import BackendCompilerFailed
 from torch.utils._pytree import tree_leaves
 
 from harness import Server
@@ -37,7 +38,7 @@ def trusted_server(lasting_server, monkeypatch, caplog):
     assert not [
         r.getMessage()
         for r in caplog.get_records("call")
-        if "fused" in r.getMessage() and r.levelname == "WARNING"
+        if "fused" in r.getMessage() and "memory_budget" not in r.getMessage() and r.levelname == "WARNING"
     ]
 
 
@@ -49,6 +50,14 @@ def compiled(function, server, options=(), **settings):
 
 def fused(function, server, options=(), **settings):
     return compiled(function, server, {"fusion": True, **dict(options)}, **settings)
+
+
+def smallest_budget(run_with):
+    """As the refusal gives it. `run_with` compiles with the options that it is given, and calls."""
+    with pytest.raises(BackendCompilerFailed, match="memory_budget of 1 bytes") as error:
+        run_with({"memory_budget": 1})
+    torch._dynamo.reset()
+    return int(re.search(r"the smallest found needs (\d+)", str(error.value))[1])
 
 
 def assert_near(actual, expected, tolerance=2e-5):

@@ -1,5 +1,6 @@
 """The entry point that torch.compile finds under the name "graphkiln"."""
 
+import contextlib
 import functools
 import logging
 import os
@@ -10,7 +11,8 @@ from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.backends.debugging import boxed_nop
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._functorch.partitioners import default_partition
+from torch._guards import detect_fake_mode
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
@@ -18,16 +20,18 @@ from graphkiln.client import Client
 from graphkiln.errors import ServerUnavailableError
 from graphkiln.pytorch.budget import BudgetWatch, warn_if_split
 from graphkiln.pytorch.collectives import has_collectives
+from graphkiln.pytorch.eager_types import eager_types
 from graphkiln.pytorch.export import Export
 from graphkiln.pytorch.fused.adoption import adopt
 from graphkiln.pytorch.fused.target import choose_target
 from graphkiln.pytorch.gate import GatedProgram
 from graphkiln.pytorch.halves import as_planned, split
-from graphkiln.pytorch.hints import add_hints, mark_unfusable, overhead_of
+from graphkiln.pytorch.hints import add_hints, mark_unfusable, overhead_of, products_on_cpu
 from graphkiln.pytorch.job import Job, current_job, default_group
 from graphkiln.pytorch.joint import mark_halves
 from graphkiln.pytorch.options import Options, read_options
 from graphkiln.pytorch.program import Program
+from graphkiln.pytorch.rehearsal import rehearse
 from graphkiln.pytorch.reporter import Reporter
 from graphkiln.pytorch.sizes import Sizes, find_declared_bounds
 from graphkiln.pytorch.value_types import is_plain
@@ -52,13 +56,16 @@ def backend(
     compiler = _Compiler(read_options(options or {}), find_declared_bounds(module, example_inputs))
     if compiler.budget is not None:
         warn_if_split(module, compiler.budget)
-    return aot_autograd(
+    trace = aot_autograd(
         fw_compiler=compiler.run_forward,
         bw_compiler=compiler.run_backward,
         inference_compiler=compiler.run_inference,
         partition_fn=compiler.partition,
         keep_inference_input_mutations=True,
-    )(module, example_inputs)
+    )
+    fake_mode = detect_fake_mode(example_inputs)  # Dynamo's. AOTAutograd alone would make one of its own.
+    with eager_types(fake_mode) if fake_mode else contextlib.nullcontext():
+        return trace(module, example_inputs)
 
 
 class _Compiler:
@@ -79,9 +86,7 @@ class _Compiler:
         result = self._compile(export)
         self._is_planned = result is not None
         if result is None:
-            return min_cut_rematerialization_partition(
-                joint, inputs, num_fwd_outputs=num_fwd_outputs, **others
-            )
+            return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **others)
         forward, backward = split(joint, export, result, num_fwd_outputs)
         if self.budget is not None:
             self._watch = BudgetWatch(self.budget, result.plan.summary, forward, num_fwd_outputs)
@@ -120,6 +125,8 @@ class _Compiler:
         add_hints(export, sizes)
         request = options.request | {"module": job.id, "name": f"rank_{job.rank}", "bounds": sizes.bounds}
         request["reserved_bytes"] = int(request.get("reserved_bytes", 0)) + overhead_of(export, sizes)
+        if self.budget is not None:
+            request["reserved_bytes"] += rehearse(products_on_cpu(export, sizes))
         if target := options.fusion and _has_cpu_tensors(export) and choose_target(client):
             request["kernel_target"] = target
             mark_unfusable(export)

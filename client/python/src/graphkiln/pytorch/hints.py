@@ -15,7 +15,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from graphkiln.builder import make_attribute
 from graphkiln.pytorch import traits
 from graphkiln.pytorch.export import Call, Export
-from graphkiln.pytorch.rehearsal import Product, rehearse
+from graphkiln.pytorch.rehearsal import Product
 from graphkiln.pytorch.sizes import Sizes
 from graphkiln.pytorch.value_types import is_plain, is_row_major, symbolic_sizes
 from graphkiln.v1 import graph_pb2 as pb
@@ -45,6 +45,8 @@ def add_hints(export: Export, sizes: Sizes) -> None:
         if call.node.target is traits.start_backward:
             # The job's loss is not in the graph. Most losses hold two tensors like the tangents.
             hints["scratch_bytes"] = 2 * sum(map(sizes.bytes, _tensors_in(call.node.meta["val"])))
+        elif call.node.target is traits.snapshot:
+            hints["snapshot"] = 1
         elif proto.domain == "aten" and pb.TRAIT_VIEW not in call.traits:
             kernel = _Kernel(call, proto.op.partition(".")[0], sizes)
             hints |= {"operations": kernel.operations, "scratch_bytes": kernel.scratch()}
@@ -68,18 +70,19 @@ def mark_unfusable(export: Export) -> None:
 
 
 def overhead_of(export: Export, sizes: Sizes) -> int:
-    """For what a run holds besides tensors' elements: their objects, gaps in the heap, and BLAS's buffers."""
+    """For what a run holds besides tensors' elements: their objects, and gaps in the heap."""
+    calls = [call for call in export.calls.values() if call.node.target is not traits.snapshot]
     made = (
         t
-        for call in export.calls.values()
+        for call in calls
         if pb.TRAIT_VIEW not in call.traits
         for t in _tensors_in(call.node.meta.get("val"))
     )
     gaps = min(sum(map(sizes.bytes, made)) // _BYTES_FOR_BYTE_OF_GAPS, _MOST_GAPS)
-    return _OVERHEAD_OF_CALL * len(export.calls) + gaps + rehearse(_products_on_cpu(export, sizes))
+    return _OVERHEAD_OF_CALL * len(calls) + gaps
 
 
-def _products_on_cpu(export: Export, sizes: Sizes) -> Iterator[Product]:
+def products_on_cpu(export: Export, sizes: Sizes) -> Iterator[Product]:
     for proto, call in zip(export.graph.main.nodes, export.calls.values(), strict=True):
         if proto.domain != "aten" or proto.op.partition(".")[0] not in _PRODUCTS:
             continue

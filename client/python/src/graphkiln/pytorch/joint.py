@@ -12,10 +12,11 @@ from torch.fx.experimental.proxy_tensor import is_sym_node
 from torch.utils._pytree import tree_leaves
 
 from graphkiln.pytorch import traits
+from graphkiln.pytorch.snapshots import add_snapshots
 from graphkiln.pytorch.value_types import is_plain, is_row_major
 
 _aten = torch.ops.aten
-_LARGEST_SNAPSHOT = 16384  # In elements.
+_LARGEST_STATISTICS = 16384  # In elements.
 
 
 def mark_halves(joint: GraphModule, forward_outputs: int, has_budget: bool) -> Graph:
@@ -23,7 +24,7 @@ def mark_halves(joint: GraphModule, forward_outputs: int, has_budget: bool) -> G
     joint.graph.eliminate_dead_code()
     if partitioners.has_recomputable_ops(joint):
         partitioners.cleanup_recompute_tags(joint, is_default_partition=False)
-    _snapshot_statistics(joint.graph)
+    _copy_statistics(joint.graph)
     _split_dropouts(joint.graph, has_budget)
 
     *nodes, output = joint.graph.nodes
@@ -44,6 +45,7 @@ def mark_halves(joint: GraphModule, forward_outputs: int, has_budget: bool) -> G
         copies[tangent] = pick_item(start, index)
     copy(node for node in nodes if node not in copies)
     graph.output([copies[each] if isinstance(each, Node) else each for each in (*results, *tangents)])
+    add_snapshots(graph, start)
     return graph
 
 
@@ -88,7 +90,7 @@ def _mutated_after_forward(joint: Graph) -> list[Node]:
     ]
 
 
-def _snapshot_statistics(joint: Graph) -> None:
+def _copy_statistics(joint: Graph) -> None:
     """Nothing that reads written memory runs twice. A batch norm can, with a copy of its statistics."""
     for write in joint.find_nodes(op="call_function", target=_aten.copy_.default):
         buffer = write.args[0]
@@ -100,13 +102,13 @@ def _snapshot_statistics(joint: Graph) -> None:
             for user in buffer.users
             if str(user.target).endswith("_functional.default") and "batch_norm" in str(user.target)
         ]
-        if readers and type(value.numel()) is int and value.numel() <= _LARGEST_SNAPSHOT:
+        if readers and type(value.numel()) is int and value.numel() <= _LARGEST_STATISTICS:
             with joint.inserting_before(min(readers)):
-                snapshot = joint.call_function(_aten.clone.default, (buffer,))
+                copy = joint.call_function(_aten.clone.default, (buffer,))
             with value.fake_mode:  # type: ignore[attr-defined]
-                snapshot.meta = min(readers).meta | {"val": value.clone()}
+                copy.meta = min(readers).meta | {"val": value.clone()}
             for reader in readers:
-                reader.replace_input_with(buffer, snapshot)
+                reader.replace_input_with(buffer, copy)
 
 
 def _split_dropouts(joint: Graph, has_budget: bool) -> None:

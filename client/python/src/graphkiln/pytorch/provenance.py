@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from typing import Any
 
 import torch
 from torch.fx import Node
@@ -38,3 +39,9 @@ def _innermost_line(trace: str) -> str:
 
 def _printable(text: str) -> str:
     return text.encode(errors="replace").decode()  # A file's name need not be UTF-8.
+
+
+def provenance_of(node: Node) -> dict[str, Any]:
+    """The meta that gives another node the same scope and source."""
+    keys = ("stack_trace", "nn_module_stack", "fwd_nn_module_stack")
+    return {key: node.meta[key] for key in keys if key in node.meta}

@@ -1,5 +1,5 @@
-"""The CPU's BLAS keeps megabytes of buffers for each thread, and adds one whenever a product outgrows the
-others. Their size depends on the processor, so it is measured."""
+"""MKL, the CPU's BLAS, keeps megabytes of buffers for each thread, and adds one whenever a product outgrows
+the others. Their size depends on the processor, so it is measured."""
 
 import ctypes
 from collections.abc import Iterable
@@ -8,8 +8,6 @@ from dataclasses import dataclass
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
-_MEBIBYTE = 2**20
-_HEAP_FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 # Larger matrices are multiplied in blocks, which need no larger buffers.
 _LONGEST_SIDE, _LONGEST_SUM = 4096, 1024
 
@@ -36,23 +34,23 @@ class Product:
             torch.mm(left[0], right[0])
 
 
-class _HeapStatistics(ctypes.Structure):
-    """glibc's `struct mallinfo2`."""
-
-    _fields_ = tuple((name, ctypes.c_size_t) for name in _HEAP_FIELDS.split())
-
-
-def _heap_bytes() -> int:
-    statistics = ctypes.CFUNCTYPE(_HeapStatistics)(("mallinfo2", ctypes.CDLL(None)))()
-    return int(statistics.hblkhd + statistics.uordblks)
+def _blas_bytes() -> int:
+    """What MKL holds now, by its own count."""
+    count = ctypes.CDLL(torch._C.__file__).mkl_serv_mem_stat
+    count.restype = ctypes.c_int64
+    return int(count(ctypes.byref(ctypes.c_int())))
 
 
 def rehearse(products: Iterable[Product]) -> int:
-    """Gives the bytes that the library has taken and kept. The largest go first, so that they are few."""
+    """Gives the bytes that the library keeps for these products. It first gives up its idle buffers, so that
+    what the process did before does not count, and equal ranks send equal requests."""
     distinct = dict.fromkeys(product.capped() for product in products)
+    if not (distinct and torch.backends.mkl.is_available()):
+        return 0
+    ctypes.CDLL(torch._C.__file__).mkl_serv_free_buffers()
     with unset_fake_temporarily(), torch.autocast("cpu", enabled=False):
-        before = _heap_bytes()
+        before = _blas_bytes()
+        # The largest go first, so that the buffers are few.
         for product in sorted(distinct, key=lambda each: -each.rows * each.summed * each.columns):
             product.run()
-        # In whole mebibytes, so that equal ranks send equal requests.
-        return max(round((_heap_bytes() - before) / _MEBIBYTE), 0) * _MEBIBYTE
+        return max(_blas_bytes() - before, 0)

@@ -20,6 +20,7 @@ _aten = torch.ops.aten
 _UNKNOWN = frozenset({pb.TRAIT_VIEW, pb.TRAIT_WRITES_INPUT})
 _EFFECTS = frozenset({pb.TRAIT_WRITES_INPUT, pb.TRAIT_RANDOM, pb.TRAIT_COLLECTIVE})
 _SCALARS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
+_ALIGNMENT = 64  # In bytes, of PyTorch's allocator.
 _BUILT_IN = ("aten", "prims")
 _TAGS = {
     Tag.pointwise: pb.TRAIT_ELEMENTWISE,
@@ -59,6 +60,16 @@ _LAWS = {
 def start_backward(*exposed: Any) -> Any:
     """Stands for what the job does between the two passes: it may change these, and gives the tangents."""
     raise AssertionError("no planned graph has this node")
+
+
+def snapshot(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy with the same strides and alignment, so that any op computes the same bits from it."""
+    if not tensor.numel() or (tensor.is_contiguous() and not tensor.storage_offset()):
+        return tensor.clone()
+    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    lead = tensor.storage_offset() % (_ALIGNMENT // tensor.itemsize)
+    memory = tensor.as_strided([lead + span], [1], tensor.storage_offset() - lead).clone()
+    return memory.as_strided(tensor.shape, tensor.stride(), lead)
 
 
 def has_effects(traits: Traits) -> bool:
@@ -149,6 +160,8 @@ def _exposes_only_first_input(node: Node) -> bool:
 def _traits_of_python(node: Node) -> Traits:
     if node.target is start_backward:
         return frozenset({pb.TRAIT_STARTS_BACKWARD, pb.TRAIT_WRITES_INPUT})
+    if node.target is snapshot:
+        return frozenset({pb.TRAIT_PURE})
     if node.target is operator.getitem or getattr(node.target, "namespace", None) == "graphkiln":
         return frozenset({pb.TRAIT_PURE, pb.TRAIT_VIEW})
     is_arithmetic = getattr(node.target, "__module__", None) in ("_operator", "math", "torch") and all(

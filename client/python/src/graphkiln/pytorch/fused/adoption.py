@@ -14,10 +14,10 @@ from graphkiln.errors import CompileError
 from graphkiln.pytorch.export import Call, Export, Input
 from graphkiln.pytorch.fused.dimensions import Dimensions, evaluate
 from graphkiln.pytorch.fused.operation import DOMAIN, Operation
+from graphkiln.pytorch.provenance import provenance_of
 from graphkiln.v1 import graph_pb2 as pb
 from graphkiln.v1.compiler_pb2 import CompileResult
 
-_PROVENANCE = ("stack_trace", "nn_module_stack", "fwd_nn_module_stack")
 _SETTINGS = ("axis", "owns", "scale")
 
 
@@ -80,8 +80,7 @@ class _Adopter:
             tuple(settings.items()),
         )
         node.inputs.extend(size.name for size in self._dimensions.inputs.values())
-        traced = self._export.calls[node.origin].node.meta
-        meta = {key: traced[key] for key in _PROVENANCE if key in traced}
+        meta = provenance_of(self._export.calls[node.origin].node)
         meta["val"] = [self._fake(value.type) for value in node.outputs]
         fx_node = self._fx_node(self._target(operation), node.op, meta)
         return Call(fx_node, (Input,) * len(node.inputs), {}, frozenset(node.traits), gives_sequence=True)
