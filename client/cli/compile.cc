@@ -33,6 +33,8 @@ StatusOr<client::Report> CompileShowingProgress(client::Backend& backend, const 
                                                 std::string& plan_file) {
   ProgressLine line;
   client::FileOptions options = command.file_options;
+  options.other_files = {FilesReadFor(command.target),
+                         {{"--save-request", command.save_request}, {"--plan", command.plan}}};
   if (!command.plan.empty())
     options.observer = [&](const client::Compiled& compiled) {
       plan_file = Dump(PlanAsJson(compiled)) + '\n';

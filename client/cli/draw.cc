@@ -60,12 +60,14 @@ Status Write(const DrawCommand& command, const Drawable& drawable) {
 }  // namespace
 
 Status Run(const DrawCommand& command) {
+  GK_ASSIGN_OR_RETURN(client::Model model, client::ReadModel(command.input));
+  GK_RETURN_IF_ERROR(client::CheckOutputs(model, command.input, {},
+                                          {FilesReadFor(command.target), {{"--output", command.output}}}));
   if (!command.planned) {
-    GK_ASSIGN_OR_RETURN(const Graph graph, ReadTypedGraph(command.input));
+    const Graph graph = WithTypes(std::move(model.graph), command.input);
     GK_ASSIGN_OR_RETURN(const Drawable drawable, AsSubmitted(graph));
     return Write(command, drawable);
   }
-  GK_ASSIGN_OR_RETURN(client::Model model, client::ReadModel(command.input));
   GK_ASSIGN_OR_RETURN(const std::unique_ptr<client::Backend> backend, OpenBackend(command.target));
   GK_ASSIGN_OR_RETURN(const client::Compiled compiled,
                       AtFile(command.input, client::CompileGraph(*backend, std::move(model.graph))));

@@ -6,6 +6,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/typed_graph.h"
+#include "client/cpp/model_file.h"
 #include "core/base/text.h"
 #include "core/formats/text.h"
 #include "core/ir/search.h"
@@ -105,7 +106,8 @@ void PrintLayers(const Findings& found) {
 
 Status Run(const InspectCommand& command) {
   GK_ASSIGN_OR_RETURN(const NodeFilter filter, NodeFilter::Create(command.criteria));
-  GK_ASSIGN_OR_RETURN(const Graph graph, ReadTypedGraph(command.input));
+  GK_ASSIGN_OR_RETURN(client::Model model, client::ReadModel(command.input));
+  const Graph graph = WithTypes(std::move(model.graph), command.input);
   const Findings found = Search(graph, filter);
   if (command.text) {
     fmt::print("{}", PrintText(graph));

@@ -1,5 +1,6 @@
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "core/base/file_uses.h"
 #include "core/base/files.h"
 #include "core/formats/buffer_table.h"
 
@@ -31,6 +32,7 @@ Status CheckCapacity(const packing::Packing& packing, int64_t capacity) {
 Status Run(const PackCommand& command) {
   GK_ASSIGN_OR_RETURN(const std::string text,
                       AtFile(command.input, ReadFile(command.input, kMaxBufferTableBytes)));
+  GK_RETURN_IF_ERROR(CheckOverwrites({{{"the input", command.input}}, {{"--output", command.output}}}));
   GK_ASSIGN_OR_RETURN(const BufferTable table, AtFile(command.input, ParseBufferTable(text)));
   packing::Options options{.effort = kEffortForLowest * kMillion};
   if (command.capacity) {

@@ -20,8 +20,13 @@ StatusOr<client::Compiled> CompileAnew(client::Backend& backend, const ReportCom
   settings.set_cache(v1::CACHE_MODE_BYPASS);
   GK_ASSIGN_OR_RETURN(const Bytes content, AtFile(command.input, Bytes::MapFile(command.input)));
   const StatusOr<std::string> request = LoadRequest(content.view());
-  if (!request.ok()) return client::CompileModel(backend, command.input, settings, command.file_options);
-  if (!command.file_options.input_shapes.empty() || !command.file_options.outputs.empty())
+  client::FileOptions options = command.file_options;
+  options.other_files = {FilesReadFor(command.target),
+                         {{"--output", command.output}, {"--trace", command.trace}}};
+  if (!request.ok()) return client::CompileModel(backend, command.input, settings, options);
+  options.other_files.reads.push_back({"the input", command.input});
+  GK_RETURN_IF_ERROR(CheckOverwrites(options.other_files));
+  if (!options.input_shapes.empty() || !options.outputs.empty())
     return Invalid("--input-shape and --outputs need a model, and {} is a request", Cite(command.input));
   // Protobuf merges messages that follow one another.
   return AtFile(command.input, client::SendRequest(backend, *request + settings.SerializeAsString()));

@@ -27,6 +27,14 @@ StatusOr<client::Connection> Connect(const Target& target) {
   return client::Connection::Open(target.server, target.connection);
 }
 
+std::vector<FileUse> FilesReadFor(const Target& target) {
+  const client::Credentials& credentials = target.connection.credentials;
+  return {{"--tls-ca", credentials.tls_ca},
+          {"--tls-cert", credentials.tls_cert},
+          {"--tls-key", credentials.tls_key},
+          {"--token-file", credentials.token_file}};
+}
+
 StatusOr<std::unique_ptr<client::Backend>> OpenBackend(const Target& target) {
   if (target.server.empty()) return std::make_unique<LocalBackend>(target);
   if (!target.dump_dir.empty())

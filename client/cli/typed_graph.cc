@@ -1,6 +1,5 @@
 #include "client/cli/typed_graph.h"
 
-#include "client/cpp/model_file.h"
 #include "client/cpp/weight_vault.h"
 #include "core/base/files.h"
 #include "core/passes/pass.h"
@@ -8,14 +7,13 @@
 
 namespace graphkiln::cli {
 
-StatusOr<Graph> ReadTypedGraph(const std::string& path) {
-  GK_ASSIGN_OR_RETURN(client::Model model, client::ReadModel(path));
-  PassContext context{FoldBudget(model.graph)};
-  const Status typed = AtFile(path, InferShapes(model.graph, context).status());
+Graph WithTypes(Graph graph, const std::string& path) {
+  PassContext context{FoldBudget(graph)};
+  const Status typed = AtFile(path, InferShapes(graph, context).status());
   if (!typed.ok()) fmt::print(stderr, "graphkiln: warning: {}\n", Message(typed));
-  const client::WeightVault left_out(model.graph);
-  ForgetLocalSymbols(model.graph);
-  return std::move(model.graph);
+  const client::WeightVault left_out(graph);
+  ForgetLocalSymbols(graph);
+  return graph;
 }
 
 }  // namespace graphkiln::cli

@@ -94,10 +94,11 @@ void PutNodesInPlannedOrder(Compiled& compiled) {
 
 // Takes the model's graph.
 StatusOr<Compiled> ReadAndCompile(Backend& backend, const std::filesystem::path& input,
-                                  v1::CompileRequest settings, const FileOptions& options,
-                                  std::optional<Model>& model) {
+                                  const std::filesystem::path& output, v1::CompileRequest settings,
+                                  const FileOptions& options, std::optional<Model>& model) {
   const bool inlines = Wants(settings.options(), kInlineFunctions);
   GK_ASSIGN_OR_RETURN(model, ReadModel(input, inlines ? LocalFunctions::kInline : LocalFunctions::kKeep));
+  GK_RETURN_IF_ERROR(CheckOutputs(*model, input, output, options.other_files));
   GK_RETURN_IF_ERROR(AtFile(input, ApplyInterface(options, *model)));
   if (settings.name().empty()) settings.set_name(Escape(input.stem().native()));
   GK_ASSIGN_OR_RETURN(Compiled compiled,
@@ -127,7 +128,7 @@ StatusOr<Compiled> CompileGraph(Backend& backend, Graph graph, const v1::Compile
 StatusOr<Compiled> CompileModel(Backend& backend, const std::filesystem::path& input,
                                 v1::CompileRequest settings, const FileOptions& options) {
   std::optional<Model> model;
-  return ReadAndCompile(backend, input, std::move(settings), options, model);
+  return ReadAndCompile(backend, input, {}, std::move(settings), options, model);
 }
 
 StatusOr<Report> CompileFile(Backend& backend, const std::filesystem::path& input,
@@ -135,7 +136,8 @@ StatusOr<Report> CompileFile(Backend& backend, const std::filesystem::path& inpu
                              const FileOptions& options) {
   const v1::CompileOptions chosen = settings.options();
   std::optional<Model> model;
-  GK_ASSIGN_OR_RETURN(Compiled compiled, ReadAndCompile(backend, input, std::move(settings), options, model));
+  GK_ASSIGN_OR_RETURN(Compiled compiled,
+                      ReadAndCompile(backend, input, output, std::move(settings), options, model));
   if (options.observer) options.observer(compiled);
   if (HasEveryPass(chosen)) PutNodesInPlannedOrder(compiled);
   if (Wants(chosen, kEqualWeights) && !compiled.graph.has_stated_traits())

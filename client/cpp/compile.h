@@ -9,6 +9,7 @@
 #include <string>
 
 #include "client/cpp/backend.h"
+#include "core/base/file_uses.h"
 #include "core/formats/onnx.h"
 #include "core/plan/plan.h"
 #include "graphkiln/v1/compiler.pb.h"
@@ -36,6 +37,7 @@ struct FileOptions {
   std::vector<std::string> outputs;       // Values to give in place of the model's outputs.
   Progress progress;
   std::function<void(const Compiled&)> observer;  // Sees the result before it is written.
+  FileUses other_files;  // The caller's own. Nothing is compiled if one file would overwrite another.
 };
 
 // Reads a model, and compiles it as CompileFile does.

@@ -55,6 +55,27 @@ StatusOr<Model> ReadModel(const fs::path& path, LocalFunctions functions) {
   return AtFile(path, Read(path, functions));
 }
 
+Status CheckOutputs(const Model& model, const fs::path& input, const fs::path& output, FileUses others) {
+  const FileUse read_model{"the input", input};
+  const FileUse written_model{"the output", output};
+  const bool is_onnx =
+      !output.empty() && FormatByExtension(output).value_or(model.format) == FileFormat::kOnnx;
+  const FileUse written_data{"the output's external data", is_onnx ? ExternalDataPath(output) : fs::path()};
+  std::vector<FileUse> weights;
+  if (model.envelope) {
+    for (const fs::path& file : ExternalFilesOf(model.envelope))
+      weights.push_back({"the file that holds the input's weights", file});
+  }
+
+  GK_RETURN_IF_ERROR(CheckOverwrites({weights, {written_model}}));
+  if (!ReplacesModel(output, input)) GK_RETURN_IF_ERROR(CheckOverwrites({weights, {written_data}}));
+  GK_RETURN_IF_ERROR(CheckOverwrites({{read_model}, {written_data}}));
+  GK_RETURN_IF_ERROR(CheckOverwrites({others.reads, {written_model, written_data}}));
+  others.reads.insert(others.reads.end(), {read_model, written_model, written_data});
+  others.reads.insert(others.reads.end(), weights.begin(), weights.end());
+  return CheckOverwrites(others);
+}
+
 Status WriteModel(Model model, const fs::path& path, const Progress& progress) {
   return AtFile(path, Write(std::move(model), path, progress));
 }

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "core/base/file_uses.h"
 #include "core/formats/onnx.h"
 
 namespace graphkiln::client {
@@ -20,8 +21,13 @@ struct Model {
 StatusOr<Model> ReadModel(const std::filesystem::path& path,
                           LocalFunctions functions = LocalFunctions::kKeep);
 
+// Fails if `output`, its external data or a file of `others` would overwrite the model that was read from
+// `input`, its external data or one another. Only `output`, which may be empty, can take the input's place.
+Status CheckOutputs(const Model& model, const std::filesystem::path& input,
+                    const std::filesystem::path& output, FileUses others);
+
 // As the extension says (.onnx, .ir, .txt, .dat), or else as the model came. Load-stage nodes become
-// constants. A failure leaves an earlier file as it was.
+// constants. The path holds the whole earlier model until it holds the whole new one.
 Status WriteModel(Model model, const std::filesystem::path& path, const Progress& progress = {});
 
 }  // namespace graphkiln::client

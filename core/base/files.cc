@@ -1,6 +1,7 @@
 #include "core/base/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -8,6 +9,8 @@
 #include <cerrno>
 #include <random>
 #include <system_error>
+
+#include "core/base/digest.h"
 
 namespace graphkiln {
 namespace {
@@ -19,6 +22,30 @@ constexpr size_t kBufferBytes = size_t{64} << 10U;
 constexpr size_t kStreamedBytes = size_t{2} << 20U;
 // A larger write makes the kernel find huge pages for its cache, which a virtual machine may be slow to get.
 constexpr size_t kLargestWrite = size_t{256} << 10U;
+
+std::string RandomDigits() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}", random(), random());
+}
+
+// Such a link leads to a regular file when a shell has redirected the descriptor.
+bool NamesDescriptor(const fs::path& path) {
+  std::error_code error;
+  if (!fs::is_symlink(path, error)) return false;
+  const fs::path folder = fs::canonical(fs::absolute(path, error).parent_path(), error);
+  return folder == "/dev" || folder.native().starts_with("/proc/");
+}
+
+// Starts with a digest of the target's name, by which the next writer finds the file if this one is killed.
+fs::path NewPartialPath(const fs::path& target) {
+  fs::path path =
+      target.parent_path() / fmt::format("{}{:.16}-", kPartialPrefix, Digest(target.filename().native()));
+  for (const fs::path& earlier : FilesStartingWith(path)) {
+    const FileDescriptor file(open(earlier.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+    if (flock(file.get(), LOCK_SH | LOCK_NB) == 0) unlink(earlier.c_str());
+  }
+  return path += RandomDigits();
+}
 
 }  // namespace
 
@@ -57,40 +84,62 @@ Status FileDescriptor::Write(std::string_view data) const {
   return OkStatus();
 }
 
-Status FileDescriptor::Close() {
-  return close(std::exchange(descriptor_, -1)) == 0 ? OkStatus() : ErrnoError("cannot write");
+bool FileDescriptor::Lock() const { return flock(descriptor_, LOCK_EX) == 0; }
+
+bool FileDescriptor::is_removed() const {
+  struct stat info = {};
+  return fstat(descriptor_, &info) == 0 ? info.st_nlink == 0 : errno == ESTALE;
 }
 
-std::string PartialFileName() {
-  std::random_device random;
-  return fmt::format("{}{:08x}{:08x}", kPartialPrefix, random(), random());
-}
+Status FileDescriptor::Close() { return close(Release()) == 0 ? OkStatus() : ErrnoError("cannot write"); }
+
+std::string PartialFileName() { return std::string(kPartialPrefix) + RandomDigits(); }
 
 bool IsPartialFileName(std::string_view name) { return name.starts_with(kPartialPrefix); }
+
+std::vector<fs::path> FilesStartingWith(const fs::path& prefix) {
+  const std::string start = prefix.filename();
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (fs::directory_iterator next(prefix.parent_path() / ".", error); next != fs::directory_iterator();
+       next.increment(error)) {
+    if (next->path().filename().native().starts_with(start)) files.push_back(next->path());
+  }
+  return files;
+}
 
 StatusOr<AtomicFile> AtomicFile::Create(const fs::path& target) {
   AtomicFile result;
   struct stat earlier = {};
   const bool exists = stat(target.c_str(), &earlier) == 0;
-  if (exists && !S_ISREG(earlier.st_mode)) {
-    result.file_ = FileDescriptor(open(target.c_str(), O_WRONLY | O_CLOEXEC));
+  if (exists && (!S_ISREG(earlier.st_mode) || NamesDescriptor(target))) {
+    const int place = S_ISREG(earlier.st_mode) ? O_APPEND : 0;
+    result.file_ = FileDescriptor(open(target.c_str(), O_WRONLY | O_CLOEXEC | place));
   } else {
     result.target_ = target;
     result.replaces_ = exists;
-    result.partial_ = target.parent_path() / PartialFileName();
-    const mode_t mode =
-        exists ? earlier.st_mode & ACCESSPERMS : DEFFILEMODE;  // A private file stays private.
-    result.file_ =
-        FileDescriptor(open(result.partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    // A private file stays private.
+    result.CreatePartial(exists ? earlier.st_mode & ACCESSPERMS : DEFFILEMODE);
   }
   if (!result.file_) return ErrnoError("cannot create the file");
   return result;
+}
+
+// Until it is locked, another writer may take the file for a dead one's and remove it.
+void AtomicFile::CreatePartial(unsigned mode) {
+  do {
+    partial_ = NewPartialPath(target_);
+    file_ = FileDescriptor(open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    if (!file_) return;
+    lock_ = FileDescriptor(fcntl(file_.get(), F_DUPFD_CLOEXEC, 0));
+  } while (lock_.Lock() && lock_.is_removed());
 }
 
 AtomicFile::AtomicFile(AtomicFile&& other) noexcept
     : target_(std::move(other.target_)),
       partial_(std::exchange(other.partial_, {})),
       file_(std::move(other.file_)),
+      lock_(std::move(other.lock_)),
       buffer_(std::move(other.buffer_)),
       size_(other.size_),
       replaces_(other.replaces_) {}
@@ -130,12 +179,13 @@ Status AtomicFile::Finish() {
   return file_.Close();
 }
 
-Status AtomicFile::Commit() {
+Status AtomicFile::CommitAs(const fs::path& path) {
   GK_RETURN_IF_ERROR(Finish());
-  if (!partial_.empty() && rename(partial_.c_str(), target_.c_str()) != 0) {
+  if (!partial_.empty() && rename(partial_.c_str(), path.c_str()) != 0) {
     return ErrnoError("cannot replace the file");
   }
   partial_.clear();
+  lock_ = FileDescriptor();
   return OkStatus();
 }
 

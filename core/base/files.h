@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "core/base/bytes.h"
 #include "core/base/status.h"
@@ -32,11 +33,16 @@ class FileDescriptor {
   ~FileDescriptor();
 
   int get() const { return descriptor_; }
+  // For another owner.
+  int Release() { return std::exchange(descriptor_, -1); }
   explicit operator bool() const { return descriptor_ >= 0; }
 
   // All of a regular file.
   StatusOr<std::string> Read(size_t max_bytes) const;
   Status Write(std::string_view data) const;
+  // Waits for it. False where the file system has no locks.
+  bool Lock() const;
+  bool is_removed() const;
   // Network file systems report a failed write only here.
   Status Close();
 
@@ -48,8 +54,12 @@ class FileDescriptor {
 std::string PartialFileName();
 bool IsPartialFileName(std::string_view name);
 
-// Written beside its target, and takes the target's place on Commit. Without Commit it leaves nothing.
-// A target that is a device or a pipe cannot be replaced, and is written directly.
+// The files in the folder of `prefix` whose names start as its last part does.
+std::vector<std::filesystem::path> FilesStartingWith(const std::filesystem::path& prefix);
+
+// Written beside its target, and takes the target's place on Commit. Without Commit it leaves nothing, and
+// what a killed writer leaves is removed by the target's next one. A device, a pipe or a name such as
+// /dev/stdout cannot be replaced, and is written directly.
 class AtomicFile {
  public:
   static StatusOr<AtomicFile> Create(const std::filesystem::path& target);
@@ -61,17 +71,23 @@ class AtomicFile {
   Status Append(std::string_view data);
   Status Append(const Bytes& data);
   size_t size() const { return size_; }
+  // Where the bytes are until Commit. Empty if the target is written directly.
+  const std::filesystem::path& partial_path() const { return partial_; }
 
   // Ends the writing, after which only the rename is left to fail. Commit calls it if nobody has.
   Status Finish();
-  Status Commit();
+  Status Commit() { return CommitAs(target_); }
+  // Under another name in the target's folder.
+  Status CommitAs(const std::filesystem::path& path);
 
  private:
   AtomicFile() = default;
+  void CreatePartial(unsigned mode);
 
   std::filesystem::path target_;
   std::filesystem::path partial_;
   FileDescriptor file_;
+  FileDescriptor lock_;  // On the partial file. It tells other writers that this one is alive.
   std::string buffer_;
   size_t size_ = 0;
   bool replaces_ = false;

@@ -39,12 +39,21 @@ void ChangeInterface(const OnnxEnvelope& envelope, const std::vector<std::string
 // Fails if the model needs more than its graph to run, as with local functions or inputs that have defaults.
 Status CheckGraphStandsAlone(const OnnxEnvelope& envelope);
 
+// The files that hold the model's external data.
+const std::vector<std::filesystem::path>& ExternalFilesOf(const OnnxEnvelope& envelope);
+// Where WriteOnnx puts it: "<model>.data".
+std::filesystem::path ExternalDataPath(std::filesystem::path model);
+// Whether `input` leads to the new model once `output` is written. If `output` is only a link to it, the link
+// is replaced, and the input still needs its data.
+bool ReplacesModel(const std::filesystem::path& output, const std::filesystem::path& input);
+
 // Told of the bytes of tensors as they are written.
 using Progress = std::function<void(size_t written, size_t total)>;
 
 // `graph` is the one that was read with `envelope`, or was compiled from it. The envelope is used up; null
 // makes a new model. Load-stage values are computed as they are written. If the model had external data, or
-// would pass 2 GB without, that goes to "<path>.data". A failure leaves earlier files as they were.
+// would pass 2 GB without, that goes to ExternalDataPath(path). Whenever this fails or is killed, `path`
+// holds the whole earlier model or the whole new one.
 Status WriteOnnx(const Graph& graph, OnnxEnvelope envelope, const std::filesystem::path& path,
                  const Progress& progress = {});
 

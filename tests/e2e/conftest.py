@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import onnx
@@ -26,6 +27,14 @@ def optimise(server, tmp_path):
         return onnx.load(tmp_path / "out.onnx")
 
     return through_server
+
+
+@pytest.fixture(scope="session")
+def faults(tmp_path_factory):
+    """An environment in which the program has faults.c in front of the C library."""
+    library = tmp_path_factory.mktemp("faults") / "faults.so"
+    subprocess.run(["cc", "-shared", "-fPIC", ROOT / "tests/e2e/faults.c", "-o", library], check=True)
+    return {"PATH": os.environ["PATH"], "LD_PRELOAD": str(library)}
 
 
 @pytest.fixture(scope="session")

@@ -8,11 +8,13 @@ import socket
 import subprocess
 import tempfile
 import time
+import urllib.error
 import urllib.request
 from pathlib import Path
 
 import grpc
 
+import graphkiln
 from graphkiln.v1 import compiler_pb2 as pb
 
 ROOT = Path(__file__).parents[2]
@@ -49,11 +51,30 @@ def long_chain(length, **fields):
     return chain(["Tanh"] * length, options={"passes": ["shape_inference"] * 64}, eager=True, **fields)
 
 
+def one_kernel(size=9):
+    build, tensor = graphkiln.GraphBuilder(), f"f32[{size}]"
+    graph = build.finish(build.op("aten::neg", build.input("x", tensor), type=tensor, traits=["pure"]))
+    return pb.CompileRequest(graph=graph, options={"kernel_target": "x86-64"})
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o700)
+    return path
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 30
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+def probe(server, page):
+    try:
+        return urllib.request.urlopen(server.metrics_url.replace("metrics", page)).status
+    except urllib.error.HTTPError as error:
+        return error.code
 
 
 @contextlib.contextmanager
@@ -69,10 +90,11 @@ class Server:
     def __init__(self, *flags, listen="127.0.0.1:0", program=(BINARY,), **options):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         command = [*program, "serve", "--listen", listen, "--metrics-listen", "127.0.0.1:0", *flags]
-        self.process = subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=self._log, text=True, **options
-        )
-        self.address, self.metrics_url = (self.process.stdout.readline().split()[-1] for _ in range(2))
+        options.setdefault("stderr", self._log)
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+        lines = [self.process.stdout.readline() for _ in range(2)]
+        assert all(lines), (self.process.wait(), self.log())
+        self.address, self.metrics_url = (line.split()[-1] for line in lines)
         self.channel = grpc.insecure_channel(self.address, [("grpc.max_receive_message_length", -1)])
 
     def __enter__(self):

@@ -81,6 +81,18 @@ Status Spliced::AppendMessage(uint64_t number, absl::FunctionRef<Status()> fill)
   return OkStatus();
 }
 
+Status Spliced::WriteTo(AtomicFile& file, absl::FunctionRef<Status(size_t tag)> fill) const {
+  file.Reserve(filled_size());
+  const std::string_view bytes = bytes_;
+  size_t written = 0;
+  for (const Hole& hole : holes_) {
+    GK_RETURN_IF_ERROR(file.Append(bytes.substr(written, hole.position - written)));
+    GK_RETURN_IF_ERROR(fill(hole.tag));
+    written = hole.position;
+  }
+  return file.Append(bytes.substr(written));
+}
+
 StatusOr<Spliced> RewriteTensors(std::string_view model, TensorRewrite rewrite) {
   Spliced out;
   GK_RETURN_IF_ERROR(Rewrite(Kind::kModel, model, 0, rewrite, out));

@@ -8,7 +8,7 @@
 
 #include <absl/functional/function_ref.h>
 
-#include "core/base/status.h"
+#include "core/base/files.h"
 #include "core/formats/fields.h"
 
 namespace graphkiln::onnx {
@@ -29,8 +29,10 @@ class Spliced {
   // A field whose content is what `fill` appends.
   Status AppendMessage(uint64_t number, absl::FunctionRef<Status()> fill);
 
+  // `fill` appends the content of the hole with that tag.
+  Status WriteTo(AtomicFile& file, absl::FunctionRef<Status(size_t tag)> fill) const;
+
   const std::string& bytes() const { return bytes_; }
-  const std::vector<Hole>& holes() const { return holes_; }
   size_t filled_size() const { return bytes_.size() + hole_bytes_; }
 
  private:

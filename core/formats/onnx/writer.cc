@@ -4,6 +4,7 @@
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/formats/onnx.h"
+#include "core/formats/onnx/commit.h"
 #include "core/formats/onnx/compute_ahead.h"
 #include "core/formats/onnx/envelope.h"
 #include "core/formats/onnx/external_data.h"
@@ -27,7 +28,7 @@ class Joiner {
       : graph_(graph),
         envelope_(envelope),
         path_(path),
-        data_path_(fs::path(path) += ".data"),
+        data_path_(ExternalDataPath(path)),
         progress_(progress) {}
 
   Status Write(size_t first_new_payload) {
@@ -49,18 +50,10 @@ class Joiner {
     const auto join = [&](std::string_view tensor, onnx::Spliced& out) { return JoinTensor(tensor, out); };
     GK_ASSIGN_OR_RETURN(const onnx::Spliced model, onnx::RewriteTensors(skeleton, join));
 
-    file.Reserve(model.filled_size());
-    const std::string_view bytes = model.bytes();
-    size_t written = 0;
-    for (const onnx::Spliced::Hole& hole : model.holes()) {
-      GK_RETURN_IF_ERROR(file.Append(bytes.substr(written, hole.position - written)));
-      GK_RETURN_IF_ERROR(AppendPayload(envelope_.payloads[hole.tag], file));
-      written = hole.position;
-    }
-    GK_RETURN_IF_ERROR(file.Append(bytes.substr(written)));
-    GK_RETURN_IF_ERROR(file.Finish());
-    if (data_file_) GK_RETURN_IF_ERROR(AtFile(data_path_, data_file_->Commit()));
-    return file.Commit();
+    GK_RETURN_IF_ERROR(
+        model.WriteTo(file, [&](size_t tag) { return AppendPayload(envelope_.payloads[tag], file); }));
+    if (ReplacesModel(path_, envelope_.path)) envelope_.external_files.clear();
+    return onnx::CommitModel(path_, std::move(file), std::move(data_file_), envelope_.external_files);
   }
 
  private:
@@ -130,13 +123,6 @@ class Joiner {
   }
 
   Status CreateDataFile() {
-    std::error_code absent;
-    const bool replaces_input = fs::equivalent(path_, envelope_.path, absent);
-    for (const fs::path& input_data : envelope_.external_files) {
-      if (!replaces_input && fs::equivalent(data_path_, input_data, absent)) {
-        return Invalid("this file holds the input's weights; choose another name for the output");
-      }
-    }
     GK_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(data_path_));
     data_file_.emplace(std::move(file));
     return OkStatus();
@@ -167,12 +153,22 @@ class Joiner {
 
 }  // namespace
 
+const std::vector<fs::path>& ExternalFilesOf(const OnnxEnvelope& envelope) {
+  return envelope->external_files;
+}
+
+fs::path ExternalDataPath(fs::path model) { return model += ".data"; }
+
+bool ReplacesModel(const fs::path& output, const fs::path& input) {
+  std::error_code error;
+  const auto entry = [&](const fs::path& path) {
+    return fs::canonical(fs::absolute(path, error).parent_path(), error) / path.filename();
+  };
+  return entry(output) == entry(input) || entry(output) == fs::canonical(input, error);
+}
+
 Status WriteOnnx(const Graph& graph, OnnxEnvelope envelope, const fs::path& path, const Progress& progress) {
   if (!envelope) envelope = std::make_shared<onnx::Envelope>();
-  for (const fs::path& input_data : envelope->external_files) {
-    if (std::error_code absent; fs::equivalent(path, input_data, absent))
-      return Invalid("this file holds the input's weights");
-  }
   const size_t first_new_payload = envelope->payloads.size();
   GK_RETURN_IF_ERROR(onnx::Export(graph, *envelope));
   return Joiner(graph, *envelope, path, progress).Write(first_new_payload);
