@@ -8,6 +8,7 @@ namespace graphkiln {
 struct Caller {
   std::string name;  // Empty without authentication.
   bool is_operator = false;
+  std::string user_agent;  // As it says itself, and so only for messages.
 };
 
 }  // namespace graphkiln

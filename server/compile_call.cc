@@ -15,6 +15,7 @@
 #include "server/compile_request.h"
 #include "server/graph_saver.h"
 #include "server/service.h"
+#include "server/unknown_fields.h"
 
 namespace graphkiln {
 namespace {
@@ -91,6 +92,8 @@ class Service::Call : public std::enable_shared_from_this<Call> {
  private:
   Status Prepare(const ReceivedRequest& request, std::optional<Graph>& graph) {
     const v1::CompileRequest& fields = request.fields;
+    GK_RETURN_IF_ERROR(RefuseUnknownFields({fields.SerializeAsString()}, *v1::CompileRequest::descriptor(),
+                                           context_.caller.user_agent));
     if (fields.save_graphs() && !service_.dumps_) {
       return absl::FailedPreconditionError(
           "save_graphs needs a dump directory; start the server with --dump-dir");
@@ -102,6 +105,9 @@ class Service::Call : public std::enable_shared_from_this<Call> {
 
     GK_ASSIGN_OR_RETURN(const GraphIdentity identity, Identify(request.graph, graph));
     if (cache_mode_ != CacheMode::kBypass) cache_key_ = {identity.digest, DigestOf(settings_)};
+    if (settings_.kernel_target != nullptr) {
+      GK_ASSIGN_OR_RETURN(cache_key_.compiler, service_.kernels_.compiler().Get(context_.stop));
+    }
     if (key_.name.empty()) {
       key_.name = identity.name;
       dump_stem_ = DumpStem(key_.module, key_.name, context_.request_id);
@@ -119,6 +125,7 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     const std::string raw_digest = needs_digest ? RawDigest(bytes) : "";
     if (std::optional<GraphIdentity> known = service_.known_graphs_.Find(raw_digest))
       return *std::move(known);
+    GK_RETURN_IF_ERROR(RefuseUnknownFields(bytes, *v1::Graph::descriptor(), context_.caller.user_agent));
     GK_ASSIGN_OR_RETURN(graph, DecodeGraph(bytes, StandardOps(), context_.stop));
     GraphIdentity identity{.name = Shorten(graph->text(graph->region(kMainRegion).name), kMaxKeyBytes)};
     if (needs_digest) {
@@ -133,9 +140,11 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     service_.metrics_.GraphCompiled(Total(compilation.before), Total(compilation.after));
     if (!compilation.outcome.still_changing.empty()) service_.metrics_.FixedPointMissed(compilation.pipeline);
     if (!compilation.fusion.fault.ok()) service_.metrics_.FusionFellBack();
+    const bool has_other_compiler = !compilation.fusion.libraries.empty() &&
+                                    !service_.kernels_.compiler().IsStill(cache_key_.compiler, stop);
     CachedResult result{.warnings = WarningsAbout(compilation, settings_),
                         .steps = compilation.plan.steps.size(),
-                        .is_makeshift = !compilation.fusion.fault.ok()};
+                        .is_makeshift = !compilation.fusion.fault.ok() || has_other_compiler};
     if (service_.recorder_.is_on() || service_.disk_cache_) {  // A later run may have its recorder on.
       std::string order = FormatExecutionOrder(compilation.graph, compilation.plan);
       order.shrink_to_fit();
@@ -155,7 +164,8 @@ class Service::Call : public std::enable_shared_from_this<Call> {
                            .note_planning = [&](std::chrono::nanoseconds time) { planning += time; },
                            .compile_sources =
                                [&](std::span<const std::string> sources, const kernels::Target& target) {
-                                 return service_.kernels_.Get(sources, target, stop, context_.spread);
+                                 return service_.kernels_.Get(sources, target, cache_key_.compiler, stop,
+                                                              context_.spread);
                                }};
     StatusOr<Compilation> compilation = graphkiln::Compile(std::move(graph), settings_, help);
     if (compilation.ok()) NotePlan(compilation->plan, planning);

@@ -67,10 +67,11 @@ std::string DigestOf(const Graph& graph) { return Digest(EncodeGraph(graph)); }
 
 std::string DigestOf(const CompileSettings& settings) {
   const Pipeline& pipeline = settings.pipeline;
-  std::string text =
-      fmt::format("{} {} {} {} {} -{}", pipeline.name, pipeline.to_fixed_point,
-                  settings.fold_budget.value_or(-1), pipeline.options.keeps_rounding,
-                  pipeline.options.target_opset, fmt::join(pipeline.options.disabled_rewrites, "-"));
+  auto disabled = pipeline.options.disabled_rewrites;
+  for (const std::string_view rewrite : kClientRewrites) disabled.erase(std::string(rewrite));
+  std::string text = fmt::format("{} {} {} {} {} -{}", pipeline.name, pipeline.to_fixed_point,
+                                 settings.fold_budget.value_or(-1), pipeline.options.keeps_rounding,
+                                 pipeline.options.target_opset, fmt::join(disabled, "-"));
   for (const Pass* pass : pipeline.passes) text.append(" ").append(pass->name);
   if (settings.kernel_target != nullptr) {
     text.append("; ").append(settings.kernel_target->name);

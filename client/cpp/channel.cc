@@ -4,6 +4,7 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
 
+#include "core/base/build_name.h"
 #include "core/formats/headers.h"
 #include "core/formats/pem_files.h"
 
@@ -39,6 +40,7 @@ StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& address,
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);           // The default is 4 MB.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // A cluster's https_proxy is for the internet.
+  arguments.SetUserAgentPrefix(BuildName());
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);

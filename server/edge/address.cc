@@ -24,8 +24,8 @@ Status Address::CannotListen(std::string_view option) const {
       "cannot listen on {} ({}): the port is taken, or the host is not this machine", text(), option));
 }
 
-bool IsLoopbackPeer(const std::string& peer) {
-  return peer.starts_with("ipv4:127.") || peer.starts_with("ipv6:[::1]:") ||
+bool IsLocalPeer(const std::string& peer) {
+  return peer.starts_with("unix:") || peer.starts_with("ipv4:127.") || peer.starts_with("ipv6:[::1]:") ||
          peer.starts_with("ipv6:%5B::1%5D:");
 }
 

@@ -20,6 +20,6 @@ struct Address {
 };
 
 // `peer` is as gRPC gives it.
-bool IsLoopbackPeer(const std::string& peer);
+bool IsLocalPeer(const std::string& peer);
 
 }  // namespace graphkiln

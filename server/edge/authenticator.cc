@@ -75,6 +75,14 @@ StatusOr<Caller> Authenticator::OwnerOf(std::string_view authorization) {
 }
 
 StatusOr<Caller> Authenticator::Identify(const grpc::ServerContext& context) {
+  GK_ASSIGN_OR_RETURN(Caller caller, Authenticate(context));
+  const auto& headers = context.client_metadata();
+  if (const auto header = headers.find("user-agent"); header != headers.end())
+    caller.user_agent.assign(header->second.begin(), header->second.end());
+  return caller;
+}
+
+StatusOr<Caller> Authenticator::Authenticate(const grpc::ServerContext& context) {
   if (has_tokens()) {
     const auto& headers = context.client_metadata();
     if (const auto header = headers.find(kAuthorizationHeader); header != headers.end())
@@ -86,7 +94,7 @@ StatusOr<Caller> Authenticator::Identify(const grpc::ServerContext& context) {
     if (caller.name.empty()) return absl::UnauthenticatedError("the client's certificate has no name");
     caller.is_operator = std::ranges::count(options_.operator_cert_names, caller.name) > 0;
   } else if (!has_tokens()) {
-    caller.is_operator = IsLoopbackPeer(context.peer());
+    caller.is_operator = IsLocalPeer(context.peer());
   }
   if (!options_.token_file.empty() && !caller.is_operator)
     return absl::UnauthenticatedError("this server needs a token; name its file in GRAPHKILN_TOKEN_FILE");

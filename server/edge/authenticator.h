@@ -19,7 +19,7 @@ class ServerContext;
 namespace graphkiln {
 
 // A token names its caller if there is one, and otherwise the client's certificate does. A server that knows
-// no credential at all takes callers on loopback for operators. Thread-safe.
+// no credential at all takes callers on this machine for operators. Thread-safe.
 class Authenticator {
  public:
   // `log` outlives it.
@@ -33,6 +33,7 @@ class Authenticator {
 
  private:
   bool has_tokens() const { return !options_.token_file.empty() || !options_.operator_token_file.empty(); }
+  StatusOr<Caller> Authenticate(const grpc::ServerContext& context);
   StatusOr<Caller> OwnerOf(std::string_view authorization);
 
   const SecurityOptions options_;

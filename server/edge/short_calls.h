@@ -6,6 +6,7 @@
 #include "server/edge/refusal_log.h"
 #include "server/edge/statuses.h"
 #include "server/service.h"
+#include "server/unknown_fields.h"
 
 namespace graphkiln {
 
@@ -17,36 +18,46 @@ class ShortCalls final : public v1::Compiler::WithGenericMethod_Compile<v1::Comp
 
   grpc::Status CheckRanks(grpc::ServerContext* context, const v1::CheckRanksRequest* request,
                           v1::CheckRanksResponse* response) override {
-    return Serve(*context, *response,
+    return Serve(*context, *request, *response,
                  [&](const Caller& caller) { return service_.CheckRanks(*request, caller); });
   }
 
-  grpc::Status ListPasses(grpc::ServerContext* context, const v1::ListPassesRequest* /*request*/,
+  grpc::Status ListPasses(grpc::ServerContext* context, const v1::ListPassesRequest* request,
                           v1::ListPassesResponse* response) override {
-    return Serve(*context, *response, [](const Caller&) { return graphkiln::Service::ListPasses(); });
+    return Serve(*context, *request, *response,
+                 [](const Caller&) { return graphkiln::Service::ListPasses(); });
   }
 
   grpc::Status ListRecords(grpc::ServerContext* context, const v1::ListRecordsRequest* request,
                            v1::ListRecordsResponse* response) override {
-    return Serve(*context, *response,
+    return Serve(*context, *request, *response,
                  [&](const Caller& caller) { return service_.ListRecords(*request, caller); });
   }
 
   grpc::Status ExportRecords(grpc::ServerContext* context, const v1::ExportRecordsRequest* request,
                              v1::ExportRecordsResponse* response) override {
-    return Serve(*context, *response,
+    return Serve(*context, *request, *response,
                  [&](const Caller& caller) { return service_.ExportRecords(*request, caller); });
   }
 
-  grpc::Status PurgeCache(grpc::ServerContext* context, const v1::PurgeCacheRequest* /*request*/,
+  grpc::Status PurgeCache(grpc::ServerContext* context, const v1::PurgeCacheRequest* request,
                           v1::PurgeCacheResponse* response) override {
-    return Serve(*context, *response, [&](const Caller& caller) { return service_.PurgeCache(caller); });
+    return Serve(*context, *request, *response,
+                 [&](const Caller& caller) { return service_.PurgeCache(caller); });
   }
 
  private:
+  StatusOr<Caller> Admit(const grpc::ServerContext& context, const google::protobuf::Message& request) {
+    GK_ASSIGN_OR_RETURN(Caller caller, authenticator_.Identify(context));
+    GK_RETURN_IF_ERROR(
+        RefuseUnknownFields({request.SerializeAsString()}, *request.GetDescriptor(), caller.user_agent));
+    return caller;
+  }
+
   template <typename Response>
-  grpc::Status Serve(grpc::ServerContext& context, Response& response, const auto& call) {
-    const StatusOr<Caller> caller = authenticator_.Identify(context);
+  grpc::Status Serve(grpc::ServerContext& context, const google::protobuf::Message& request,
+                     Response& response, const auto& call) {
+    const StatusOr<Caller> caller = Admit(context, request);
     StatusOr<Response> answer = caller.ok() ? StatusOr<Response>(call(*caller)) : caller.status();
     if (answer.ok()) {
       response = *std::move(answer);

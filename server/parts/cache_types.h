@@ -14,7 +14,9 @@ namespace graphkiln {
 struct CacheKey {
   std::string graph;
   std::string options;
+  std::string compiler;  // Empty if no kernels are asked for.
 
+  // Of the request alone. The caches add what would answer it: the C compiler, and on disk our build.
   std::string text() const { return graph + "-" + options; }
 };
 
@@ -24,7 +26,7 @@ struct CachedResult {
   std::vector<std::string> warnings;
   std::shared_ptr<const std::string> order;  // Null if nothing could ever record it.
   size_t steps = 0;
-  bool is_makeshift = false;  // A fault shaped it, so it is not kept.
+  bool is_makeshift = false;  // A fault or a change of C compiler shaped it, so it is not kept.
 };
 
 // These three are numbered as v1::CacheMode, v1::CacheResult and v1::MissReason.

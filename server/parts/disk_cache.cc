@@ -2,6 +2,7 @@
 
 #include <re2/re2.h>
 
+#include "core/base/digest.h"
 #include "server/parts/cache_entry.h"
 #include "server/parts/private_directory.h"
 
@@ -27,10 +28,8 @@ size_t SpaceOf(const fs::directory_entry& file) {
 
 }  // namespace
 
-DiskCache::DiskCache(const fs::path& path, size_t max_bytes, const std::string& build)
-    : path_(fs::absolute(path)),
-      suffix_(fmt::format("-{}.entry", build.substr(0, kBuildDigits))),
-      index_(max_bytes) {
+DiskCache::DiskCache(const fs::path& path, size_t max_bytes, std::string build)
+    : path_(fs::absolute(path)), build_(std::move(build)), index_(max_bytes) {
   const StatusOr<PrivateDirectory> directory = PrivateDirectory::Open(path_);
   if (!directory.ok()) return;
   const std::vector<fs::directory_entry> files = directory->TakeStock();
@@ -67,6 +66,11 @@ std::variant<CachedResult, MissReason> DiskCache::Load(const CacheKey& key) {
   index_.Erase(name);
   if (directory.ok()) directory->Remove(name);
   return absl::IsNotFound(bytes.status()) ? WhyMissing(key) : MissReason::kDamaged;
+}
+
+std::string DiskCache::FileOf(const CacheKey& key) const {
+  const std::string maker = key.compiler.empty() ? build_ : Digest(build_ + key.compiler);
+  return fmt::format("{}-{}.entry", key.text(), maker.substr(0, kBuildDigits));
 }
 
 MissReason DiskCache::WhyMissing(const CacheKey& key) const {

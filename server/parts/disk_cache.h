@@ -21,7 +21,7 @@ class DiskCache {
  public:
   // `build` is a digest of the compiler. Takes over the entries of earlier runs. A directory that cannot be
   // used is reported by each Store.
-  DiskCache(const std::filesystem::path& path, size_t max_bytes, const std::string& build);
+  DiskCache(const std::filesystem::path& path, size_t max_bytes, std::string build);
 
   // A damaged entry is removed.
   std::variant<CachedResult, MissReason> Load(const CacheKey& key);
@@ -37,11 +37,11 @@ class DiskCache {
  private:
   using Clock = std::chrono::steady_clock;
 
-  std::string FileOf(const CacheKey& key) const { return key.text() + suffix_; }
+  std::string FileOf(const CacheKey& key) const;
   MissReason WhyMissing(const CacheKey& key) const;
 
   const std::filesystem::path path_;
-  const std::string suffix_;
+  const std::string build_;
   bool is_open_to_others_ = false;
   mutable std::mutex mutex_;
   // By file name: when the file's time is next brought up to date. Guarded by mutex_.

@@ -1,12 +1,12 @@
-// Compiled kernels by their source, for every graph and caller. No caller's text is in a source, so none can
-// poison another's.
+// Compiled kernels by their source and compiler, for every graph and caller. No caller's text is in a source,
+// so none can poison another's.
 #pragma once
 
 #include <functional>
 #include <mutex>
 #include <span>
 
-#include "core/kernels/codegen/toolchain.h"
+#include "server/parts/compiler_identity.h"
 #include "server/parts/lru.h"
 
 namespace graphkiln {
@@ -21,17 +21,25 @@ class KernelCache {
  public:
   // `count` hears how each kernel fared, on any thread.
   KernelCache(kernels::Toolchain toolchain, size_t max_bytes, std::function<void(KernelOutcome)> count)
-      : toolchain_(std::move(toolchain)), count_(std::move(count)), libraries_(max_bytes) {}
+      : toolchain_(std::move(toolchain)),
+        compiler_(toolchain_),
+        count_(std::move(count)),
+        libraries_(max_bytes) {}
 
+  CompilerIdentity& compiler() { return compiler_; }
+
+  // `compiler` is the identity that the request began with.
   std::vector<StatusOr<std::string>> Get(std::span<const std::string> sources, const kernels::Target& target,
-                                         const std::stop_token& stop, const Spread& spread);
+                                         const std::string& compiler, const std::stop_token& stop,
+                                         const Spread& spread);
   void Clear();
 
  private:
   StatusOr<std::string> GetOne(const std::string& source, const kernels::Target& target,
-                               const std::stop_token& stop);
+                               const std::string& compiler, const std::stop_token& stop);
 
   const kernels::Toolchain toolchain_;
+  CompilerIdentity compiler_;
   const std::function<void(KernelOutcome)> count_;
   std::mutex mutex_;  // Guards the libraries.
   Lru<std::string> libraries_;

@@ -13,6 +13,8 @@ size_t MemoryOf(const CachedResult& result) {
   return kBookkeepingBytes + result.result.capacity() + (result.order ? result.order->capacity() : 0);
 }
 
+std::string NameInMemory(const CacheKey& key) { return key.text() + key.compiler; }
+
 bool IsWorthKeeping(const ResultCache::Outcome& outcome) { return outcome.ok() && !(*outcome)->is_makeshift; }
 
 }  // namespace
@@ -36,7 +38,7 @@ void ResultCache::Get(const CacheKey& key, CacheMode mode, const std::stop_token
     return deliver({.reason = MissReason::kBypassed, .outcome = compile(stop)});
   if (mode == CacheMode::kRefresh) return deliver(Produce(key, mode, stop, compile));
 
-  const std::string name = key.text();
+  const std::string name = NameInMemory(key);
   std::unique_lock lock(mutex_);
   if (const auto* kept = results_.Find(name)) {
     const Delivery hit{.source = CacheSource::kHit, .outcome = *kept};
@@ -106,9 +108,10 @@ ResultCache::Delivery ResultCache::Produce(const CacheKey& key, CacheMode mode, 
   }
   const std::scoped_lock lock(mutex_);
   if (delivery.reason == MissReason::kNewGraph && results_.HasKeyStarting(key.graph))
-    delivery.reason = MissReason::kOtherOptions;
+    delivery.reason =
+        results_.HasKeyStarting(key.text()) ? MissReason::kOtherVersion : MissReason::kOtherOptions;
   if (IsWorthKeeping(delivery.outcome))
-    results_.Put(key.text(), *delivery.outcome, MemoryOf(**delivery.outcome));
+    results_.Put(NameInMemory(key), *delivery.outcome, MemoryOf(**delivery.outcome));
   return delivery;
 }
 

@@ -36,6 +36,7 @@ def test_the_key_is_what_decides_the_result():
     requests = [
         (chain(["Relu"]), pb.CACHE_RESULT_MISS),
         (respelled(), pb.CACHE_RESULT_HIT),
+        (chain(["Relu"], options={"disable": ["equal_weights"]}), pb.CACHE_RESULT_HIT),
         (chain(["Tanh"]), pb.CACHE_RESULT_MISS),
         (chain(["Relu"], options={"disable": ["algebra"]}), pb.CACHE_RESULT_MISS),
         (chain(["Relu"], options={"fold_budget": 0}), pb.CACHE_RESULT_MISS),

@@ -69,6 +69,7 @@ def test_repeated_layers_and_other_shapes_compile_nothing_new(monkeypatch):
 
 def test_kernels_compile_side_by_side(tmp_path):
     meet = f"touch {tmp_path}/here.$$; until [ $(ls {tmp_path}/here.* | wc -l) -gt 1 ]; do sleep 0.01; done"
+    meet = f'if grep -qs k_ "$source"; then {meet}; fi'  # Not while the server identifies the compiler.
     with Server("--threads=2", compiler_that(tmp_path, meet)) as server:
         fused(lambda x, y: (x.exp(), y.sum()), server)(torch.ones(3), torch.ones(9))
         assert kernels(server) == {"compiled": 2, "cached": 0, "failed": 0}

@@ -1,73 +1,65 @@
 #include "core/kernels/codegen/toolchain.h"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include <csignal>
-#include <thread>
-
-#include <absl/cleanup/cleanup.h>
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
 
-#include "core/base/files.h"
+#include "core/base/digest.h"
+#include "core/kernels/codegen/workspace.h"
 
 namespace graphkiln::kernels {
 namespace {
 
 constexpr size_t kMostLibraryBytes = size_t{16} << 20U;
+constexpr size_t kMostProgramBytes = size_t{256} << 20U;
 constexpr size_t kMostComplaint = 300;
-constexpr std::chrono::milliseconds kPause(2);
+constexpr std::chrono::seconds kLongestProbe(5);
 
-std::vector<char*> Pointers(std::vector<std::string>& words) {
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  return pointers;
+// Its code changes with the options for optimising and for floats, and it calls into libm.
+constexpr std::string_view kProbeSource = R"(
+float expf(float);
+float kernel(const float* x, int count) {
+  float sum = 0;
+  for (int i = 0; i < count; ++i) sum += x[i] * x[i] / 3;
+  return expf(sum);
+}
+)";
+
+Status RunCompiler(const Toolchain& toolchain, std::vector<std::string> arguments, Workspace& workspace,
+                   const std::stop_token& stop) {
+  arguments.insert(arguments.begin(), {"prlimit", fmt::format("--as={}", toolchain.memory_limit), "--core=0",
+                                       "--", toolchain.compiler});
+  const StatusOr<bool> succeeded = workspace.Run(std::move(arguments), toolchain.time_limit, stop);
+  if (absl::IsDeadlineExceeded(succeeded.status()))
+    return Internal("the C compiler went over {}", Message(succeeded.status()));
+  if (!succeeded.ok() || *succeeded) return succeeded.status();
+  std::string complaint = workspace.Output();
+  absl::StripAsciiWhitespace(&complaint);
+  return Internal("the C compiler failed: {}", Quote(Shorten(complaint, kMostComplaint)));
 }
 
-// In a process group of its own, so that its helpers can be ended with it. It gets none of our files or
-// secrets.
-StatusOr<pid_t> Spawn(std::vector<std::string> command, const std::filesystem::path& folder) {
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, (folder / "log").c_str(), O_WRONLY | O_CREAT,
-                                   S_IRUSR | S_IWUSR);
-  posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
-  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
-  posix_spawnattr_t settings;
-  posix_spawnattr_init(&settings);
-  posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
-
-  const char* path = std::getenv("PATH");
-  std::vector<std::string> environment = {"TMPDIR=" + folder.native(),
-                                          fmt::format("PATH={}", path ? path : "/usr/bin")};
-  pid_t child = 0;
-  errno = posix_spawnp(&child, command[0].c_str(), &files, &settings, Pointers(command).data(),
-                       Pointers(environment).data());
-  const Status started = errno == 0 ? OkStatus() : ErrnoError("cannot start " + command[0]);
-  posix_spawnattr_destroy(&settings);
-  posix_spawn_file_actions_destroy(&files);
-  GK_RETURN_IF_ERROR(started);
-  return child;
-}
-
-StatusOr<int> Await(pid_t child, std::chrono::seconds limit, const std::stop_token& stop) {
-  const auto deadline = std::chrono::steady_clock::now() + limit;
-  int status = -1;
-  while (waitpid(child, &status, WNOHANG) == 0) {
-    if (stop.stop_requested() || std::chrono::steady_clock::now() >= deadline) {
-      kill(-child, SIGKILL);
-      waitpid(child, &status, 0);
-      GK_RETURN_IF_ERROR(CheckStop(stop));
-      return Internal("the C compiler went over its limit of {} s", limit.count());
-    }
-    std::this_thread::sleep_for(kPause);
+// As execvp finds it. Empty if there is none.
+std::filesystem::path FindProgram(const std::string& name) {
+  if (name.find('/') != std::string::npos) return name;
+  for (const absl::string_view folder : absl::StrSplit(SearchPath(), ':')) {
+    std::filesystem::path path = std::filesystem::path(std::string(folder)) / name;
+    if (std::error_code error;
+        std::filesystem::is_regular_file(path, error) && access(path.c_str(), X_OK) == 0)
+      return path;
   }
-  return status;
+  return {};
+}
+
+StatusOr<std::string> VersionOf(const Toolchain& toolchain, const std::stop_token& stop) {
+  Workspace workspace;
+  GK_RETURN_IF_ERROR(workspace.Open());
+  GK_RETURN_IF_ERROR(RunCompiler(toolchain, {"--version"}, workspace, stop));
+  // GCC starts with the name that it was called by.
+  const std::string text = workspace.Output();
+  const std::string name = std::filesystem::path(toolchain.compiler).filename().native() + " (";
+  return text.starts_with(name) ? text.substr(name.size()) : text;
 }
 
 }  // namespace
@@ -75,41 +67,36 @@ StatusOr<int> Await(pid_t child, std::chrono::seconds limit, const std::stop_tok
 StatusOr<std::string> CompileSource(const Toolchain& toolchain, std::string_view source, const Target& target,
                                     const std::stop_token& stop) {
   GK_RETURN_IF_ERROR(CheckStop(stop));
-  std::error_code error;
-  std::string name = std::filesystem::temp_directory_path(error) / "graphkiln-XXXXXX";
-  if (error || mkdtemp(name.data()) == nullptr) return ErrnoError("cannot make a temporary directory");
-  const std::filesystem::path folder = name;
-  const absl::Cleanup remove = [&] { std::filesystem::remove_all(folder, error); };
+  Workspace workspace;
+  GK_RETURN_IF_ERROR(workspace.Open());
+  const std::filesystem::path& folder = workspace.folder();
   GK_RETURN_IF_ERROR(WriteFile(folder / "kernel.c", source));
 
   // With contraction, a value that the backward pass computes again could differ from the first.
-  GK_ASSIGN_OR_RETURN(const pid_t child, Spawn({"prlimit",
-                                                fmt::format("--as={}", toolchain.memory_limit),
-                                                "--core=0",
-                                                "--",
-                                                toolchain.compiler,
-                                                "-O2",
-                                                fmt::format("-march={}", target.name),
-                                                "-ffp-contract=off",
-                                                "-fno-math-errno",
-                                                "-w",
-                                                "-pipe",
-                                                "-fPIC",
-                                                "-shared",
-                                                "-nostartfiles",
-                                                "-s",
-                                                folder / "kernel.c",
-                                                "-o",
-                                                folder / "kernel.so",
-                                                "-Wl,--as-needed",
-                                                "-lmvec",
-                                                "-lm"},
-                                               folder));
-  GK_ASSIGN_OR_RETURN(const int status, Await(child, toolchain.time_limit, stop));
-  if (status == 0) return ReadFile(folder / "kernel.so", kMostLibraryBytes);
-  std::string complaint = ReadFile(folder / "log", kMostLibraryBytes).value_or("");
-  absl::StripAsciiWhitespace(&complaint);
-  return Internal("the C compiler failed: {}", Quote(Shorten(complaint, kMostComplaint)));
+  GK_RETURN_IF_ERROR(
+      RunCompiler(toolchain,
+                  {"-O2", fmt::format("-march={}", target.name), "-ffp-contract=off", "-fno-math-errno", "-w",
+                   "-pipe", "-fPIC", "-shared", "-nostartfiles", "-s", folder / "kernel.c", "-o",
+                   folder / "kernel.so", "-Wl,--as-needed", "-lmvec", "-lm"},
+                  workspace, stop));
+  return ReadFile(folder / "kernel.so", kMostLibraryBytes);
+}
+
+std::string CompilerStamp(const Toolchain& toolchain) {
+  struct stat info = {};
+  if (stat(FindProgram(toolchain.compiler).c_str(), &info) != 0) return "";
+  return fmt::format("{} {} {} {}.{}", info.st_dev, info.st_ino, info.st_size, info.st_ctim.tv_sec,
+                     info.st_ctim.tv_nsec);
+}
+
+StatusOr<std::string> IdentifyCompiler(Toolchain toolchain, const std::stop_token& stop) {
+  toolchain.time_limit = std::min(toolchain.time_limit, kLongestProbe);
+  const std::string program =
+      Digest(ReadFile(FindProgram(toolchain.compiler), kMostProgramBytes).value_or(""));
+  const std::string version = VersionOf(toolchain, stop).value_or("");
+  const std::string probe = CompileSource(toolchain, kProbeSource, kTargets.front(), stop).value_or("");
+  GK_RETURN_IF_ERROR(CheckStop(stop));
+  return Digest(program + Digest(version) + Digest(probe));
 }
 
 }  // namespace graphkiln::kernels

@@ -1,5 +1,6 @@
 """gRPC channels that threads can share, and that are safe to have open across a fork."""
 
+import hashlib
 import os
 import threading
 from collections.abc import Iterator
@@ -8,8 +9,12 @@ from contextlib import contextmanager
 import grpc
 
 from graphkiln.credentials import Credentials
+from graphkiln.v1 import compiler_pb2, graph_pb2, ranks_pb2
 
+# A server names this build when it refuses a field, so the digest is of the fields that it has.
+_SCHEMA = b"".join(module.DESCRIPTOR.serialized_pb for module in (compiler_pb2, graph_pb2, ranks_pb2))
 _OPTIONS = (
+    ("grpc.primary_user_agent", f"graphkiln-python/0.1.0+{hashlib.sha256(_SCHEMA).hexdigest()[:12]}"),
     ("grpc.max_receive_message_length", -1),
     ("grpc.enable_http_proxy", 0),  # A cluster's https_proxy is for the internet.
     ("grpc.enable_retries", 1),  # With no policy, gRPC resends only a call that no server has seen.
