@@ -20,6 +20,9 @@ using std::chrono::system_clock;
 
 constexpr milliseconds kFirstPause = 100ms;
 constexpr milliseconds kLongestPause = 2s;
+constexpr std::chrono::seconds kHealthTimeout = 1s;
+constexpr const char* kHealthCheck = "/grpc.health.v1.Health/Check";
+constexpr std::string_view kServing = "\x08\x01";  // A HealthCheckResponse with that status.
 
 std::string PathOf(std::string_view method) { return fmt::format("/graphkiln.v1.Compiler/{}", method); }
 
@@ -40,6 +43,21 @@ StatusOr<std::string> ReadToken(const std::string& file) {
 milliseconds WithJitter(milliseconds pause) {
   std::random_device random;
   return pause + milliseconds(std::uniform_int_distribution<int64_t>(0, pause.count())(random));
+}
+
+// A connection alone proves nothing: a proxy takes one with no server behind it, and so does a server that is
+// stopping.
+bool IsThere(const std::shared_ptr<grpc::Channel>& channel) {
+  const auto health = TryCall(channel, kHealthCheck, "", {}, system_clock::now() + kHealthTimeout).response;
+  return health.ok() ? *health == kServing : absl::IsUnimplemented(health.status());
+}
+
+Status Explain(const Attempt& failed, const std::string& address, const Credentials& credentials) {
+  const Status& status = failed.response.status();
+  const std::string server = "the server at " + Escape(address);
+  if (!absl::IsUnavailable(status) || !failed.is_broken_off) return At(server, status);
+  return At(fmt::format("{} is unavailable {} TLS", server, UsesTls(credentials) ? "over" : "without"),
+            status);
 }
 
 }  // namespace
@@ -64,22 +82,23 @@ StatusOr<std::string> Connection::Call(const std::string& path, const std::strin
   const system_clock::time_point deadline = system_clock::now() + options_.timeout;
   system_clock::time_point give_up_at = deadline;
   for (milliseconds pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
+    const bool was_back = give_up_at < deadline && IsThere(channel_);
+    const system_clock::time_point sent = system_clock::now();
     Attempt attempt = TryCall(channel_, path, request, headers, deadline);
     const Status& status = attempt.response.status();
     if (status.ok() || absl::IsInvalidArgument(status)) return std::move(attempt.response);
+    // A server that stays there and breaks each try off at once earns no more time.
+    if (was_back && attempt.is_broken_off &&
+        (system_clock::now() - sent >= std::min(kHealthTimeout, options_.connect_timeout) ||
+         !IsThere(channel_)))
+      give_up_at = deadline;
     give_up_at =
         attempt.retry_after ? deadline : std::min(give_up_at, system_clock::now() + options_.connect_timeout);
     const auto next_try =
         system_clock::now() + WithJitter(std::max(pause, attempt.retry_after.value_or(0ms)));
     const bool may_pass =
         attempt.retry_after ? next_try < deadline : attempt.is_broken_off && system_clock::now() < give_up_at;
-    if (!options_.retries || !may_pass) {
-      const std::string server = "the server at " + Escape(address_);
-      if (!absl::IsUnavailable(status) || !attempt.is_broken_off) return At(server, status);
-      return At(
-          fmt::format("{} is unavailable {} TLS", server, UsesTls(options_.credentials) ? "over" : "without"),
-          status);
-    }
+    if (!options_.retries || !may_pass) return Explain(attempt, address_, options_.credentials);
     options_.on_retry();
     std::this_thread::sleep_until(std::min(next_try, give_up_at));
   }
@@ -116,8 +135,7 @@ StatusOr<v1::PurgeCacheResponse> Connection::PurgeCache() const {
 }
 
 Status Connection::CheckHealth() const {
-  constexpr std::string_view kServing = "\x08\x01";  // A HealthCheckResponse with that status.
-  GK_ASSIGN_OR_RETURN(const std::string response, Call("/grpc.health.v1.Health/Check", "", ""));
+  GK_ASSIGN_OR_RETURN(const std::string response, Call(kHealthCheck, "", ""));
   return response == kServing ? OkStatus() : absl::UnavailableError("the server is not serving");
 }
 

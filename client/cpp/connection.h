@@ -30,7 +30,8 @@ struct Credentials {
 struct ConnectionOptions {
   // For each call, with all its tries. A busy server is tried until then.
   std::chrono::seconds timeout = kDefaultTimeout;
-  // How long a server that is away, or breaks a call off, is tried after the first failure.
+  // How long a server that is away, or breaks a call off, is tried after the first failure. The time starts
+  // anew once the server has been back.
   std::chrono::seconds connect_timeout{5};
   bool retries = true;
   std::function<void()> on_retry = [] {};

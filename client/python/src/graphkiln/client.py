@@ -18,13 +18,14 @@ from graphkiln.channels import borrow_channel
 from graphkiln.credentials import CredentialOptions, Credentials
 from graphkiln.errors import CompileError
 from graphkiln.private_server import find_binary, private_address
-from graphkiln.retries import Retries
+from graphkiln.retries import HEALTH_TIMEOUT, Retries
 from graphkiln.v1 import compiler_pb2 as pb
 from graphkiln.v1.graph_pb2 import Graph
 from graphkiln.v1.stored_pb2 import StoredFile
 
 _Path = str | os.PathLike[str]
 _Response = TypeVar("_Response", bound=Message)
+_SERVING = b"\x08\x01"  # A HealthCheckResponse with that status.
 
 
 class CompileOptions(TypedDict, total=False):
@@ -56,7 +57,7 @@ class Client:
 
     `server` is HOST:PORT, by default from GRAPHKILN_SERVER. With neither, the first call starts a private
     server from `binary`, which writes to `dump_dir`. A call may take `timeout` seconds. It is tried again
-    until then while the server is busy, and for `connect_timeout` seconds while it is away.
+    until then while the server is busy, and for `connect_timeout` seconds each time it is away.
     """
 
     def __init__(
@@ -173,7 +174,7 @@ class Client:
         route: bytes = b"",
         retries: Retries | None = None,
     ) -> _Response:
-        retries = retries or Retries(self._timeout, self._connect_timeout)
+        retries = retries or Retries(self._timeout, self._connect_timeout, self._is_there)
         content = request.SerializeToString()
         headers = [*self._credentials.headers(), ("graphkiln-request-bytes", str(len(content)))]
         if route:
@@ -187,6 +188,19 @@ class Client:
                     return response.FromString(call(content, retries.time_left, tuple(headers)))
             except grpc.RpcError as error:
                 retries.wait_or_raise(error, f"the server at {address}", self._credentials.tls)
+
+    def _is_there(self) -> bool:
+        """A connection alone proves nothing: a proxy takes one with no server behind it, and so does a server
+        that is stopping. A private server never comes back: another is started."""
+        if not self.server:
+            return False
+        try:
+            with borrow_channel(self.server, self._credentials) as channel:
+                check: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+                check = channel.unary_unary("/grpc.health.v1.Health/Check")
+                return check(b"", HEALTH_TIMEOUT) == _SERVING
+        except grpc.RpcError as error:
+            return error.code() == grpc.StatusCode.UNIMPLEMENTED
 
 
 def _request_with(options: CompileOptions) -> pb.CompileRequest:

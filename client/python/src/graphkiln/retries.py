@@ -4,6 +4,7 @@ import math
 import random
 import re
 import time
+from collections.abc import Callable
 
 import grpc
 from grpc import StatusCode
@@ -11,6 +12,7 @@ from grpc import StatusCode
 from graphkiln.errors import CompileError, CredentialsError, ServerUnavailableError
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+HEALTH_TIMEOUT = 1.0
 _PUSHBACK = "grpc-retry-pushback-ms"
 
 
@@ -21,9 +23,11 @@ def _read_pushback(text: str | bytes) -> float | None:
 
 class Retries:
     """For one call. A busy server is tried for `timeout` seconds, and one that is away for `patience` seconds
-    after the first failure."""
+    after the first failure. Those start anew once the server has been back, as `is_there` tells."""
 
-    def __init__(self, timeout: float, patience: float) -> None:
+    def __init__(self, timeout: float, patience: float, is_there: Callable[[], bool] = lambda: False) -> None:
+        self._is_there = is_there
+        self._back_at: float | None = None  # Set if the server was there when this try began.
         self._timeout = timeout
         self._patience = patience
         self._deadline = time.monotonic() + timeout
@@ -59,6 +63,8 @@ class Retries:
             if now + pause >= self._deadline:
                 raise ServerUnavailableError(f"{server} was busy for {self._timeout:g} s: {cause}") from None
         elif is_reset or code in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED):
+            if self._has_left_again(now):
+                self._give_up_at = math.inf
             self._give_up_at = min(self._give_up_at, now + self._patience, self._deadline)
             if now >= self._give_up_at:
                 how = f"tried for {self._patience:g} s, {'over' if uses_tls else 'without'} TLS"
@@ -66,3 +72,10 @@ class Retries:
         else:
             raise CompileError(cause) from None
         time.sleep(min(pause, self._give_up_at - now))
+        self._back_at = time.monotonic() if self._give_up_at < self._deadline and self._is_there() else None
+
+    def _has_left_again(self, now: float) -> bool:
+        """A server that stays there and breaks each try off at once earns no more time."""
+        if self._back_at is None:
+            return False
+        return now - self._back_at >= min(HEALTH_TIMEOUT, self._patience) or not self._is_there()
