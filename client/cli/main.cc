@@ -1,8 +1,13 @@
 // The command line: flags, help and exit codes.
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <exception>
 #include <functional>
+
+#include <re2/re2.h>
 
 #include "client/cli/flags.h"
 
@@ -198,6 +203,29 @@ void AddFlags(CLI::App& app, BenchCommand& command) {
   AddJson(app, command.json);
 }
 
+// CLI11 takes a leading zero to mean octal. Every number of a flag, a variable or a config file passes here.
+void ReadNumbersAsDecimal(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    const std::string type = option->get_type_name();
+    const std::string_view kind = std::string_view(type).substr(0, type.find_first_of(",: "));
+    if (kind != "N" && kind != "SIZE" && kind != "SECONDS" && kind != "RANK" && !kind.ends_with("INT"))
+      continue;
+    option->transform([](std::string number) {
+      RE2::Replace(&number, R"(^\s*([+-]?)0*(\d))", R"(\1\2)");
+      return number;
+    });
+  }
+}
+
+// Or the next file or connection would get a closed stream's number, and what is printed would land in it.
+void HoldClosedStandardStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+// main would be too late, since gRPC opens descriptors in its static initialisers.
+[[gnu::section(".preinit_array"), gnu::used]] constexpr auto kFirstOfAll = &HoldClosedStandardStreams;
+
 template <typename Command>
 void AddCommand(CLI::App& app, const std::string& name, const std::string& summary,
                 const std::string& example, Status& outcome) {
@@ -205,6 +233,7 @@ void AddCommand(CLI::App& app, const std::string& name, const std::string& summa
   CLI::App& subcommand = *app.add_subcommand(name, summary);
   subcommand.footer("Example:\n  graphkiln " + name + example);
   AddFlags(subcommand, *command);
+  ReadNumbersAsDecimal(subcommand);
   subcommand.callback([command, &outcome] { outcome = Run(*command); });
 }
 

@@ -1,13 +1,17 @@
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <thread>
 
+#include <absl/cleanup/cleanup.h>
 #include <spdlog/logger.h>
 
 #include "client/cli/commands.h"
+#include "core/base/build_name.h"
 #include "server/crash_report.h"
 #include "server/edge/library_logs.h"
+#include "server/line_writer.h"
 
 namespace graphkiln::cli {
 
@@ -23,6 +27,14 @@ sigset_t BlockStopSignals() {
   if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaddset(&signals, SIGHUP);  // As nohup leaves it.
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   return signals;
+}
+
+// Each connection takes one, and the usual soft limit of 1,024 only protects programs that call select.
+void RaiseLimitOnOpenFiles() {
+  rlimit files = {};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 // A pipe ends with its writer, however that dies.
@@ -54,8 +66,10 @@ Status Run(const ServeCommand& command) {
   }
   const sigset_t stop_signals = BlockStopSignals();
   std::signal(SIGPIPE, SIG_IGN);  // The reader of the log may go away.
+  RaiseLimitOnOpenFiles();
 
-  const std::shared_ptr<spdlog::logger> log = MakeLog(command.log_level, command.log_format);
+  const std::shared_ptr<spdlog::logger> log = MakeNonBlockingLog(command.log_level, command.log_format);
+  const absl::Cleanup flush = [&] { log->flush(); };
   TakeOverLibraryLogs(log);
   Service service(command.service, log);
   const DumpName crash_file{.file =
@@ -63,11 +77,13 @@ Status Run(const ServeCommand& command) {
   const CrashReport crash_report(service.work_in_progress(), command.log_format,
                                  service.dumps() != nullptr ? service.dumps()->PathOf(crash_file) : "");
   GK_ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server, GrpcServer::Start(command.server, service));
-  fmt::print("listening on {}\n", server->address());
+  LineWriter output(STDOUT_FILENO);
+  output.Write(fmt::format("listening on {}\n", server->address()));
   if (!server->metrics_address().empty())
-    fmt::print("metrics on http://{}/metrics\n", server->metrics_address());
-  std::fflush(stdout);
-  log->info("serving on {} with {} threads", server->address(), command.server.pool.threads);
+    output.Write(fmt::format("metrics on http://{}/metrics\n", server->metrics_address()));
+  output.Flush();  // So that they come before the log, where both go to one place.
+  log->info("serving on {} with {} threads, as {}", server->address(), command.server.pool.threads,
+            BuildName());
 
   if (command.stop_with_stdin) StopAtEndOfStdin();
   int received = 0;

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 #include <re2/re2.h>
@@ -10,9 +12,12 @@
 namespace graphkiln::cli {
 namespace {
 
+constexpr const char* kVariablePrefix = "GRAPHKILN_SERVE_";
+
 void AddNetworkFlags(CLI::App& app, ServerOptions& server) {
   app.option_defaults()->group("Network");
-  app.add_option("--listen", server.listen, "The gRPC address. Port 0 takes a free one")
+  app.add_option("--listen", server.listen,
+                 "The gRPC address. Port 0 takes a free one. Or private, for a socket of this user alone")
       ->type_name("HOST:PORT")
       ->capture_default_str();
   app.add_option("--metrics-listen", server.metrics_listen,
@@ -143,6 +148,24 @@ Status ApplyConfigFile(CLI::App& app, const std::string& path) {
   return OkStatus();
 }
 
+// A misspelt variable would otherwise leave its setting, which may be a guard, off in silence.
+void RefuseUnknownVariables(const CLI::App& app) {
+  // Kubernetes sets these in every pod, if a service's name starts with graphkiln-serve.
+  static const RE2 kServiceLink(R"(_SERVICE_(HOST|PORT\w*)=|_PORT=\w+://|_PORT_\d+_)");
+  std::vector<std::string> known;
+  for (const CLI::Option* option : app.get_options()) known.push_back(option->get_envname());
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view variable = *entry;
+    const std::string_view name = variable.substr(0, variable.find('='));
+    if (!name.starts_with(kVariablePrefix) || std::ranges::count(known, name) > 0 ||
+        RE2::PartialMatch(*entry, kServiceLink))
+      continue;
+    const std::vector<std::string_view> names(known.begin(), known.end());
+    throw CLI::ConfigError(fmt::format("the environment has {}, which is no setting; did you mean {}?",
+                                       Cite(name), Quote(Nearest(name, names))));
+  }
+}
+
 }  // namespace
 
 void AddFlags(CLI::App& app, ServeCommand& command) {
@@ -162,7 +185,8 @@ void AddFlags(CLI::App& app, ServeCommand& command) {
       ->type_name("FILE")
       ->configurable(false);
   for (CLI::Option* option : app.get_options([&](CLI::Option* each) { return each != app.get_help_ptr(); }))
-    ReadFromEnvironment(*option, "GRAPHKILN_SERVE_");
+    ReadFromEnvironment(*option, kVariablePrefix);
+  app.preparse_callback([&app](size_t /*arguments*/) { RefuseUnknownVariables(app); });
 }
 
 }  // namespace graphkiln::cli

@@ -108,6 +108,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its file descriptors."
           runbook: docs/runbook.md#graphkilnfiledescriptorslow
+      - alert: GraphkilnLogLinesDropped
+        expr: increase(graphkiln_dropped_log_lines_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has dropped lines of its log."
+          runbook: docs/runbook.md#graphkilnloglinesdropped
       - alert: GraphkilnMixedVersions
         expr: count by (job) (count by (job, version) (graphkiln_build_info)) > 1
         for: 1h

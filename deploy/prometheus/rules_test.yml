@@ -90,6 +90,7 @@ tests:
     input_series:
       - {series: 'graphkiln_requests_total{job="graphkiln", instance="a", status="internal"}', values: 0 0 1x70}
       - {series: 'graphkiln_dump_failures_total{job="graphkiln", instance="a"}', values: 0 0 1x70}
+      - {series: 'graphkiln_dropped_log_lines_total{job="graphkiln", instance="a"}', values: 0 0 1x70}
       - {series: 'graphkiln_fusion_fallbacks_total{job="graphkiln", instance="a"}', values: 0 0 1x70}
       - {series: 'graphkiln_disk_cache_write_failures_total{job="graphkiln", instance="a"}', values: 0 0 1x70}
       - {series: 'graphkiln_cache_misses_total{job="graphkiln", instance="a", reason="damaged"}', values: 0 0 1x70}
@@ -122,6 +123,14 @@ tests:
               summary: a could not keep a flight record or another dump.
               runbook: docs/runbook.md#graphkilndumpsfailing
       - {eval_time: 20m, alertname: GraphkilnDumpsFailing, exp_alerts: []}
+      - eval_time: 3m
+        alertname: GraphkilnLogLinesDropped
+        exp_alerts:
+          - exp_labels: {severity: warning, job: graphkiln, instance: a}
+            exp_annotations:
+              summary: a has dropped lines of its log.
+              runbook: docs/runbook.md#graphkilnloglinesdropped
+      - {eval_time: 20m, alertname: GraphkilnLogLinesDropped, exp_alerts: []}
       - eval_time: 3m
         alertname: GraphkilnCacheWritesFailing
         exp_alerts:

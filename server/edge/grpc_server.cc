@@ -7,9 +7,12 @@
 #include <grpcpp/grpcpp.h>
 
 #include "server/edge/compile_endpoint.h"
+#include "server/edge/listener.h"
+#include "server/edge/self_check.h"
 #include "server/edge/short_calls.h"
 #include "server/edge/status_pages.h"
 #include "server/edge/tls.h"
+#include "server/log.h"
 #include "server/process_readings.h"
 
 namespace graphkiln {
@@ -18,9 +21,10 @@ namespace {
 // For answers still on their way, and for streams such as a health watch, which never end by themselves.
 constexpr std::chrono::seconds kShutdownGrace(5);
 
+// For the status pages' connections, and each thread's files and C compiler.
+size_t DescriptorsToReserve(size_t threads) { return 64 + 8 * threads; }
+
 Status CheckExposure(const Address& address, const SecurityOptions& security, spdlog::logger& log) {
-  if (!security.operator_cert_names.empty() && security.tls_client_ca.empty())
-    return Invalid("--operator-cert-names needs --tls-client-ca");
   if (address.is_loopback()) return OkStatus();
   if (!security.authenticates() && !security.allow_unauthenticated) {
     return Invalid(
@@ -42,13 +46,17 @@ class RunningServer final : public GrpcServer {
         refusals_(service.log()),
         short_calls_(service, authenticator_, refusals_),
         compiles_(options.pool, options.max_request_bytes, service, authenticator_, refusals_),
-        pages_(
-            {.metrics = [this] { return MetricsPage(); }, .is_ready = [this] { return is_ready_.load(); }}) {}
+        listener_(DescriptorsToReserve(options.pool.threads), refusals_),
+        pages_({.metrics = [this] { return MetricsPage(); },
+                .check_health = [this] { return CheckHealth(); },
+                .is_ready = [this] { return is_ready_.load(); }}) {}
 
   ~RunningServer() override {
     if (!server_) return;
     Withdraw();
     compiles_.Drain();
+    self_check_.Stop();
+    listener_.Stop();
     server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
     compiles_.Close();
   }
@@ -62,8 +70,13 @@ class RunningServer final : public GrpcServer {
   const std::string& metrics_address() const override { return metrics_address_; }
 
   Status Listen() {
-    GK_ASSIGN_OR_RETURN(const Address address, Address::Parse("--listen", options_.listen));
-    GK_RETURN_IF_ERROR(CheckExposure(address, options_.security, service_.log()));
+    if (!options_.security.operator_cert_names.empty() && options_.security.tls_client_ca.empty())
+      return Invalid("--operator-cert-names needs --tls-client-ca");
+    std::optional<Address> address;
+    if (options_.listen != "private") {
+      GK_ASSIGN_OR_RETURN(address, Address::Parse("--listen", options_.listen));
+      GK_RETURN_IF_ERROR(CheckExposure(*address, options_.security, service_.log()));
+    }
     GK_RETURN_IF_ERROR(authenticator_.ReadTokens());
     GK_ASSIGN_OR_RETURN(const auto credentials, transport_.MakeCredentials());
     if (!options_.metrics_listen.empty() && options_.metrics_listen != "off") {
@@ -71,17 +84,17 @@ class RunningServer final : public GrpcServer {
       GK_ASSIGN_OR_RETURN(const Address taken, pages_.Listen(wanted));
       metrics_address_ = taken.text();
     }
-    return ServeGrpc(address, credentials);
+    GK_ASSIGN_OR_RETURN(address_, address ? listener_.Bind(*address) : listener_.BindPrivately());
+    return ServeGrpc(credentials);
   }
 
  private:
-  Status ServeGrpc(Address address, const std::shared_ptr<grpc::ServerCredentials>& credentials) {
+  Status ServeGrpc(const std::shared_ptr<grpc::ServerCredentials>& credentials) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    int port = 0;
-    builder.AddListeningPort(address.text(), credentials, &port);
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two servers would share a port in silence.
+    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials);
     // Pings find a peer whose machine has gone. Jobs keep their connections between calls, so idle ones count
     // too.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 300'000);
@@ -92,14 +105,23 @@ class RunningServer final : public GrpcServer {
     builder.RegisterService(&short_calls_);
     compiles_.Register(builder);
     server_ = builder.BuildAndStart();
-    if (!server_) return address.CannotListen("--listen");
+    if (!server_) return Internal("gRPC could not start");
 
-    address.port = port;
-    address_ = address.text();
     server_->GetHealthCheckService()->SetServingStatus(v1::Compiler::service_full_name(), true);
     compiles_.Start();
+    listener_.Start([this](int listening, int connection) {
+      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters{listening,
+                                                                                         connection};
+      acceptor_->HandleNewConnection(&parameters);
+    });
+    self_check_.Start(*server_);
     is_ready_ = true;
     return OkStatus();
+  }
+
+  Status CheckHealth() const {
+    GK_RETURN_IF_ERROR(listener_.CheckAccepting());
+    return self_check_.Run();
   }
 
   std::string MetricsPage() const {
@@ -111,6 +133,10 @@ class RunningServer final : public GrpcServer {
         {"graphkiln_queue_depth", "Compile requests that wait for a thread.", load.queued},
         {"graphkiln_queue_max_depth", "How many compile requests may wait.", options_.pool.queue.requests},
         {"graphkiln_queue_size_bytes", "Size of the compile requests that wait.", load.queued_bytes},
+        {"graphkiln_refused_connections_total", "Connections that were closed for want of file descriptors.",
+         listener_.refused()},
+        {"graphkiln_dropped_log_lines_total", "Lines of the log that standard error did not take.",
+         DroppedLines(service_.log())},
     };
     std::ranges::move(service_.ReadLevels(), std::back_inserter(readings));
     std::ranges::move(ReadProcess(), std::back_inserter(readings));
@@ -127,7 +153,10 @@ class RunningServer final : public GrpcServer {
   RefusalLog refusals_;
   ShortCalls short_calls_;
   CompileEndpoint compiles_;
+  Listener listener_;
+  SelfCheck self_check_;
   StatusPages pages_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;  // Last, since it must go before its services and their queue.
 };
 

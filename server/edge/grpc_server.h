@@ -11,7 +11,7 @@
 namespace graphkiln {
 
 struct ServerOptions {
-  // HOST:PORT. Port 0 takes any free one.
+  // HOST:PORT, where port 0 takes any free one. "private" makes a Unix socket that only this user can reach.
   std::string listen = "127.0.0.1:7447";
   std::string metrics_listen = "127.0.0.1:9447";  // "off" or empty for none.
   PoolLimits pool;

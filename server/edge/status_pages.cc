@@ -4,6 +4,7 @@
 
 #include <array>
 #include <exception>
+#include <future>
 
 namespace graphkiln {
 namespace {
@@ -26,8 +27,11 @@ int ServePage(mg_connection* connection, void* data) {
   const std::string_view path = mg_get_request_info(connection)->local_uri;
   try {
     if (path == "/metrics") return Send(connection, kHttpOk, sources.metrics());
+    if (path != "/healthz" && path != "/readyz")
+      return Send(connection, 404, "the pages are /metrics, /healthz and /readyz\n");
+    if (const Status health = sources.check_health(); !health.ok())
+      return Send(connection, 503, fmt::format("{}\n", Message(health)));
     if (path == "/healthz") return Send(connection, kHttpOk, "ok\n");
-    if (path != "/readyz") return Send(connection, 404, "the pages are /metrics, /healthz and /readyz\n");
     return sources.is_ready() ? Send(connection, kHttpOk, "ready\n") : Send(connection, 503, "not ready\n");
   } catch (const std::exception& error) {
     return Send(connection, 500, error.what());
@@ -37,7 +41,15 @@ int ServePage(mg_connection* connection, void* data) {
 }  // namespace
 
 StatusPages::~StatusPages() {
-  if (server_ != nullptr) mg_stop(server_);
+  if (server_ == nullptr) return;
+  // The listening thread looks for a stop only every two seconds, or when a connection comes.
+  const std::future<void> stopped = std::async(mg_stop, server_);
+  while (stopped.wait_for(std::chrono::milliseconds(5)) == std::future_status::timeout) {
+    std::array<char, 256> error{};
+    mg_close_connection(
+        mg_connect_client(address_.host.c_str(), address_.port, 0, error.data(), error.size()));
+  }
+  stopped.wait();
 }
 
 StatusOr<Address> StatusPages::Listen(Address address) {
@@ -52,7 +64,7 @@ StatusOr<Address> StatusPages::Listen(Address address) {
     return address.CannotListen("--metrics-listen");
   mg_set_request_handler(server_, "/", ServePage, &sources_);
   address.port = taken.port;
-  return address;
+  return address_ = address;
 }
 
 Status CheckReady(const Address& address) {

@@ -13,10 +13,11 @@ namespace graphkiln {
 
 class StatusPages {
  public:
-  // Both are called from several threads.
+  // All are called from several threads.
   struct Sources {
     std::function<std::string()> metrics;
-    std::function<bool()> is_ready;
+    std::function<Status()> check_health;
+    std::function<bool()> is_ready;  // If it is healthy.
   };
 
   explicit StatusPages(Sources sources) : sources_(std::move(sources)) {}
@@ -29,6 +30,7 @@ class StatusPages {
 
  private:
   Sources sources_;
+  Address address_;
   mg_context* server_ = nullptr;
 };
 

@@ -3,21 +3,13 @@
 import json
 import os
 import resource
+import secrets
 import signal
 import subprocess
-import urllib.error
-import urllib.request
 
 import pytest
 
-from harness import Server, chain, long_chain, run, wait_until
-
-
-def probe(server, page):
-    try:
-        return urllib.request.urlopen(server.metrics_url.replace("metrics", page)).status
-    except urllib.error.HTTPError as error:
-        return error.code
+from harness import EXAMPLE, SAMPLES, Server, chain, long_chain, probe, run, run_json, wait_until
 
 
 def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path):
@@ -67,17 +59,60 @@ def test_a_bad_setting_is_named(tmp_path, content, cause):
     assert f"serve.conf: {cause}" in run("serve", "--config", tmp_path / "serve.conf", status=2).stderr
 
 
+def test_a_leading_zero_does_not_make_a_setting_octal(tmp_path):
+    (tmp_path / "serve.conf").write_text("threads = 010\njob-expiry = 09\ncache-max-bytes = 08 MiB")
+    environment = os.environ | {"GRAPHKILN_SERVE_MAX_QUEUE": "0100"}
+    with Server("--config", tmp_path / "serve.conf", "--max-nodes=+010", env=environment) as server:
+        assert [server.metrics()[f"graphkiln_{name}"] for name in ("threads", "queue_max_depth")] == [10, 100]
+        assert "limit of 10 nodes" in server.start(chain(["Relu"] * 11)).exception().details()
+
+
+def test_nor_any_number_of_another_command(tmp_path):
+    def plan(zero):
+        flags = "--alignment={}64 --reserved-bytes={}10KiB --bound=batch={}10 --streams={}9 --timeout={}9"
+        flags += " --target-opset={}18 --input-shape=image:?,3,{}16,16 --fold-budget={}0"
+        files = ["-o", tmp_path / "out.onnx", "--plan", tmp_path / "plan.json"]
+        run("compile", EXAMPLE, *files, *flags.replace("{}", zero).split())
+        return (tmp_path / "plan.json").read_text()
+
+    assert plan("0") == plan("")
+    assert run_json("inspect", EXAMPLE, "--layer=08")["nodes"] == []
+    (tmp_path / "in.csv").write_text("id,lower,upper,size\na,0,1,010\n")
+    packed = run_json("pack", tmp_path / "in.csv", "-o", tmp_path / "o", "--capacity=010", "--effort=09")
+    assert packed["height"] == 10
+    assert "rank 10" in run("ranks", SAMPLES, "--compare=0,010", status=1).stderr
+
+
+def test_a_misspelt_variable_is_refused_and_those_of_kubernetes_are_not():
+    environment = os.environ | {"GRAPHKILN_SERVE_TOKENFILE": "tokens"}
+    refusal = run("serve", "--listen=127.0.0.1:0", env=environment, status=2).stderr
+    assert 'did you mean "GRAPHKILN_SERVE_TOKEN_FILE"' in refusal
+    links = {"SERVICE_HOST": "a", "SERVICE_PORT_GRPC": "1", "PORT": "tcp://a:1", "PORT_1_TCP_PROTO": "tcp"}
+    with Server(env=os.environ | {f"GRAPHKILN_SERVE_{k}": v for k, v in links.items()}) as server:
+        assert probe(server, "readyz") == 200
+
+
 @pytest.mark.parametrize("no", ["false", "0", "off", "No"])
 def test_a_switch_that_is_set_to_no_is_off(no):
     environment = os.environ | {"GRAPHKILN_SERVE_ALLOW_UNAUTHENTICATED": no}
     assert "anyone who reaches" in run("serve", "--listen=0.0.0.0:0", env=environment, status=1).stderr
 
 
+@pytest.mark.parametrize("host", ["localhost", "0.0.0.0"])
+def test_a_name_or_a_wildcard_is_listened_on(tmp_path, host):
+    token = tmp_path / "token"
+    token.write_text(f"tester {secrets.token_hex(16)}")
+    with Server("--token-file", token, listen=f"{host}:0") as server:
+        named, _, port = server.address.rpartition(":")
+        assert named == host
+        assert "dead_code" in run("passes", "--server", f"127.0.0.1:{port}", "--token-file", token).stdout
+
+
 def test_threads_follow_the_cores_that_the_process_may_use():
     with Server(preexec_fn=lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})) as server:
         metrics = server.metrics()
     assert metrics["graphkiln_threads"] == 1
-    assert metrics["process_max_fds"] == resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    assert metrics["process_max_fds"] == resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     assert 1e6 < metrics["process_resident_memory_bytes"] < metrics["process_virtual_memory_bytes"]
 
 

@@ -50,6 +50,7 @@ spec:
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
+            timeoutSeconds: 5
             failureThreshold: 150
           readinessProbe:
             httpGet: {path: /readyz, port: http}

@@ -1,10 +1,12 @@
 """Servers that belong to this process, for when none is named."""
 
 import atexit
+import contextlib
 import os
 import shutil
 import subprocess
 import threading
+from pathlib import Path
 
 from graphkiln.errors import ServerUnavailableError
 
@@ -23,9 +25,11 @@ def find_binary(named: str | os.PathLike[str] | None) -> str:
 
 
 class _Server:
-    """It stops when its standard input ends, as that does however this process dies."""
+    """It listens on a socket in a folder that only this user may enter. It stops when its standard input
+    ends, as that does however this process dies."""
 
     def __init__(self, command: tuple[str, ...]) -> None:
+        self.address = ""
         try:
             self.process = subprocess.Popen(
                 command,
@@ -52,6 +56,11 @@ class _Server:
             + complaint.decode(errors="replace").strip()
         )
 
+    @property
+    def is_reachable(self) -> bool:
+        """A job can outlast the files in a temporary directory."""
+        return self.process.poll() is None and os.path.exists(self.address.removeprefix("unix:"))
+
     def let_go(self) -> None:
         assert self.process.stdin
         self.process.stdin.close()
@@ -62,6 +71,11 @@ class _Server:
             self.process.wait(_STOP_SECONDS)
         except subprocess.TimeoutExpired:
             self.process.kill()
+        if self.process.returncode != 0 and self.address.startswith("unix:"):
+            socket = Path(self.address.removeprefix("unix:"))
+            with contextlib.suppress(OSError):
+                socket.unlink()
+                socket.parent.rmdir()
 
 
 class _Servers:
@@ -75,10 +89,12 @@ class _Servers:
 
     def address(self, binary: str, dump_dir: str | None) -> str:
         """Starts the server, unless it is running."""
-        flags = ["--listen", "127.0.0.1:0", "--metrics-listen", "", "--log-level=off", "--stop-with-stdin"]
+        flags = ["--listen=private", "--metrics-listen=off", "--log-level=off", "--stop-with-stdin"]
         command = (binary, "serve", *flags, f"--dump-dir={dump_dir}" if dump_dir else "--record=off")
         with self._lock:
-            if command not in self._running or self._running[command].process.poll() is not None:
+            if command in self._running and not self._running[command].is_reachable:
+                self._running.pop(command).stop()
+            if command not in self._running:
                 self._running[command] = _Server(command)
             return self._running[command].address
 
