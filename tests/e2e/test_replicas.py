@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import random
 import re
 import signal
@@ -191,6 +192,7 @@ def test_a_stopping_proxy_finishes_its_calls(cluster):
     call = compile_method(cluster.channel(proxy))
     call(chain(["Relu"]), metadata=AUTHORIZED)
     replica.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, replica.process.pid, os.WSTOPPED)  # Until then, another thread could answer.
     pending = call.future(chain(["Neg"]), metadata=AUTHORIZED)
     wait_until(lambda: proxy.calls_in(0) == 1)
     # HAProxy's master can miss a signal in its first moments, while its worker already serves.
