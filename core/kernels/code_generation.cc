@@ -48,6 +48,14 @@ Attributes Summarise(Graph& graph, const ValueSizes& sizes, const Region& body, 
            capped(partials * sizeof(double) * static_cast<double>(source.column_accumulators))}};
 }
 
+std::vector<int64_t> OriginsIn(const Graph& graph, const Region& body) {
+  std::vector<int64_t> origins;
+  for (const NodeId id : body.nodes) {
+    if (std::ranges::count(origins, graph.node(id).origin) == 0) origins.push_back(graph.node(id).origin);
+  }
+  return origins;
+}
+
 // Pairs of an output and an input whose memory it can take: each element is read for the last time before it
 // is written.
 Axes FindOverwrites(const Graph& graph, const Node& node, const Region& body, const KernelSource& source) {
@@ -90,8 +98,10 @@ StatusOr<bool> GenerateCode(Graph& graph, PassContext& context) {
       sources.push_back(source.text);
       origins.emplace_back();
     }
-    for (const NodeId member : body.nodes) origins[entry->second].push_back(graph.node(member).origin);
+    const std::vector<int64_t> own_origins = OriginsIn(graph, body);
+    std::ranges::copy(own_origins, std::back_inserter(origins[entry->second]));
     Attributes attributes = Summarise(graph, sizes, body, source);
+    attributes.push_back({"origins", own_origins});
     attributes.insert(attributes.begin(), {"library", static_cast<int64_t>(entry->second)});
     attributes.push_back({"overwrites", FindOverwrites(graph, node, body, source)});
     graph.EraseNode(id);

@@ -16,6 +16,7 @@ SECTIONS = {
     "scaling": ("## Large graphs", "scaling.py"),
     "serving": ("## Serving", "serving.py"),
     "fusion": ("## Fused kernels", "fusion.py"),
+    "small": ("### Small steps", "small_steps.py"),
     "training": ("## Training steps without kernels", "training.py"),
     "peak": ("### A step's peak", "peak.py"),
     "curve": ("### Memory against time", "memory_curve.py"),

@@ -13,12 +13,21 @@ from harness import Server
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
 
+def fallbacks_in(caplog):
+    """A graph or a kernel that fails to compile would otherwise pass for one that is right."""
+    warnings = [r.getMessage() for r in caplog.get_records("call") if r.levelname == "WARNING"]
+    return [
+        text for text in warnings if re.search("fused|as it was traced", text) and "memory_budget" not in text
+    ]
+
+
 @pytest.fixture(name="server")
-def fresh_server():
+def fresh_server(caplog):
     torch._dynamo.reset()
     torch.manual_seed(0)
     with Server() as running:
         yield running
+    assert not [text for text in fallbacks_in(caplog) if "as it was traced" in text]
 
 
 @pytest.fixture(name="lasting_server", scope="session")
@@ -30,16 +39,11 @@ def session_server():
 
 @pytest.fixture(name="trusted")
 def trusted_server(lasting_server, monkeypatch, caplog):
-    """A kernel that fails to compile would otherwise pass for one that is right."""
     torch._dynamo.reset()
     torch.manual_seed(0)
     monkeypatch.setenv("GRAPHKILN_TRUST_SERVER", "1")
     yield lasting_server
-    assert not [
-        r.getMessage()
-        for r in caplog.get_records("call")
-        if "fused" in r.getMessage() and "memory_budget" not in r.getMessage() and r.levelname == "WARNING"
-    ]
+    assert not fallbacks_in(caplog)
 
 
 def compiled(function, server, options=(), **settings):

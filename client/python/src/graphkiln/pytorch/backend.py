@@ -5,37 +5,41 @@ import functools
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.backends.debugging import boxed_nop
-from torch._functorch.partitioners import default_partition
-from torch._guards import detect_fake_mode
 from torch.fx import GraphModule
-from torch.utils._pytree import tree_leaves
 
 from graphkiln.client import Client
-from graphkiln.errors import ServerUnavailableError
+from graphkiln.errors import CompileError, CredentialsError, ServerUnavailableError
+from graphkiln.pytorch.answer import Answer, Routine
 from graphkiln.pytorch.budget import BudgetWatch, warn_if_split
 from graphkiln.pytorch.collectives import has_collectives
+from graphkiln.pytorch.compat import (
+    aot_autograd,
+    boxed_nop,
+    default_partition,
+    detect_fake_mode,
+    invoke_subgraph,
+    tree_leaves,
+)
 from graphkiln.pytorch.eager_types import eager_types
 from graphkiln.pytorch.export import Export
-from graphkiln.pytorch.fused.adoption import adopt
 from graphkiln.pytorch.fused.target import choose_target
 from graphkiln.pytorch.gate import GatedProgram
-from graphkiln.pytorch.halves import as_planned, split
+from graphkiln.pytorch.halves import is_half, split
 from graphkiln.pytorch.hints import add_hints, mark_unfusable, overhead_of, products_on_cpu
 from graphkiln.pytorch.job import Job, current_job, default_group
 from graphkiln.pytorch.joint import mark_halves
-from graphkiln.pytorch.options import Options, read_options
+from graphkiln.pytorch.options import Options, check_mode, read_options
 from graphkiln.pytorch.program import Program
 from graphkiln.pytorch.rehearsal import rehearse
 from graphkiln.pytorch.reporter import Reporter
 from graphkiln.pytorch.sizes import Sizes, find_declared_bounds
 from graphkiln.pytorch.value_types import is_plain
-from graphkiln.v1.compiler_pb2 import CompileResult
+from graphkiln.v1.compiler_pb2 import CompileResponse
+from graphkiln.v1.graph_pb2 import Graph, Region
 
 _log = logging.getLogger("graphkiln")
 _reporters: dict[tuple[str, Job], Reporter] = {}
@@ -51,14 +55,13 @@ def backend(
     mode: str | None = None,
     name: str | None = None,
 ) -> Callable[..., Any]:
-    if mode is not None:
-        raise ValueError(f"the mode {mode!r} is Inductor's; graphkiln takes only `options`")
+    check_mode(mode)
     compiler = _Compiler(read_options(options or {}), find_declared_bounds(module, example_inputs))
     if compiler.budget is not None:
         warn_if_split(module, compiler.budget)
     trace = aot_autograd(
         fw_compiler=compiler.run_forward,
-        bw_compiler=compiler.run_backward,
+        bw_compiler=boxed_nop,
         inference_compiler=compiler.run_inference,
         partition_fn=compiler.partition,
         keep_inference_input_mutations=True,
@@ -76,47 +79,60 @@ class _Compiler:
         self._declared_bounds = declared_bounds
         self._client = Client(**options.client)
         self.budget = options.request.get("memory_budget")
-        self._is_planned = False  # Whether the server has answered for the joint graph.
         self._watch: BudgetWatch | None = None
+        self._region = functools.cache(lambda body: self.run_inference(body, None))
 
     def partition(
         self, joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **others: Any
     ) -> tuple[GraphModule, GraphModule]:
-        export = Export(joint, "training", mark_halves(joint, num_fwd_outputs, self.budget is not None))
-        result = self._compile(export)
-        self._is_planned = result is not None
-        if result is None:
-            return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **others)
-        forward, backward = split(joint, export, result, num_fwd_outputs)
-        if self.budget is not None:
-            self._watch = BudgetWatch(self.budget, result.plan.summary, forward, num_fwd_outputs)
-        return forward, backward
+        """AOTAutograd calls this for each nested region, and last for the whole graph."""
+        self._watch = None
+        with self._or_as_traced("training"):
+            graph = mark_halves(joint, num_fwd_outputs, self.budget is not None)
+            answer = self._compile(Export(joint, "training", graph))
+            forward, backward = split(joint, answer, num_fwd_outputs, functools.partial(self._load, answer))
+            if self.budget is not None:
+                self._watch = BudgetWatch(self.budget, answer.summary, forward, num_fwd_outputs)
+            return forward, backward
+        return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **others)
 
     def run_forward(self, module: GraphModule, example_inputs: Any) -> Callable[..., Any]:
-        program = self._half(module, "forward", example_inputs)
-        return _boxed(self._watch.around(program) if self._watch else program)
-
-    def run_backward(self, module: GraphModule, example_inputs: Any) -> Callable[..., Any]:
-        return _boxed(self._half(module, "backward", example_inputs))
+        run = boxed_nop(module, example_inputs)
+        return _boxed(self._watch.around(run)) if self._watch else run
 
     def run_inference(self, module: GraphModule, example_inputs: Any) -> Callable[..., Any]:
-        export = Export(module, "inference")
-        result = self._compile(export)
-        return _boxed(self._program(export, result) if result else boxed_nop(module, example_inputs))
+        with self._or_as_traced("inference"):
+            answer = self._compile(Export(module, "inference"))
+            return _boxed(self._load(answer, answer.whole))
+        return boxed_nop(module, example_inputs)
 
-    def _half(self, module: GraphModule, name: str, example_inputs: Any) -> Callable[[list[Any]], Any]:
-        if not self._is_planned:
-            return boxed_nop(module, example_inputs)
-        export = Export(module, name)
-        return self._program(export, as_planned(export))
+    @contextlib.contextmanager
+    def _or_as_traced(self, kind: str) -> Iterator[None]:
+        """Ends the block with a warning if the graph can run without us, and the job would want that."""
+        try:
+            yield
+        except ServerUnavailableError as error:
+            if self._options.on_unreachable == "error":
+                raise
+            _unreachable.add(self._client.server)
+            unbounded = "" if self.budget is None else ", and without its memory_budget"
+            _log.warning("graphkiln: the %s graph runs uncompiled%s: %s", kind, unbounded, error)
+        except (CredentialsError, OSError):
+            raise
+        except Exception as error:
+            if self.budget is not None:
+                raise
+            # A fault in the options is the job's to mend, and shows with an empty graph too.
+            self._client.compile(Graph(main=Region(name="empty")), **self._options.request)
+            cause = error if isinstance(error, CompileError) else repr(error)
+            _log.warning("graphkiln: the %s graph runs uncompiled, as it was traced: %s", kind, cause)
 
-    def _program(self, export: Export, result: CompileResult) -> Callable[[list[Any]], Any]:
-        if reporter := _find_reporter(self._options, self._client, current_job(), export):
-            return GatedProgram(export, result, reporter, self._options.rank_timeout)
-        return Program(export, result)
+    def _load(self, answer: Answer, routine: Routine) -> Callable[[list[Any]], Any]:
+        if reporter := _find_reporter(self._options, self._client, current_job(), answer.export):
+            return GatedProgram(answer, routine, reporter, self._options.rank_timeout)
+        return Program(answer, routine)
 
-    def _compile(self, export: Export) -> CompileResult | None:
-        """Nothing if the graph is to run uncompiled."""
+    def _compile(self, export: Export) -> Answer:
         options, client, job, kind = self._options, self._client, current_job(), export.graph.main.name
         if options.on_unreachable == "uncompiled" and client.server in _unreachable:
             impatient: dict[str, Any] = {"connect_timeout": 0}
@@ -130,30 +146,35 @@ class _Compiler:
         if target := options.fusion and _has_cpu_tensors(export) and choose_target(client):
             request["kernel_target"] = target
             mark_unfusable(export)
-        try:
-            response = client.compile(export.graph, **request)
-        except ServerUnavailableError as error:
-            if options.on_unreachable == "error":
-                raise
-            _unreachable.add(client.server)
-            unbounded = "" if self.budget is None else ", and without its memory_budget"
-            _log.warning("graphkiln: the %s graph runs uncompiled%s: %s", kind, unbounded, error)
-            return None
-        for warning in response.warnings:
-            _log.warning("graphkiln: %s", warning)
-        summary = response.result.plan.summary
-        _log.info(
-            "graphkiln: the %s graph is planned for a peak of %d bytes, with %d steps recomputed",
-            *(kind, summary.peak_bytes, summary.recomputed_steps),
-            extra={"plan": summary},
-        )
+        response = client.compile(export.graph, **request)
+        _log_response(kind, response)
         if options.report:
             client.report(export.graph, _next_report(options.report, job), **request | {"save_graphs": False})
-        if target:
-            for left in response.result.unfused_counts:
-                _log.info("graphkiln: %d of %s stay unfused: %s", left.count, left.op, left.reason)
-            adopt(export, response.result)
-        return response.result
+        for name in _uncompiled_regions(export):
+            export.held[name] = self._region(export.held[name])
+        return Answer(export, response.result)
+
+
+def _log_response(kind: str, response: CompileResponse) -> None:
+    for warning in response.warnings:
+        _log.warning("graphkiln: %s", warning)
+    summary = response.result.plan.summary
+    _log.info(
+        "graphkiln: the %s graph is planned for a peak of %d bytes, with %d steps recomputed",
+        *(kind, summary.peak_bytes, summary.recomputed_steps),
+        extra={"plan": summary},
+    )
+    for left in response.result.unfused_counts:
+        _log.info("graphkiln: %d of %s stay unfused: %s", left.count, left.op, left.reason)
+
+
+def _uncompiled_regions(export: Export) -> list[str]:
+    """The bodies of nested regions that need no gradients, and so were never partitioned."""
+    bodies = (
+        node for node in export.attributes if any(user.target is invoke_subgraph for user in node.users)
+    )
+    held = ((node.name, export.held[node.name]) for node in bodies)
+    return [name for name, body in held if isinstance(body, GraphModule) and not is_half(body)]
 
 
 def _has_cpu_tensors(export: Export) -> bool:

@@ -2,18 +2,17 @@
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import sympy
 import torch
-from torch._C._distributed_c10d import _resolve_process_group
-from torch._ops import OpOverload
 from torch.distributed.distributed_c10d import GroupName
 from torch.fx import Node
 
-from graphkiln.pytorch.export import Export
+from graphkiln.pytorch.compat import OpOverload, resolve_process_group
+from graphkiln.pytorch.export import Call, Export
 from graphkiln.pytorch.ledger import Group, Link, Route, find_group
 from graphkiln.pytorch.provenance import source_of
 from graphkiln.pytorch.traits import may_hide_collectives
@@ -45,7 +44,7 @@ class Traced:
         collective.CopyFrom(self.sketch)
         if self.tensor is None or collective.op == "all_to_all":  # Each rank may send its own amount.
             return collective
-        sizes = [sympy.sympify(expression(size)).xreplace(symbols) for size in self.tensor.shape]
+        sizes = [sympy.sympify(expression(size)).subs(symbols) for size in self.tensor.shape]
         if all(size.is_Integer for size in sizes):
             collective.bytes = int(math.prod(sizes)) * self.tensor.dtype.itemsize
             if collective.op not in ("broadcast", "send", "recv"):  # These often fill a flat buffer.
@@ -60,10 +59,9 @@ def has_collectives(export: Export) -> bool:
     return any(_kind(call.node) for call in export.calls.values())
 
 
-def find_stretches(export: Export, rank: int) -> list[Stretch]:
-    """No pass moves an effect, so the traced order is the planned one."""
+def find_stretches(calls: Iterable[Call], rank: int) -> list[Stretch]:
     stretches: list[Stretch] = [[]]
-    for call in export.calls.values():
+    for call in calls:
         kind, latest = _kind(call.node), stretches[-1]
         if kind in _WAITS:
             _note_wait(call.node, latest)
@@ -74,18 +72,6 @@ def find_stretches(export: Export, rank: int) -> list[Stretch]:
         elif may_hide_collectives(call.node, call.traits):
             stretches.append([])
     return [stretch for stretch in stretches if stretch]
-
-
-def bind_symbols(placeholders: Sequence[Node], arguments: Sequence[Any]) -> dict[Any, Any]:
-    """The sizes of one run."""
-    pairs: list[tuple[Any, Any]] = []
-    for placeholder, argument in zip(placeholders, arguments, strict=True):
-        traced = placeholder.meta.get("val")
-        if isinstance(traced, torch.Tensor) and isinstance(argument, torch.Tensor):
-            pairs += zip(traced.shape, argument.shape, strict=False)
-        else:
-            pairs.append((traced, argument))
-    return {expression(size): sympy.Integer(n) for size, n in pairs if isinstance(size, torch.SymInt)}
 
 
 def _kind(node: Node) -> str:
@@ -115,7 +101,7 @@ def _trace(node: Node, kind: str, rank: int) -> Iterator[Traced]:
     tensors = [operand.meta["val"] for operand in operands]
     if not isinstance(group_name := given["group_name"], str):
         return
-    group = find_group(_resolve_process_group(GroupName(group_name)), tensors[0].device)
+    group = find_group(resolve_process_group(GroupName(group_name)), tensors[0].device)
     if group is None:
         return
 

@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tag, Tensor
-from torch._dispatch.python import no_python_dispatcher
-from torch._ops import OpOverload
 
+from graphkiln.pytorch.compat import DisableAutocast, OpOverload, no_python_dispatcher
 from graphkiln.pytorch.value_types import is_plain
 
 # Besides pointwise ops, these still make sense when every size is at most 2.
@@ -132,7 +131,7 @@ def _run(op: OpOverload, /, **arguments: Any) -> tuple[_Miniature | None, ...]:
         span = 1 + sum(value.strides)
         return torch.ones(span, dtype=value.dtype, device="cpu").as_strided(value.shape, value.strides)
 
-    with no_python_dispatcher(), torch._C._DisableAutocast():
+    with no_python_dispatcher(), DisableAutocast():
         try:
             results = op(**{name: filled(value) for name, value in arguments.items()})
         except (RuntimeError, IndexError, ValueError):

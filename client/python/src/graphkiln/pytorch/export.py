@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_leaves
 
 from graphkiln.builder import make_attribute, make_tensor
 from graphkiln.errors import CompileError
 from graphkiln.pytorch import traits
+from graphkiln.pytorch.compat import OpOverload, tree_leaves
 from graphkiln.pytorch.provenance import scope_of, source_of
 from graphkiln.pytorch.value_types import expression, type_of
 from graphkiln.v1 import graph_pb2 as pb

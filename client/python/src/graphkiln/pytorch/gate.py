@@ -8,12 +8,13 @@ from typing import Any
 from torch.fx import Node
 
 from graphkiln.errors import CollectiveMismatchError
-from graphkiln.pytorch.collectives import Stretch, Traced, bind_symbols, find_stretches
-from graphkiln.pytorch.export import Call, Export
+from graphkiln.pytorch.answer import Answer, Routine
+from graphkiln.pytorch.collectives import Stretch, Traced, find_stretches
+from graphkiln.pytorch.export import Call
 from graphkiln.pytorch.ledger import Group, Link, Route
 from graphkiln.pytorch.program import Program
 from graphkiln.pytorch.reporter import Reporter
-from graphkiln.v1.compiler_pb2 import CheckRanksResponse, CompileResult
+from graphkiln.v1.compiler_pb2 import CheckRanksResponse
 
 _log = logging.getLogger("graphkiln")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25
@@ -23,17 +24,17 @@ _given_up: set[tuple[str, Route]] = set()
 
 
 class GatedProgram:
-    def __init__(self, export: Export, result: CompileResult, reporter: Reporter, timeout: float) -> None:
-        self._placeholders = export.arguments
+    def __init__(self, answer: Answer, routine: Routine, reporter: Reporter, timeout: float) -> None:
+        inputs = answer.dimensions.inputs
+        self._symbol_places = {symbol: routine.arguments.index(name) for symbol, name in inputs.items()}
         self._reporter = reporter
         self._timeout = timeout
         self._places: dict[Node, list[tuple[Stretch, int]]] = {}
-        for stretch in find_stretches(export, reporter.job.rank):
+        for stretch in find_stretches(answer.calls_in(routine.steps), reporter.job.rank):
             for position, traced in enumerate(stretch):
                 self._places.setdefault(traced.node, []).append((stretch, position))
-        hooked = {origin for origin, call in export.calls.items() if call.node in self._places}
-        self._program = Program(export, result, hooked)
-        self._is_checked = not hooked
+        self._program = Program(answer, routine, self._places)
+        self._is_checked = not self._places
         self._symbols: dict[Any, Any] = {}
         self._announced = range(0)  # Positions in the current stretch.
         self._answer: CheckRanksResponse | None = None
@@ -41,7 +42,7 @@ class GatedProgram:
     def __call__(self, arguments: list[Any]) -> Any:
         if self._is_checked or not self._reporter.is_current:
             return self._program(arguments, self._count_transfers)
-        self._symbols = bind_symbols(self._placeholders, arguments)
+        self._symbols = {symbol: arguments[place] for symbol, place in self._symbol_places.items()}
         try:
             results = self._program(arguments, self._hold_back)
         except CollectiveMismatchError:

@@ -1,117 +1,117 @@
-"""From the plan of a joint graph to the forward and backward graphs that AOTAutograd asks for."""
+"""From the plan of a joint graph to the forward and backward graphs that AOTAutograd asks for. Each is one
+call of a program, so that PyTorch can also run it by itself, as it does for a nested region."""
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from torch._functorch import partitioners
+import torch
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.proxy_tensor import is_sym_node
-from torch.fx.node import map_aggregate
-from torch.utils._pytree import tree_leaves
 
-from graphkiln.errors import CompileError
-from graphkiln.pytorch import traits
-from graphkiln.pytorch.export import Export, Input
-from graphkiln.pytorch.joint import pick_item, tangents_of
-from graphkiln.pytorch.program import check_effects
+from graphkiln.pytorch import compat, traits
+from graphkiln.pytorch.answer import Answer, Routine
+from graphkiln.pytorch.export import Input
+from graphkiln.pytorch.joint import tangents_of
 from graphkiln.v1 import graph_pb2 as pb
-from graphkiln.v1.compiler_pb2 import CompileResult
 
-_IS_LOADED = "graphkiln_is_loaded"
+Run = Callable[[list[Any]], Any]
+
+_OF_A_SAVED_VALUE = ("val", "saved_tensor_with_no_vc_check")
 
 
 def split(
-    joint: GraphModule, export: Export, result: CompileResult, forward_outputs: int
+    joint: GraphModule, answer: Answer, forward_outputs: int, load: Callable[[Routine], Run]
 ) -> tuple[GraphModule, GraphModule]:
-    """Each has its nodes in the planned order. The backward one has its own copy of what is recomputed."""
-    steps = [result.graph.main.nodes[index] for index in result.plan.order]
-    check_effects(export, steps)
-    try:
-        planned = _PlannedGraph(joint.graph, export, result.graph.main, steps)
-        planned.finish(joint.graph.output_node(), forward_outputs)
-    except (KeyError, StopIteration) as error:
-        raise CompileError(f"the server's answer does not fit the graph: {error!r}") from error
-    joint.graph = planned.graph
-    sizes = [node for node in planned.saved if is_sym_node(node)]
-    objects = [node for node in planned.saved if partitioners.is_opaque_node(node)]
-    tensors = [node for node in planned.saved if not is_sym_node(node) and node not in objects]
-    forward, backward = partitioners._extract_fwd_bwd_modules(
-        joint, tensors, sizes, objects, num_fwd_outputs=forward_outputs
-    )
+    traced, names = compat.tree_leaves(joint.graph.output_node().args), iter(answer.whole.outputs)
+    results = [next(names) if result is Input else None for result in answer.whole.results[: len(traced)]]
+    forward, backward, saved = _cut(answer, results[:forward_outputs], results[forward_outputs:])
+
+    graph = Graph()
+    inputs = {node: graph.node_copy(node) for node in joint.graph.find_nodes(op="placeholder")}
+    tangents = [inputs.pop(node) for node in tangents_of(joint.graph)]
+    primals = dict(zip(forward.arguments, inputs.values(), strict=True))
+    metas = _metas_of(answer, forward.steps, set(saved))
+    metas |= {name: _meta_of(node.meta) for name, node in zip(results, traced, strict=True) if name}
+    early = _add_half(graph, "forward", load(forward), primals.values(), forward.outputs, metas)
+    saved_nodes = [primals.get(name) or early[name] for name in saved]
+    late = _add_half(graph, "backward", load(backward), saved_nodes + tangents, backward.outputs, metas)
+    outputs = [
+        (early if position < forward_outputs else late)[name] if name else constant
+        for position, (name, constant) in enumerate(zip(results, traced, strict=True))
+    ]
+    graph.output(outputs).meta.update(joint.graph.output_node().meta)
+    return compat.extract_halves(GraphModule(joint, graph), saved_nodes, forward_outputs)
+
+
+def is_half(module: GraphModule) -> bool:
+    return bool(module.graph.find_nodes(op="call_function", target=_box))
+
+
+def _cut(
+    answer: Answer, forward_results: Sequence[str | None], gradients: Sequence[str | None]
+) -> tuple[Routine, Routine, list[str]]:
+    """Both routines, and what the backward one takes from the forward one or from its arguments."""
+    arguments, steps, *_ = answer.whole
+    calls = map(answer.call_of, steps)
+    start = next(i for i, call in enumerate(calls) if call and call.node.target is traits.start_backward)
+    tangents = [value.name for value in steps[start].outputs]
+    at_hand = {*tangents, *answer.export.held, *answer.loading.outputs}
+    saved = dict.fromkeys(answer.dimensions.inputs.values())
+    for step in steps[start + 1 :]:
+        saved.update(dict.fromkeys(name for name in step.inputs if name not in at_hand))
+        at_hand.update(value.name for value in step.outputs)
+    saved.update(dict.fromkeys(name for name in gradients if name and name not in at_hand))
+    given = set(arguments)
+    made = [*filter(None, forward_results), *(name for name in saved if name not in given)]
     return (
-        partitioners.thread_graphsafe_rng_from_hops(forward, is_backward=False),
-        partitioners.thread_graphsafe_rng_from_hops(backward, is_backward=True),
+        Routine.giving_list(arguments, steps[:start], dict.fromkeys(made)),
+        Routine.giving_list([*saved, *tangents], steps[start + 1 :], dict.fromkeys(filter(None, gradients))),
+        list(saved),
     )
 
 
-def as_planned(half: Export) -> CompileResult:
-    """A half needs no server, since it is in order already."""
-    result = CompileResult(graph=half.graph)
-    for index, node in enumerate(result.graph.main.nodes):
-        if half.calls[node.origin].node.meta.get(_IS_LOADED):
-            node.stage = pb.STAGE_LOAD
-        else:
-            result.plan.order.append(index)
-    return result
+def _meta_of(traced: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: traced[key] for key in _OF_A_SAVED_VALUE if key in traced}
 
 
-class _PlannedGraph:
-    def __init__(self, joint: Graph, export: Export, main: pb.Region, steps: Iterable[pb.Node]) -> None:
-        self.graph = Graph()
-        self._export = export
-        self._is_backward = False
-        self._of_forward: set[Node] = set()
-        self._loads = [node for node in main.nodes if node.stage == pb.STAGE_LOAD]
-        self._read_names = {*main.outputs, *(name for node in main.nodes for name in node.inputs)}
-        self.saved: dict[Node, None] = {}
-
-        inputs = {node: self.graph.node_copy(node) for node in joint.find_nodes(op="placeholder")}
-        tangents = [inputs.pop(node) for node in tangents_of(joint)]
-        self._values: dict[str, Any] = {
-            node.name: copy for node, copy in zip(export.arguments, inputs.values(), strict=True)
-        }
-        self._add_constants()
-        for step in steps:
-            if export.calls[step.origin].node.target is traits.start_backward:
-                self._of_forward = set(self.graph.nodes).difference(tangents)
-                self._values.update(zip((value.name for value in step.outputs), tangents, strict=False))
-                self._is_backward = True
-                self._add_constants()
-            else:
-                self._add_call(step)
-        self._outputs = iter(main.outputs)
-
-    def finish(self, output: Node, forward_outputs: int) -> None:
-        results, count = [], len(tree_leaves(output.args))
-        for position, result in enumerate(self._export.results[:count]):
-            read = self._values.__getitem__ if position < forward_outputs else self._read
-            results.append(read(next(self._outputs)) if result is Input else result)
-        self.graph.output(results).meta.update(output.meta)
-
-    def _add_constants(self) -> None:
-        """Each half has its own, so that none is saved. Those that it does not use are dropped later."""
-        self._values.update(self._export.held)
-        for node in self._export.attributes:
-            self._values[node.name] = self.graph.node_copy(node)
-        for load in self._loads:
-            self._add_call(load)
-
-    def _read(self, name: str) -> Any:
-        value = self._values[name]
-        if self._is_backward and value in self._of_forward:
-            self.saved[value] = None
-        return value
-
-    def _add_call(self, step: pb.Node) -> None:
-        call, inputs = self._export.calls[step.origin], map(self._read, step.inputs)
-        operands: Any = (call.args, call.kwargs)
-        args, kwargs = map_aggregate(operands, lambda a: next(inputs) if a is Input else a)
-        node = self.graph.create_node("call_function", call.node.target, args, kwargs, name=call.node.name)
-        if not self._is_backward:
-            tag = "must_be_in_forward"
-        else:
-            tag = "must_be_in_backward" if traits.has_effects(call.traits) else "is_backward"
-        node.meta = call.node.meta | {"partitioner_tag": tag, _IS_LOADED: step.stage == pb.STAGE_LOAD}
+def _metas_of(answer: Answer, steps: Iterable[pb.Node], wanted: set[str]) -> dict[str, dict[str, Any]]:
+    """AOTAutograd needs a traced value for each one that is saved."""
+    metas = {}
+    for step in steps:
+        call = answer.call_of(step)
         for index, value in enumerate(step.outputs):
-            if value.name in self._read_names:
-                self._values[value.name] = pick_item(node, index) if call.gives_sequence else node
+            if value.name not in wanted:
+                continue
+            if call is None or any(attribute.name == "graphkiln.relaid" for attribute in step.attributes):
+                metas[value.name] = {"val": answer.dimensions.traced_tensor(value.type)}
+            elif call.gives_sequence:
+                metas[value.name] = {"val": call.node.meta["val"][index]}
+            else:
+                metas[value.name] = _meta_of(call.node.meta)
+    return metas
+
+
+def _box(*values: Any) -> list[Any]:
+    """The graph lets go of them here, so that the program can free each after its last use."""
+    return list(values)
+
+
+def _add_half(
+    graph: Graph,
+    half: str,
+    run: Run,
+    arguments: Iterable[Node],
+    outputs: Iterable[str],
+    metas: Mapping[str, dict[str, Any]],
+) -> dict[str, Node]:
+    def program(box: list[Any]) -> Any:
+        return run(box)
+
+    opaque = torch.compiler.disable(program)  # Compiled autograd would trace into it.
+    box = graph.call_function(_box, tuple(arguments))
+    call = graph.create_node("call_function", opaque, (box,), name=half)
+    box.meta["partitioner_tag"] = call.meta["partitioner_tag"] = f"must_be_in_{half}"
+    items = {name: graph.call_function(operator.getitem, (call, i)) for i, name in enumerate(outputs)}
+    for name, item in items.items():
+        item.meta.update(metas[name])
+    return items

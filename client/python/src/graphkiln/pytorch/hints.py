@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch._functorch.partitioners import must_recompute
 from torch.fx import Node
-from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
 from graphkiln.builder import make_attribute
 from graphkiln.pytorch import traits
+from graphkiln.pytorch.compat import must_recompute, tree_leaves
 from graphkiln.pytorch.export import Call, Export
 from graphkiln.pytorch.rehearsal import Product
 from graphkiln.pytorch.sizes import Sizes

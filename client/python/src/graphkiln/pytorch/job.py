@@ -9,6 +9,8 @@ from datetime import timedelta
 
 import torch.distributed as dist
 
+from graphkiln.pytorch.compat import default_store
+
 
 @dataclass(frozen=True)
 class Job:
@@ -44,7 +46,7 @@ def current_job() -> Job:
 
 
 def _join(world: dist.ProcessGroup) -> Job:
-    store = dist.distributed_c10d._get_default_store()
+    store = default_store()
     try:
         # A store can outlive a world, as when workers restart. Counts of collectives then start again.
         job_id = _agree_on_id(store, generation=store.add(f"{_key_prefix()}/joins/{world.rank()}", 1))

@@ -6,12 +6,20 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch._functorch import partitioners
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.proxy_tensor import is_sym_node
-from torch.utils._pytree import tree_leaves
 
 from graphkiln.pytorch import traits
+from graphkiln.pytorch.compat import (
+    cleanup_recompute_tags,
+    has_recomputable_ops,
+    is_backward_seed,
+    is_sym_node,
+    is_tangent,
+    is_traced_in_backward,
+    must_be_in_backward,
+    must_recompute,
+    tree_leaves,
+)
 from graphkiln.pytorch.snapshots import add_snapshots
 from graphkiln.pytorch.value_types import is_plain, is_row_major
 
@@ -22,8 +30,8 @@ _LARGEST_STATISTICS = 16384  # In elements.
 def mark_halves(joint: GraphModule, forward_outputs: int, has_budget: bool) -> Graph:
     """Its outputs are the joint graph's, and then the tangents, which autograd holds to the end."""
     joint.graph.eliminate_dead_code()
-    if partitioners.has_recomputable_ops(joint):
-        partitioners.cleanup_recompute_tags(joint, is_default_partition=False)
+    if has_recomputable_ops(joint):
+        cleanup_recompute_tags(joint, is_default_partition=False)
     _copy_statistics(joint.graph)
     _split_dropouts(joint.graph, has_budget)
 
@@ -52,19 +60,17 @@ def mark_halves(joint: GraphModule, forward_outputs: int, has_budget: bool) -> G
 def tangents_of(joint: Graph) -> list[Node]:
     """The inputs that only the backward pass has."""
     inputs = joint.find_nodes(op="placeholder")
-    return [
-        node for node in inputs if partitioners._is_tangent(node) or partitioners._is_bwd_seed_offset(node)
-    ]
+    return [node for node in inputs if is_tangent(node) or is_backward_seed(node)]
 
 
 def _find_backward(nodes: list[Node], tangents: list[Node], forward_results: list[Any]) -> set[Node]:
     backward = set(tangents)
     for node in nodes:
-        if partitioners._must_be_in_backward(node) or not backward.isdisjoint(node.all_input_nodes):
+        if must_be_in_backward(node) or not backward.isdisjoint(node.all_input_nodes):
             backward.add(node)
     needed = {result for result in forward_results if isinstance(result, Node)} - backward
     for node in reversed(nodes):
-        is_traced_late = node.op == "call_function" and partitioners._has_tag_is_backward(node)
+        is_traced_late = node.op == "call_function" and is_traced_in_backward(node)
         if node not in backward and (node in needed or not is_traced_late):
             needed.update((node, *node.all_input_nodes))
     for node in nodes:
@@ -117,7 +123,7 @@ def _split_dropouts(joint: Graph, has_budget: bool) -> None:
     for dropout in joint.find_nodes(op="call_function", target=_aten.native_dropout.default):
         source, probability, *is_training = dropout.args
         items = {user.args[1]: user for user in dropout.users if user.target is operator.getitem}
-        is_wanted = has_budget or partitioners.must_recompute(dropout)
+        is_wanted = has_budget or must_recompute(dropout)
         is_simple = is_training == [True] and type(probability) is float and 0 < probability < 1
         if not (is_wanted and is_simple and len(items) == 2 and items[0].meta["val"].device.type == "cpu"):
             continue

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from graphkiln.pytorch.compat import c10d, world
 from graphkiln.v1.ranks_pb2 import Channel, Collective
 
 _Entry = dict[str, Any]
@@ -77,7 +78,7 @@ class Ledger:
     def find_groups(self) -> None:
         """Call this while the process groups exist."""
         dump_once = functools.cache(_dump)
-        for process_group in list(dist.distributed_c10d._world.pg_map):
+        for process_group in list(world.pg_map):
             for device in process_group._device_types:
                 if group := find_group(process_group, device):
                     backend: Any = process_group._get_backend(device)
@@ -122,7 +123,7 @@ class Ledger:
     def under_way(self) -> dict[Route, tuple[int, list[Collective]]]:
         """For each route with something unfinished: its first unfinished collective, and the count before."""
         found: dict[Route, tuple[int, list[Collective]]] = {}
-        existing = set(dist.distributed_c10d._world.pg_names.copy().values())
+        existing = set(world.pg_names.copy().values())
         for backend in self._backends():
             for group, entry in self._with_groups(backend, _dump(backend, only_active=True)):
                 if group.name not in existing:  # Its last collective may never be marked as finished.
@@ -162,8 +163,7 @@ def _find_namesakes(group: Group, is_unused: bool, entries: list[_Entry]) -> set
 
 def _read_recorder(backend: str, with_entries: bool, only_active: bool) -> Any:
     """Each backend has a recorder of its own."""
-    c10d: Any = torch._C._distributed_c10d
-    dump = c10d._dump_nccl_trace_json if backend == "nccl" else c10d._dump_fr_trace_json
+    dump = getattr(c10d, "_dump_nccl_trace_json" if backend == "nccl" else "_dump_fr_trace_json")
     which = {"backend": backend} if backend == "nccl2" else {}
     return json.loads(dump(with_entries, only_active, **which))
 

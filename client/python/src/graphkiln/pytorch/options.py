@@ -32,6 +32,8 @@ _OF_REQUEST = (
 )
 _OF_BACKEND = ("on_unreachable", "check_ranks", "rank_timeout", "report", "fusion")
 _NAMES = _OF_CLIENT + _OF_REQUEST + _OF_BACKEND
+# Inductor's. Trainers pass one whatever the backend is, and each means the same here.
+_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,11 @@ class Options:
 def _is_byte_count(value: object) -> bool:
     """8e9 is one. 0.5 is not: it is how PyTorch's own budget is given."""
     return isinstance(value, int | float) and 0 <= value < 2**62 and value == int(value)
+
+
+def check_mode(mode: str | None) -> None:
+    if mode is not None and mode not in _MODES:
+        raise ValueError(f"the mode {mode!r} is none of {', '.join(_MODES)}")
 
 
 def read_options(given: Mapping[str, Any]) -> Options:

@@ -1,103 +1,97 @@
 """Runs a compiled graph: each op in the planned order, and each tensor freed after its last use."""
 
 import contextlib
+import functools
 import keyword
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import math
+import types
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import torch
+from torch.fx import Node
 
-from graphkiln.errors import CompileError
-from graphkiln.pytorch.export import Call, Export, Input
-from graphkiln.pytorch.fused.operation import operation_of
+from graphkiln.pytorch import compat
+from graphkiln.pytorch.answer import Answer, Routine
+from graphkiln.pytorch.export import Call, Input
 from graphkiln.pytorch.fused.writer import FusedWriter
 from graphkiln.pytorch.provenance import source_of
-from graphkiln.pytorch.traits import has_effects
 from graphkiln.v1 import graph_pb2 as pb
-from graphkiln.v1.compiler_pb2 import CompileResult
 
 Hook = Callable[[Call], None]
 
 
 class Program:
-    """Calls the hook of a run before each call whose origin is in `hooked`."""
+    """Calls the hook of a run before the call of each node in `hooked`."""
 
-    def __init__(self, export: Export, result: CompileResult, hooked: Collection[int] = ()) -> None:
-        main = result.graph.main
-        steps = [main.nodes[index] for index in result.plan.order]
-        loads = [node for node in main.nodes if node.stage == pb.STAGE_LOAD]
-        check_effects(export, steps)
-        read = {name for node in steps for name in node.inputs}
-        loaded = [value.name for node in loads for value in node.outputs if value.name in read]
-        arguments = [node.name for node in export.arguments]
-        try:
-            self._load = _Function(export, [], [], loads, loaded, [Input] * len(loaded), ())
-            self._run = _Function(export, arguments, loaded, steps, main.outputs, export.results, hooked)
-        except (KeyError, StopIteration) as error:
-            raise CompileError(f"the server's answer does not fit the graph: {error!r}") from error
-        self._loaded: list[Any] | None = None
+    def __init__(self, answer: Answer, routine: Routine, hooked: Collection[Node] = ()) -> None:
+        self._answer = answer
+        self._run = _Function(answer, routine, answer.loading.outputs, hooked)
 
     def __call__(self, arguments: list[Any], hook: Hook | None = None) -> Any:
         """Empties `arguments`, so that they too can be freed early."""
-        if self._loaded is None:  # Not before, since compiling happens among fake tensors.
-            self._loaded = self._load([], [], None)
-        return self._run(arguments, self._loaded, hook)
+        answer = self._answer
+        if answer.loaded is None:  # Not before, since compiling happens among fake tensors.
+            answer.loaded = _Function(answer, answer.loading, (), ())([], [], None)
+        return self._run(arguments, answer.loaded, hook)
 
 
-def check_effects(export: Export, steps: Sequence[pb.Node]) -> None:
-    traced = {origin: None for origin, call in export.calls.items() if has_effects(call.traits)}
-    if [node.origin for node in steps if node.origin in traced] != list(traced):
-        raise CompileError("the server's plan drops or reorders a collective, a random op or a write")
+def _last_uses(routine: Routine, lasting: Iterable[str]) -> dict[str, int]:
+    """By value that a run frees: the position of the step after which it does, or -1."""
+    last_uses = dict.fromkeys(routine.arguments, -1)
+    for position, node in enumerate(routine.steps):
+        last_uses.update(dict.fromkeys([*node.inputs, *(value.name for value in node.outputs)], position))
+    for name in (*routine.outputs, *lasting):
+        last_uses.pop(name, None)
+    return last_uses
+
+
+def _recorded(function: Callable[..., Any], label: str, *arguments: Any) -> Any:
+    with compat.RecordFunction(label):
+        return function(*arguments)
 
 
 class _Function:
     """Straight-line Python. Its text holds only names made here: all else is reached through globals."""
 
     def __init__(
-        self,
-        export: Export,
-        arguments: Sequence[str],
-        loaded: Sequence[str],
-        steps: Sequence[pb.Node],
-        outputs: Sequence[str],
-        results: Any,
-        hooked: Collection[int],
+        self, answer: Answer, routine: Routine, loaded: Iterable[str], hooked: Collection[Node]
     ) -> None:
-        self._globals: dict[str, Any] = {}
+        self._globals: dict[str, Any] = {"math": math, "torch": torch}  # Printed sizes may name these.
         self._held: dict[int, str] = {}  # The names of the globals, by the ids of their values.
+        self._when_profiled: dict[str, Any] = {}  # Globals that then take the place of others.
         self._variables: dict[str, str] = {}
+        self._computed: dict[str, str] = {}  # The variables that hold sizes, by their expressions.
         self._calls: dict[int, Call] = {}  # By line.
         self._lines = ["def function(arguments, loaded, hook):"]
-        self.add(f"[{self._define(arguments)}] = arguments; arguments.clear()")
+        held = answer.export.held
+        self.add(f"[{self._define(routine.arguments)}] = arguments; arguments.clear()")
         self.add(f"[{self._define(loaded)}] = loaded")
-        self.add(f"[{self._define(export.held)}] = {self.hold(list(export.held.values()))}")
+        self.add(f"[{self._define(held)}] = {self.hold(list(held.values()))}")
 
-        last_uses = dict.fromkeys(arguments, -1)
-        for position, node in enumerate(steps):
-            last_uses.update(dict.fromkeys([*node.inputs, *(value.name for value in node.outputs)], position))
-        for name in (*outputs, *export.held):
-            last_uses.pop(name, None)
+        last_uses = _last_uses(routine, [*held, *answer.dimensions.inputs.values()])
         freed: dict[int, list[str]] = {}
         for name, position in last_uses.items():
             freed.setdefault(position, []).append(name)
-
-        self._fused = FusedWriter(self, last_uses)
-        for position in range(-1, len(steps)):
+        fused = FusedWriter(self, answer, last_uses)
+        for position in range(-1, len(routine.steps)):
             if position >= 0:
-                self._add_step(steps[position], export.calls[steps[position].origin], position, hooked)
+                self._add_step(answer, fused, routine.steps[position], position, hooked)
             if position in freed:
                 self.add(f"del {', '.join(self._read(freed[position]))}")
-        self.add(f"return {self._write(results, self._read(outputs))}")
-        has_kernels = any(operation_of(export.calls[node.origin].node.target) for node in steps)
+        self.add(f"return {self._write(routine.results, self._read(routine.outputs))}")
+
+        has_kernels = not all(map(answer.call_of, routine.steps))
         # The job's autocast could reach a backward pass that was traced without it, and change a type.
-        self._shield: Any = torch._C._DisableAutocast if has_kernels else contextlib.nullcontext
+        self._shield: Any = compat.DisableAutocast if has_kernels else contextlib.nullcontext
         exec(compile("\n".join(self._lines), "<graphkiln>", "exec"), self._globals)
         self._function = self._globals.pop("function")
+        self._profiled = types.FunctionType(self._function.__code__, self._globals | self._when_profiled)
 
     def __call__(self, arguments: list[Any], loaded: list[Any], hook: Hook | None) -> Any:
         try:
             with self._shield():
-                return self._function(arguments, loaded, hook)
+                return (self._profiled if compat.is_profiling() else self._function)(arguments, loaded, hook)
         except Exception as error:
             inside = error.__traceback__ and error.__traceback__.tb_next
             if call := inside and self._calls.get(inside.tb_lineno):
@@ -106,16 +100,20 @@ class _Function:
                 )
             raise
 
-    def _add_step(self, node: pb.Node, call: Call, position: int, hooked: Collection[int]) -> None:
-        if node.origin in hooked:
+    def _add_step(
+        self, answer: Answer, fused: FusedWriter, node: pb.Node, position: int, hooked: Collection[Node]
+    ) -> None:
+        call = answer.call_of(node)
+        if call and call.node in hooked:
             self.add(f"hook({self.hold(call)})")
         first_line = len(self._lines) + 1
-        if operation := operation_of(call.node.target):
-            self._fused.write(node, operation, position)
-        else:
+        if call:
             self._add_call(node, call)
-            self._fused.note_call(node, call)
-        self._calls.update(dict.fromkeys(range(first_line, len(self._lines) + 1), call))
+            fused.note_call(node, call)
+        else:
+            fused.write(node, answer.operation_of(node), position)
+        lines = range(first_line, len(self._lines) + 1)
+        self._calls.update(dict.fromkeys(lines, answer.export.calls[node.origin]))
 
     def _add_call(self, node: pb.Node, call: Call) -> None:
         inputs = self._read(node.inputs)
@@ -153,6 +151,20 @@ class _Function:
         name = self._held.setdefault(id(value), f"g{len(self._globals)}")
         self._globals[name] = value
         return name
+
+    def hold_profiled(self, function: Callable[..., Any], label: str) -> str:
+        """PyTorch's profiler shows each of its calls under that label."""
+        name = f"g{len(self._globals)}"
+        self._globals[name] = function
+        self._when_profiled[name] = functools.partial(_recorded, function, label)
+        return name
+
+    def once(self, expression: str) -> str:
+        """A variable with its value, which a run computes where it is first needed."""
+        if expression not in self._computed:
+            self._computed[expression] = f"n{len(self._computed)}"
+            self.add(f"{self._computed[expression]} = {expression}")
+        return self._computed[expression]
 
     def variable(self, name: str) -> str:
         return self._variables.setdefault(name, f"v{len(self._variables)}")

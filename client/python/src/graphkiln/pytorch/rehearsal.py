@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
-from torch._subclasses.fake_tensor import unset_fake_temporarily
+
+from graphkiln.pytorch.compat import NATIVE_LIBRARY, unset_fake_temporarily
 
 # Larger matrices are multiplied in blocks, which need no larger buffers.
 _LONGEST_SIDE, _LONGEST_SUM = 4096, 1024
@@ -36,7 +37,7 @@ class Product:
 
 def _blas_bytes() -> int:
     """What MKL holds now, by its own count."""
-    count = ctypes.CDLL(torch._C.__file__).mkl_serv_mem_stat
+    count = ctypes.CDLL(NATIVE_LIBRARY).mkl_serv_mem_stat
     count.restype = ctypes.c_int64
     return int(count(ctypes.byref(ctypes.c_int())))
 
@@ -47,7 +48,7 @@ def rehearse(products: Iterable[Product]) -> int:
     distinct = dict.fromkeys(product.capped() for product in products)
     if not (distinct and torch.backends.mkl.is_available()):
         return 0
-    ctypes.CDLL(torch._C.__file__).mkl_serv_free_buffers()
+    ctypes.CDLL(NATIVE_LIBRARY).mkl_serv_free_buffers()
     with unset_fake_temporarily(), torch.autocast("cpu", enabled=False):
         before = _blas_bytes()
         # The largest go first, so that the buffers are few.

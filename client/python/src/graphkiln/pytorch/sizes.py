@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
+from graphkiln.pytorch.compat import ValueRanges, bound_sympy
 from graphkiln.pytorch.export import Export
 from graphkiln.pytorch.value_types import expression, is_plain, server_symbols, symbolic_sizes
 

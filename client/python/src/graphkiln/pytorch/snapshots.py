@@ -5,11 +5,11 @@ backward pass reaches only the snapshot, and the planner drops each snapshot tha
 """
 
 import torch
-from torch._functorch.partitioners import must_recompute
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from graphkiln.pytorch import traits
+from graphkiln.pytorch.compat import must_recompute
 from graphkiln.pytorch.provenance import provenance_of
 from graphkiln.pytorch.value_types import expression, is_plain
 from graphkiln.v1 import graph_pb2 as pb

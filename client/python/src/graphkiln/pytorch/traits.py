@@ -6,11 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tag
-from torch._library.utils import is_impure
-from torch._ops import OpOverload
 from torch.fx import Node
-from torch.utils._pytree import tree_leaves
 
+from graphkiln.pytorch.compat import OpOverload, SchemaInfo, is_impure, tree_leaves
 from graphkiln.pytorch.value_types import expression, is_plain, is_row_major
 from graphkiln.v1 import graph_pb2 as pb
 
@@ -181,7 +179,7 @@ def _declared_traits(op: OpOverload) -> Traits:
     if (op.namespace in _BUILT_IN or traits) and not is_impure(op) and op._schema.returns:
         traits.add(pb.TRAIT_PURE)
     # Unlike the schema, this knows that most batch norms write their statistics.
-    if torch._C._SchemaInfo(op._schema).is_mutable() or op.name().startswith(_HIDE_THEIR_WRITES):
+    if SchemaInfo(op._schema).is_mutable() or op.name().startswith(_HIDE_THEIR_WRITES):
         traits |= _UNKNOWN
     hides_its_alias = op.name().startswith(_HIDE_THEIR_ALIAS) and "_copy" not in op.name()
     if hides_its_alias or any(r.alias_info for r in op._schema.returns):

@@ -8,7 +8,8 @@ from typing import Any, TypeGuard
 
 import sympy
 import torch
-from torch.utils._sympy.functions import FloorDiv
+
+from graphkiln.pytorch.compat import FloorDiv
 
 DTYPES = {
     torch.float16: "f16",

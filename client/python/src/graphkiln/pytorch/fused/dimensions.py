@@ -1,16 +1,17 @@
 """Sizes, strides and types as the server prints them, in terms of the graph's symbolic inputs."""
 
 import ast
+import contextlib
 import functools
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import sympy
 import torch
-from torch.utils._sympy.functions import FloorDiv
 
+from graphkiln.pytorch.compat import FloorDiv, PythonPrinter, detect_fake_mode
 from graphkiln.pytorch.export import Export
 from graphkiln.pytorch.value_types import DTYPES, server_symbols, symbolic_sizes
 
@@ -27,10 +28,40 @@ class Layout(NamedTuple):
 
 class Dimensions:
     def __init__(self, export: Export) -> None:
-        self.inputs = export.symbolic_inputs()
-        self._symbols = server_symbols(symbolic_sizes(export.traced_values())) if self.inputs else {}
+        given = export.symbolic_inputs()
+        sizes = symbolic_sizes(export.traced_values()) if given else {}
+        self._symbols = server_symbols(sizes)
+        self._traced = {symbol: node.meta["val"] for symbol, node in given.items()}
+        # The names of the arguments that give symbols their values, by symbol.
+        self.inputs = {symbol: node.name for symbol, node in given.items()}
+        self._fake_mode: Any = detect_fake_mode([node.meta.get("val") for node in export.arguments])
         self.size = functools.cache(self._size)
         self.layout = functools.cache(self._layout)
+
+    def printer(self, variable_of: Callable[[str], str]) -> Callable[[Any], str]:
+        """Writes a size as Python, in terms of the variables that hold the arguments."""
+        inputs = self.inputs
+
+        class Printer(PythonPrinter):
+            def _print_Symbol(self, symbol: Any) -> str:
+                return variable_of(inputs[symbol])
+
+        write: Callable[[Any], str] = Printer().doprint
+        return write
+
+    def traced_tensor(self, text: str) -> torch.Tensor:
+        """A fake tensor of that type."""
+        layout, environment = self.layout(text), self._fake_mode.shape_env
+        with self._fake_mode, environment.suppress_guards() if environment else contextlib.nullcontext():
+            shape, strides = ([self._traced_size(size) for size in sizes] for sizes in layout[:2])
+            return torch.empty_strided(shape, strides, dtype=layout.dtype, device="cpu")
+
+    def _traced_size(self, size: Any) -> Any:
+        if type(size) is int:
+            return size
+        hints = {symbol: self._traced[symbol].node.hint for symbol in size.free_symbols}
+        hint = None if None in hints.values() else int(size.xreplace(hints))
+        return self._fake_mode.shape_env.create_symintnode(size, hint=hint)
 
     def _size(self, text: str) -> Any:
         """An int, or a sympy expression."""
@@ -63,12 +94,3 @@ class Dimensions:
             case ast.Call(ast.Name("div"), [dividend, divisor]):
                 return FloorDiv(self._read(dividend), sympy.Integer(self._read(divisor)))
         raise KeyError(ast.unparse(tree))
-
-
-@functools.lru_cache(maxsize=65536)
-def _evaluate(size: Any, symbols: tuple[Any, ...], values: tuple[int, ...]) -> int:
-    return int(size.xreplace(dict(zip(symbols, map(sympy.Integer, values), strict=True))))
-
-
-def evaluate(sizes: Sequence[Any], symbols: tuple[Any, ...], values: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(size if type(size) is int else _evaluate(size, symbols, values) for size in sizes)

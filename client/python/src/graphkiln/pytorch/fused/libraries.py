@@ -8,9 +8,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import torch
-
 from graphkiln.errors import CompileError
+from graphkiln.pytorch.compat import NATIVE_LIBRARY
 
 Entry = Callable[[bytes, bytes, int], int]
 
@@ -36,5 +35,5 @@ def load(library: bytes) -> Entry:
 @functools.cache
 def parallel_for() -> int:
     """The address of PyTorch's own, so that kernels share its threads and obey torch.set_num_threads."""
-    function = ctypes.CDLL(torch._C.__file__).torch_parallel_for
+    function = ctypes.CDLL(NATIVE_LIBRARY).torch_parallel_for
     return ctypes.cast(function, ctypes.c_void_p).value or 0

@@ -1,21 +1,15 @@
 """What a Program calls to make, view and check the tensors of the server's own nodes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from graphkiln.pytorch.fused.dimensions import Layout
-
-# Inductor's own, which skip the dispatcher.
-_guards: Any = torch._C._dynamo.guards
-allocate, reinterpret = _guards._empty_strided_cpu, _guards._reinterpret_tensor
+from graphkiln.pytorch.compat import allocate
 
 
-def conform(tensor: Tensor, layout: Layout) -> Tensor:
+def conform(tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """Kernels trust strides, and PyTorch does not promise those that it traced."""
-    shape, strides, dtype = layout
     if tensor.shape != shape or not tensor.is_cpu:
         raise RuntimeError(
             f"graphkiln: a tensor of {list(tensor.shape)} on {tensor.device} "

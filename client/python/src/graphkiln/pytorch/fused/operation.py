@@ -1,55 +1,36 @@
-"""One of the server's own nodes, as the target of an FX node."""
+"""One of the server's own nodes, with its types and attributes read."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
-from graphkiln.pytorch.fused.dimensions import Layout, evaluate
+from graphkiln.pytorch.fused.dimensions import Dimensions, Layout
+from graphkiln.v1 import graph_pb2 as pb
 
 DOMAIN = "graphkiln"
 
 
-class Sized(NamedTuple):
-    inputs: list[Layout]
-    outputs: list[Layout]
-    numbers: tuple[int, ...]
-
-
 @dataclass(frozen=True)
 class Operation:
-    """Its node reads its tensors, and then the value of each symbol."""
-
     op: str
     inputs: tuple[Layout, ...]
     outputs: tuple[Layout, ...]
-    numbers: tuple[Any, ...]
-    symbols: tuple[Any, ...]
-    settings: tuple[tuple[str, Any], ...]
-
-    def setting(self, name: str, default: Any = None) -> Any:
-        return dict(self.settings).get(name, default)
-
-    def at(self, *values: int) -> Sized:
-        def laid(layouts: Sequence[Layout]) -> list[Layout]:
-            return [Layout(known(shape), known(strides), dtype) for shape, strides, dtype in layouts]
-
-        known = functools.partial(evaluate, symbols=self.symbols, values=values)
-        return Sized(laid(self.inputs), laid(self.outputs), known(self.numbers))
-
-    def as_target(self) -> Callable[..., Any]:
-        def target(*arguments: Any) -> Any:
-            raise AssertionError("only a Program runs this node")
-
-        target.__name__ = self.op
-        vars(target).update(namespace=DOMAIN, operation=self)
-        return target
+    numbers: tuple[Any, ...]  # A kernel's sizes and strides, or a view's offset.
+    settings: Mapping[str, Any]
 
 
-def operation_of(target: object) -> Operation | None:
-    return (
-        vars(target)["operation"]
-        if getattr(target, "namespace", None) == DOMAIN and isinstance(target, FunctionType)
-        else None
+def read_operation(
+    node: pb.Node, types: Mapping[str, str], dimensions: Dimensions, libraries: Sequence[bytes]
+) -> Operation:
+    settings = {each.name: getattr(each, each.WhichOneof("value") or "regions") for each in node.attributes}
+    numbers = [settings["offset"]] if "offset" in settings else []
+    if node.op == "kernel":
+        settings["library"], numbers = libraries[settings["library"]], settings["numbers"].values
+        settings |= {name: tuple(settings[name].values) for name in ("overwrites", "origins")}
+    return Operation(
+        node.op,
+        tuple(dimensions.layout(types[name]) for name in node.inputs),
+        tuple(dimensions.layout(value.type) for value in node.outputs),
+        tuple(dimensions.size(text.decode()) for text in numbers),
+        settings,
     )

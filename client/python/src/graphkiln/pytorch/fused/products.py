@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from graphkiln.pytorch.compat import is_onednn_enabled
 from graphkiln.pytorch.fused.dimensions import Layout
 
 _LEAST_FOR_ONEDNN = 2**24  # Multiply-adds. Each call costs it more.
@@ -20,8 +21,8 @@ def _prefers_onednn() -> bool:
     return (
         is_amd
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and torch._C._has_mkldnn
-        and torch._C._get_mkldnn_enabled()
+        and torch.backends.mkldnn.is_available()
+        and is_onednn_enabled()
     )
 
 
@@ -39,14 +40,18 @@ def _with_bias(left: Tensor, right: Tensor, bias: Tensor) -> Tensor:
     return torch.addmm(bias, left, right)
 
 
+def is_always_on_blas(operands: Sequence[Layout]) -> bool:
+    """If so, the choice needs no sizes."""
+    return len(operands[0].shape) == 3 or operands[0].dtype is not torch.float32 or not _prefers_onednn()
+
+
 def choose_product(operands: Sequence[Layout]) -> Callable[..., Tensor]:
     left, right, *bias = operands
     if len(left.shape) == 3:
         return torch.bmm
     (rows, summed), columns = left.shape, right.shape[1]
     if (
-        _prefers_onednn()
-        and left.dtype is torch.float32
+        not is_always_on_blas(operands)
         and math.prod(left.shape) * columns >= _LEAST_FOR_ONEDNN
         and (left.strides == (summed, 1) or columns >= _LEAST_TO_REPAY_A_COPY)  # It copies any other.
         and right.strides in ((columns, 1), (1, summed))

@@ -1,0 +1,107 @@
+"""The one door to PyTorch's private names, which any of its releases may move."""
+
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from graphkiln.errors import Error
+
+OLDEST_TESTED, NEWEST_TESTED = "2.11", "2.16"
+
+try:
+    from torch._C import _DisableAutocast as DisableAutocast
+    from torch._C import _distributed_c10d as c10d
+    from torch._C import _get_mkldnn_enabled as is_onednn_enabled
+    from torch._C import _SchemaInfo as SchemaInfo
+    from torch._C._autograd import _profiler_enabled as is_profiling
+    from torch._C._distributed_c10d import _resolve_process_group as resolve_process_group
+    from torch._C._profiler import _RecordFunctionFast as RecordFunction
+    from torch._dispatch.python import no_python_dispatcher
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._dynamo.backends.debugging import boxed_nop
+    from torch._functorch import partitioners
+    from torch._functorch.partitioners import (
+        _extract_fwd_bwd_modules,
+        cleanup_recompute_tags,
+        default_partition,
+        has_recomputable_ops,
+        must_recompute,
+    )
+    from torch._functorch.partitioners import _has_tag_is_backward as is_traced_in_backward
+    from torch._functorch.partitioners import _is_bwd_seed_offset as is_backward_seed
+    from torch._functorch.partitioners import _is_tangent as is_tangent
+    from torch._functorch.partitioners import _must_be_in_backward as must_be_in_backward
+    from torch._guards import detect_fake_mode
+    from torch._higher_order_ops.invoke_subgraph import invoke_subgraph
+    from torch._library.utils import is_impure
+    from torch._ops import OpOverload
+    from torch._subclasses.fake_tensor import unset_fake_temporarily
+    from torch.distributed.distributed_c10d import _get_default_store as default_store
+    from torch.distributed.distributed_c10d import _world as world
+    from torch.fx.experimental.proxy_tensor import is_sym_node
+    from torch.utils._pytree import tree_leaves
+    from torch.utils._sympy.functions import FloorDiv
+    from torch.utils._sympy.printers import PythonPrinter
+    from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+    # Inductor's own, which skip the dispatcher.
+    _guards: Any = torch._C._dynamo.guards
+    allocate, reinterpret = _guards._empty_strided_cpu, _guards._reinterpret_tensor
+    # Its symbols are those of all the libraries that it loads.
+    NATIVE_LIBRARY: str = torch._C.__file__
+except (ImportError, AttributeError) as error:
+    raise Error(
+        f"graphkiln is tested with PyTorch {OLDEST_TESTED} to {NEWEST_TESTED}, and needs a name that "
+        f"PyTorch {torch.__version__} lacks: {error}"
+    ) from error
+
+__all__ = [
+    "NATIVE_LIBRARY",
+    "DisableAutocast",
+    "FloorDiv",
+    "OpOverload",
+    "PythonPrinter",
+    "RecordFunction",
+    "SchemaInfo",
+    "ValueRanges",
+    "allocate",
+    "aot_autograd",
+    "bound_sympy",
+    "boxed_nop",
+    "c10d",
+    "cleanup_recompute_tags",
+    "default_partition",
+    "default_store",
+    "detect_fake_mode",
+    "extract_halves",
+    "has_recomputable_ops",
+    "invoke_subgraph",
+    "is_backward_seed",
+    "is_impure",
+    "is_onednn_enabled",
+    "is_profiling",
+    "is_sym_node",
+    "is_tangent",
+    "is_traced_in_backward",
+    "must_be_in_backward",
+    "must_recompute",
+    "no_python_dispatcher",
+    "reinterpret",
+    "resolve_process_group",
+    "tree_leaves",
+    "unset_fake_temporarily",
+    "world",
+]
+
+
+def extract_halves(
+    joint: GraphModule, saved: list[Node], forward_outputs: int
+) -> tuple[GraphModule, GraphModule]:
+    """The forward and the backward graph, with what is saved in the order that AOTAutograd expects."""
+    # Older releases take objects, such as process groups, among the tensors.
+    is_object = getattr(partitioners, "is_opaque_node", lambda _: False)
+    sizes, objects = list(filter(is_sym_node, saved)), list(filter(is_object, saved))
+    tensors = [node for node in saved if not is_sym_node(node) and not is_object(node)]
+    kinds = [tensors, sizes, objects] if objects else [tensors, sizes]
+    return _extract_fwd_bwd_modules(joint, *kinds, num_fwd_outputs=forward_outputs)
