@@ -45,7 +45,7 @@ Findings Search(const Graph& graph, const NodeFilter& filter) {
 Json ValuesToJson(const Graph& graph, const std::vector<ValueId>& values) {
   Json json = Json::array();
   for (const ValueId value : values)
-    json.push_back({{"name", graph.name(value)}, {"type", ToString(graph.type(value))}});
+    json.push_back({{"name", graph.name(value)}, {"type", ToString(AsDeclared(graph.type(value)))}});
   return json;
 }
 
@@ -79,9 +79,9 @@ void PrintSummary(const Graph& graph, const Findings& found) {
   for (const auto& [domain, version] : graph.opsets())
     facts.push_back({"opset", domain.empty() ? "ai.onnx" : Escape(domain), std::to_string(version)});
   for (const ValueId input : main.params)
-    facts.push_back({"input", Escape(graph.name(input)), ToString(graph.type(input))});
+    facts.push_back({"input", Escape(graph.name(input)), ToString(AsDeclared(graph.type(input)))});
   for (const ValueId output : main.results)
-    facts.push_back({"output", Escape(graph.name(output)), ToString(graph.type(output))});
+    facts.push_back({"output", Escape(graph.name(output)), ToString(AsDeclared(graph.type(output)))});
   facts.push_back({"layers", std::to_string(found.layers.size())});
   PrintTable("<<<", facts);
 

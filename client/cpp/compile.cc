@@ -1,10 +1,12 @@
 #include "client/cpp/compile.h"
 
 #include <algorithm>
+#include <set>
 
 #include "client/cpp/equal_weights.h"
 #include "client/cpp/interface.h"
 #include "client/cpp/model_file.h"
+#include "client/cpp/weight_checks.h"
 #include "client/cpp/weight_vault.h"
 #include "core/base/files.h"
 #include "core/formats/wire.h"
@@ -43,7 +45,8 @@ StatusOr<Compiled> ReadResponse(std::string_view bytes) {
 
 bool HasEveryPass(const v1::CompileOptions& options) {
   if (options.pipeline().empty()) return options.passes().empty();
-  return options.pipeline() == kDefaultPipeline || options.pipeline() == kQuickPipeline;
+  return options.pipeline() == kDefaultPipeline || options.pipeline() == kQuickPipeline ||
+         options.pipeline() == kUnguardedPipeline;
 }
 
 bool Wants(const v1::CompileOptions& options, std::string_view client_rewrite) {
@@ -104,6 +107,10 @@ StatusOr<Compiled> ReadAndCompile(Backend& backend, const std::filesystem::path&
   GK_ASSIGN_OR_RETURN(Compiled compiled,
                       AtFile(input, CompileGraph(backend, std::move(model->graph), settings)));
   NoteFired(kInlineFunctions, model->inlined_calls, compiled.report);
+  if (settings.options().target_opset() > kLastRuntimeOpset) {
+    compiled.report.response.add_warnings(
+        fmt::format("ONNX Runtime 1.32 loads no opset after {}", kLastRuntimeOpset));
+  }
   return compiled;
 }
 
@@ -119,10 +126,18 @@ StatusOr<Compiled> SendRequest(Backend& backend, const std::string& request) {
 
 StatusOr<Compiled> CompileGraph(Backend& backend, Graph graph, const v1::CompileRequest& settings) {
   const WeightVault vault(graph, Wants(settings.options(), kEqualWeights));
-  const std::string request = MakeRequest(std::move(graph), settings);
-  GK_ASSIGN_OR_RETURN(Compiled compiled, SendRequest(backend, request));
-  GK_RETURN_IF_ERROR(vault.Restore(compiled.graph));
-  return compiled;
+  std::string request = MakeRequest(std::move(graph), settings);
+  for (std::set<std::string_view> left_out;;) {
+    GK_ASSIGN_OR_RETURN(Compiled compiled, SendRequest(backend, request));
+    GK_RETURN_IF_ERROR(vault.Restore(compiled.graph));
+    v1::CompileRequest more;
+    for (const std::string_view rewrite :
+         FindRefutedRewrites(compiled.graph, compiled.report.response.result())) {
+      if (left_out.insert(rewrite).second) more.mutable_options()->add_disable(std::string(rewrite));
+    }
+    if (!more.has_options()) return compiled;
+    request += more.SerializeAsString();  // Messages in a row are read as one.
+  }
 }
 
 StatusOr<Compiled> CompileModel(Backend& backend, const std::filesystem::path& input,

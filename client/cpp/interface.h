@@ -9,8 +9,8 @@
 
 namespace graphkiln::client {
 
-// Each is "INPUT:1,3,224,224", where "?" leaves a dimension as it is, or "SYMBOL=8". A symbol that gets a
-// size in either way has it in every input.
+// Each is "INPUT:1,3,224,224", where "?" leaves an open dimension so, or "SYMBOL=8". A name that gets
+// just one size in either way has it in the other inputs too.
 Status FixInputShapes(Graph& graph, const std::vector<std::string>& shapes);
 
 // Puts the values of those names in place of the graph's first `replaced` results.

@@ -6,9 +6,11 @@
 #include <utility>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
 #include <fmt/core.h>
 
 #include "core/base/text.h"
+#include "core/ir/namesakes.h"
 
 namespace graphkiln {
 namespace {
@@ -39,6 +41,33 @@ std::pair<int64_t, int64_t> DivMod(int64_t number, int64_t divisor) {
                        : std::pair(number / divisor, remainder);
 }
 
+std::optional<Namesake> AsNamesake(const Dim& dim) {
+  const std::optional<std::string> symbol = dim.has_local() ? std::nullopt : dim.symbol();
+  return symbol ? std::optional(Namesake::Of(*symbol)) : std::nullopt;
+}
+
+// What they broadcast to, if all have one name. Unlike a local symbol, it still has a bound when planned.
+Dim JoinNamesakes(std::span<const Dim> dims) {
+  Namesake all{.numbers = {}};
+  for (const Dim& dim : dims) {
+    const std::optional<Namesake> one = AsNamesake(dim);
+    if (!one || (!all.numbers.empty() && one->name != all.name)) return {};
+    all.name = one->name;
+    std::ranges::copy(one->numbers, std::back_inserter(all.numbers));
+  }
+  std::ranges::sort(all.numbers);
+  return Dim::Symbol(all.symbol());
+}
+
+// Of two that are equal, the same one everywhere, so that more sizes are seen to be.
+bool IsEarlierNamesake(const Dim& dim, const Dim& other) {
+  if (dim == other) return false;
+  const std::optional<Namesake> a = AsNamesake(dim);
+  const std::optional<Namesake> b = a ? AsNamesake(other) : std::nullopt;
+  return b && a->name == b->name &&
+         std::pair(a->numbers[0].size(), a->numbers[0]) < std::pair(b->numbers[0].size(), b->numbers[0]);
+}
+
 }  // namespace
 
 Dim Dim::Symbol(std::string_view name) {
@@ -47,11 +76,34 @@ Dim Dim::Symbol(std::string_view name) {
 
 Dim Dim::Local(std::string_view name) { return Symbol('#' + std::string(name)); }
 
+std::vector<std::string> Dim::factors() const {
+  if (!expression_ || expression_->terms.size() != 1) return {};
+  return expression_->terms.begin()->first;
+}
+
+std::optional<std::string> Dim::symbol() const {
+  if (!expression_ || expression_->terms.size() != 1) return std::nullopt;
+  const std::string& text = expression_->text;
+  if (IsIdentifier(text)) return text;
+  std::string name;
+  const bool is_quoted = text[0] == '"' && text == expression_->terms.begin()->first[0];
+  return is_quoted && absl::CUnescape(text.substr(1, text.size() - 2), &name) ? std::optional(name)
+                                                                              : std::nullopt;
+}
+
+Dim Dim::AsDeclared() const {
+  const std::optional<Namesake> namesake = AsNamesake(*this);
+  return namesake ? Symbol(namesake->name) : *this;
+}
+
 // The function is commutative, associative and idempotent, so a sorted set of arguments is a normal form.
 Dim Dim::Apply(std::string_view function, std::vector<Dim> arguments) {
   std::ranges::sort(arguments, {}, &Dim::ToString);
   arguments.erase(std::ranges::unique(arguments).begin(), arguments.end());
   if (arguments.size() == 1) return arguments[0];
+  if (function == "broadcast") {
+    if (Dim joined = JoinNamesakes(arguments); joined.known()) return joined;
+  }
   std::string name(function);
   for (const Dim& argument : arguments) name += ' ' + argument.ToString();
   Dim dim = Local(name);
@@ -63,7 +115,13 @@ Dim Dim::Apply(std::string_view function, std::vector<Dim> arguments) {
 }
 
 std::vector<Dim> Dim::ArgumentsOf(std::string_view function) const {
-  return expression_ && expression_->function == function ? expression_->arguments : std::vector{*this};
+  if (expression_ && expression_->function == function) return expression_->arguments;
+  const std::optional<Namesake> joined = function == "broadcast" ? AsNamesake(*this) : std::nullopt;
+  if (!joined || joined->numbers.size() == 1) return {*this};
+  Dims arguments;
+  for (const std::string& number : joined->numbers)
+    arguments.push_back(Symbol(Namesake{joined->name, {number}}.symbol()));
+  return arguments;
 }
 
 Dim Dim::Min(const Dim& a, const Dim& b) {
@@ -130,6 +188,22 @@ bool Dim::IsAtLeast(int64_t bound) const {
     }
   }
   return least >= bound;
+}
+
+bool Dim::FitsInBits(int bits) const {
+  if (!expression_) return bits == 64 || std::in_range<int32_t>(constant_.value_or(0));
+  size_t symbolic_terms = 0;
+  return std::ranges::all_of(expression_->terms, [&](const auto& term) {
+    const auto& [factors, coefficient] = term;
+    const int64_t magnitude = std::abs(coefficient);
+    if (factors.empty()) return magnitude < int64_t{1} << (bits == 64 ? 62U : 16U);
+    if (bits == 64) {
+      const bool is_power = factors.size() > 2 && std::ranges::adjacent_find(factors) != factors.end();
+      return magnitude < int64_t{1} << 24U && !is_power;
+    }
+    return ++symbolic_terms == 1 && magnitude == 1 && factors.size() == 1 &&
+           factors[0].find('*') == std::string::npos;
+  });
 }
 
 double Dim::Estimate() const {
@@ -245,6 +319,7 @@ std::optional<std::vector<int64_t>> AsConstants(std::span<const Dim> dims) {
 
 std::optional<Dim> Unify(const Dim& a, const Dim& b) {
   if (a.constant() && b.constant() && a != b) return std::nullopt;
+  if (IsEarlierNamesake(b, a)) return b;
   return b.constant() || !a.known() || (a.has_local() && b.known() && !b.has_local()) ? b : a;
 }
 

@@ -29,11 +29,21 @@ class Dim {
 
   bool known() const { return constant_ || expression_; }
   std::optional<int64_t> constant() const { return constant_; }
+  // Its name, if it is one symbol and no more.
+  std::optional<std::string> symbol() const;
+  // A symbol under the name that it shares with its namesakes. Anything else as it is.
+  Dim AsDeclared() const;
+  // The symbols and quotients, as printed, of a product that is 0 only if one of them is. Otherwise empty.
+  std::vector<std::string> factors() const;
   bool has_local() const { return expression_ && expression_->has_local; }
   bool Is(int64_t number) const { return constant_ == number; }
 
   // True only if that holds for every value of the symbols.
   bool IsAtLeast(int64_t bound) const;
+
+  // Whether an integer of 32 or 64 bits holds it. That is taken for granted of an axis's length and what is
+  // near it, and in 64 bits of a count of elements, but not of a hash or a power.
+  bool FitsInBits(int bits) const;
 
   // A guess for cost models: each symbol and quotient counts as 64, and so does an unknown.
   double Estimate() const;

@@ -37,6 +37,18 @@ RegionId Graph::parent(RegionId id) const {
   return owner ? nodes_[owner].region : RegionId();
 }
 
+bool Graph::IsPositive(const Dim& size) const {
+  if (size.IsAtLeast(1)) return true;
+  const std::vector<std::string> factors = size.factors();
+  return size.IsAtLeast(0) && !factors.empty() && std::ranges::all_of(factors, [&](const std::string& each) {
+           return positive_factors_.contains(each);
+         });
+}
+
+void Graph::NotePositive(const Dim& size) {
+  for (const std::string& factor : size.factors()) positive_factors_.insert(factor);
+}
+
 void Graph::SetOpset(std::string_view domain, int64_t version) {
   opsets_[std::string(domain)] = version;
   for (size_t index = 0; index < ops_.size(); ++index) {

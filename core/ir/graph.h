@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <absl/container/inlined_vector.h>
 
 #include "core/base/ids.h"
@@ -141,6 +142,12 @@ class Graph {
   // Upper bounds on ids, for sizing side tables.
   size_t node_capacity() const { return nodes_.size(); }
   size_t value_capacity() const { return values_.size(); }
+  size_t op_capacity() const { return ops_.size(); }
+
+  // Whether the size is at least 1 in each run that succeeds. Inference notes those on which an op would
+  // fail.
+  bool IsPositive(const Dim& size) const;
+  void NotePositive(const Dim& size);
 
   // Calls visit(user, input position) for each use. `visit` must not change the graph.
   template <typename Visitor>
@@ -212,6 +219,7 @@ class Graph {
   const OpRegistry* registry_;
   Opsets opsets_;
   bool has_stated_traits_ = false;
+  absl::flat_hash_set<std::string> positive_factors_;
   NamePool names_;
   Arena<NodeId, Node> nodes_;
   Arena<ValueId, Value> values_;

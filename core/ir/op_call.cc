@@ -7,8 +7,7 @@
 
 namespace graphkiln {
 
-OpCall::OpCall(const Graph& graph, NodeId node)
-    : graph_(graph), id_(node), node_(graph.node(node)), results_(node_.outputs.size()) {}
+OpCall::OpCall(const Graph& graph, NodeId node) : graph_(graph), id_(node), node_(graph.node(node)) {}
 
 OpCall::OpCall(const Graph& graph, NodeId node, std::span<const Tensor* const> inputs) : OpCall(graph, node) {
   given_ = inputs;
@@ -90,7 +89,10 @@ std::vector<Type> OpCall::RegionResults(std::string_view attribute) const {
   return types;
 }
 
-Type& OpCall::result(size_t output) { return output < results_.size() ? results_[output] : discarded_; }
+Type& OpCall::result(size_t output) {
+  if (results_.empty()) results_.resize(output_count());
+  return output < results_.size() ? results_[output] : discarded_;
+}
 
 // Runs an op that only moves data on the places of its inputs' elements, to see where each one goes.
 std::optional<Dims> OpCall::MoveElements() const {
@@ -129,8 +131,8 @@ Status OpCall::Infer() {
       result().tracked_count() > 0)
     result().elements = MoveElements();
   for (Type& type : results_) {
-    const auto wraps = [](const Dim& dim) { return !std::in_range<int32_t>(dim.constant().value_or(0)); };
-    if (type.dtype == DType::kI32 && type.elements) std::ranges::replace_if(*type.elements, wraps, Dim());
+    const auto wraps = [&](const Dim& dim) { return !dim.FitsInBits(type.dtype == DType::kI32 ? 32 : 64); };
+    if (type.elements) std::ranges::replace_if(*type.elements, wraps, Dim());
     type.strides.reset();
     if (type.rank() > kMaxRank) type.shape.reset();
     // An op may offer elements freely. They are kept where the type has room and they say something.

@@ -39,6 +39,7 @@ class OpCall {
   const Type& type(size_t input) const;
   const std::optional<Dims>& shape(size_t input) const { return type(input).shape; }
   Dim dim(size_t input, int64_t axis) const { return type(input).dim(axis); }
+  bool IsPositive(const Dim& size) const { return graph_.IsPositive(size); }
   // The call that gives the input, if a node does.
   std::optional<OpCall> Producer(size_t input) const;
   // Null unless the input's bytes are at hand.
@@ -63,7 +64,7 @@ class OpCall {
   size_t output_count() const { return node_.outputs.size(); }
   // An output that the node does not have can be set all the same.
   Type& result(size_t output = 0);
-  const Type& result(size_t output = 0) const { return results_[output]; }
+  const Type& result(size_t output = 0) const { return results_.empty() ? unknown_ : results_[output]; }
 
   // Runs the op's inference, if it has any.
   Status Infer();
@@ -76,7 +77,7 @@ class OpCall {
   const Node& node_;
   std::span<const Tensor* const> given_;
   std::vector<Type> given_types_;
-  absl::InlinedVector<Type, 1> results_;
+  absl::InlinedVector<Type, 1> results_;  // Made on first use: each of a wide node's parts may ask about it.
   Type unknown_;
   Type discarded_;
 };

@@ -6,6 +6,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 
+#include "core/ir/namesakes.h"
 #include "core/ir/search.h"
 
 namespace graphkiln {
@@ -69,8 +70,10 @@ class BoundFinder {
       return std::floor(dividend / divisor);
     }
     const bool is_number = absl::ascii_isdigit(rest_[0]);
-    const std::string word = Take("\"") ? QuotedWord() : PlainWord();
+    std::string word = Take("\"") ? QuotedWord() : PlainWord();
     if (is_number) return std::stod(word);
+    if (!bounds_.contains(word)) word = Namesake::Of(word).name;
+    if (word == kZeroOrOne) return 1;
     symbols_.insert(word);
     const auto bound = bounds_.find(word);
     return bound == bounds_.end() ? NAN : static_cast<double>(bound->second);

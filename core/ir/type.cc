@@ -67,6 +67,11 @@ Type WithoutLocals(Type type) {
   return type;
 }
 
+Type AsDeclared(Type type) {
+  if (type.shape) std::ranges::transform(*type.shape, type.shape->begin(), &Dim::AsDeclared);
+  return type;
+}
+
 bool HaveSameLayout(const Type& a, const Type& b) {
   return a.strides && b.strides ? ProvablyEqual(*a.strides, *b.strides) : !a.strides && !b.strides;
 }

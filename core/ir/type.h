@@ -49,6 +49,8 @@ std::string ToString(std::span<const Dim> shape);
 
 // With unknowns in place of what has local symbols.
 Type WithoutLocals(Type type);
+// With its shape's symbols under the names that the model declares.
+Type AsDeclared(Type type);
 
 // Both are row-major, or their strides are provably equal.
 bool HaveSameLayout(const Type& a, const Type& b);

@@ -62,6 +62,10 @@ Status InferScan(OpCall& call) {
 
 }  // namespace
 
+bool IsSureToTurn(const OpCall& loop) {
+  return (!loop.has(0) || loop.IsPositive(loop.Element(0))) && (!loop.has(1) || loop.Flag(1) == true);
+}
+
 int64_t ScanAxis(const OpCall& scan, std::string_view attribute, size_t position) {
   const auto* axes = FindAttribute<std::vector<int64_t>>(scan.attributes(), attribute);
   return axes != nullptr && position < axes->size() ? (*axes)[position] : 0;

@@ -1,6 +1,8 @@
 // Ops that slide a window over the axes after batch and channel.
 #include <algorithm>
 
+#include "core/base/digest.h"
+#include "core/ir/namesakes.h"
 #include "core/ops/evaluation.h"
 #include "core/ops/families.h"
 #include "core/ops/inference.h"
@@ -42,6 +44,35 @@ StatusOr<std::vector<Window>> Windows(const OpCall& call, std::span<const Dim> k
 
 std::string AutoPad(const OpCall& call) { return call.Text("auto_pad", "NOTSET"); }
 
+// A pool fails on an empty axis unless the batch is empty too, and a convolution never gives one.
+bool PoolsSomething(const OpCall& pool, const Dim& length) {
+  constexpr int kMostSteps = 4;
+  if (pool.IsPositive(pool.dim(0, 0))) return true;
+  std::optional<OpCall> source = pool.Producer(0);
+  for (int step = 0; source && step < kMostSteps; ++step) {
+    if (source->Is("Conv")) return length.known();
+    if (!source->Is("Relu") && !source->Is("BatchNormalization")) break;
+    const std::optional<OpCall> earlier = source->Producer(0);
+    if (!earlier) break;
+    source.emplace(*earlier);
+  }
+  return false;
+}
+
+// On an axis shorter than its window, a convolution fails. A pool rounds the negative travel towards zero,
+// and so may take one place more than the formula gives.
+Dim ExtraPlace(const OpCall& call, const Dim& length, const Dim& travel, int64_t stride) {
+  const bool is_pool = call.Is("MaxPool") || call.Is("AveragePool") || call.Is("LpPool");
+  if (!is_pool || stride == 1 || travel.IsAtLeast(0) ||
+      ((travel - length).IsAtLeast(-1) && PoolsSomething(call, length)))
+    return 0;
+  if (!travel.known() || travel.has_local()) return {};
+  constexpr size_t kDigits = 8;
+  const std::string digest = Digest(fmt::format("{} {}", stride, travel.ToString())).substr(0, kDigits);
+  return Dim::Symbol(
+      Namesake{std::string(kZeroOrOne), {std::to_string(std::stoul(digest, nullptr, 16))}}.symbol());
+}
+
 // How many places the window takes. Unknown in the corners where runtimes disagree.
 Dim PlacesOf(const OpCall& call, const Dim& length, const Window& window) {
   const std::string auto_pad = AutoPad(call);
@@ -51,7 +82,7 @@ Dim PlacesOf(const OpCall& call, const Dim& length, const Window& window) {
   if (auto_pad.starts_with("SAME")) return (length + (window.stride - 1)).FloorDiv(window.stride);
   const Dim travel = length + padding - window.extent;
   if (travel.constant().value_or(0) < 0) return {};
-  if (!round_up) return travel.FloorDiv(window.stride) + 1;
+  if (!round_up) return travel.FloorDiv(window.stride) + 1 + ExtraPlace(call, length, travel, window.stride);
   const Dim steps = (travel + (window.stride - 1)).FloorDiv(window.stride);
   const bool last_starts_inside = (length + window.pad_before - steps * window.stride).IsAtLeast(1);
   return last_starts_inside ? steps + 1 : Dim();

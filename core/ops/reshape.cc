@@ -25,7 +25,7 @@ StatusOr<Dim> TargetDim(const Dim& entry, size_t axis, const std::optional<Dims>
   if (entry.constant().value_or(0) < 0)
     return Invalid("its target shape has the dimension {}", entry.ToString());
   if (!entry.IsAtLeast(0)) return Dim();
-  if (!zero_copies || entry.IsAtLeast(1)) return entry;
+  if (!zero_copies) return entry;
   if (!input) return Dim();
   if (axis >= input->size()) {
     if (entry.Is(0))
@@ -38,14 +38,21 @@ StatusOr<Dim> TargetDim(const Dim& entry, size_t axis, const std::optional<Dims>
 }
 
 Status InferReshape(OpCall& call) {
-  const std::optional<Dims> target = call.Elements(1);
+  std::optional<Dims> target = call.Elements(1);
   if (!target) return Reshaped(call, std::nullopt);
+  // Whatever the only unknown entry is, its axis takes the rest.
+  const auto is_number = [](const Dim& dim) { return dim.constant() > 0; };
+  if (std::ranges::count_if(*target, is_number) + 1 == std::ssize(*target) && call.shape(0) &&
+      !AsConstants(*call.shape(0)))
+    std::ranges::replace(*target, Dim(), Dim(-1));
   const std::optional<Dims>& input = call.shape(0);
   const Dim count = input ? Product(*input) : Dim();
   // The sizes that the caller spells out account for every element. If one of them is 0 and so copies another
   // dimension, the Reshape fails, unless a second is 0 as well.
   const auto is_size = [](const Dim& dim) { return dim.IsAtLeast(dim.constant() ? 1 : 0); };
-  if (std::ranges::all_of(*target, is_size) && ProvablyEqual(count, Product(*target)))
+  const auto may_be_zero = [&](const Dim& dim) { return !call.IsPositive(dim); };
+  if (std::ranges::all_of(*target, is_size) && ProvablyEqual(count, Product(*target)) &&
+      std::ranges::count_if(*target, may_be_zero) < 2)
     return Reshaped(call, target);
   Dims shape;
   std::optional<size_t> open_axis;
@@ -55,7 +62,8 @@ Status InferReshape(OpCall& call) {
       open_axis = shape.size();
       shape.emplace_back(1);
     } else {
-      GK_ASSIGN_OR_RETURN(Dim dim, TargetDim(entry, shape.size(), input, call.Int("allowzero", 0) == 0));
+      GK_ASSIGN_OR_RETURN(Dim dim, TargetDim(entry, shape.size(), input,
+                                             call.Int("allowzero", 0) == 0 && may_be_zero(entry)));
       shape.push_back(std::move(dim));
     }
   }

@@ -12,7 +12,8 @@
 namespace graphkiln::ops {
 namespace {
 
-// Exporters write "to the end" and "from the start" in these ways.
+// Exporters write "to the end" and "from the start" in these ways. ONNX Runtime takes 2³¹−1 so on
+// a longer axis too.
 bool IsOpenEnd(const Dim& end) {
   return end.Is(std::numeric_limits<int32_t>::max()) || end.IsAtLeast(int64_t{1} << 62U);
 }
@@ -161,7 +162,7 @@ Run RunOf(const Cut& cut, const Dim& length) {
     return std::clamp(index < 0 ? index + size : index, lowest, cut.step > 0 ? size : size - 1);
   };
   const int64_t first = place(*cut.start.constant(), 0);
-  const int64_t stop = place(*cut.end.constant(), cut.step > 0 ? 0 : -1);
+  const int64_t stop = IsOpenEnd(cut.end) ? size : place(*cut.end.constant(), cut.step > 0 ? 0 : -1);
   const int64_t distance = cut.step > 0 ? stop - first : first - stop;
   const int64_t step = std::clamp(cut.step, -size, size);
   return {distance > 0 ? (distance - 1) / std::abs(step) + 1 : 0, first, step};

@@ -6,6 +6,7 @@
 #include "core/ir/op_call.h"
 #include "core/ir/search.h"
 #include "core/passes/pass.h"
+#include "core/passes/runtime_view.h"
 
 namespace graphkiln {
 namespace {
@@ -36,7 +37,8 @@ RegionId TakenBranch(const Graph& graph, NodeId id) {
 
 class Inliner {
  public:
-  explicit Inliner(Graph& graph) : graph_(graph) {
+  explicit Inliner(Graph& graph)
+      : graph_(graph), relied_on_(FindNodesThatRuntimesRelyOn(graph, DeadBranches::kIgnore)) {
     for (const RegionId region : AllRegions(graph)) {
       for (const ValueId value : ValuesOf(graph, region)) ++value_names_[graph.value(value).name];
       for (const NodeId node : graph.region(region).nodes) {
@@ -52,7 +54,7 @@ class Inliner {
     for (; !regions.empty(); regions.pop_back()) {
       std::vector<NodeId> order;
       for (const NodeId node : std::vector(graph_.region(regions.back()).nodes)) {
-        const RegionId branch = TakenBranch(graph_, node);
+        const RegionId branch = relied_on_[node] ? RegionId() : TakenBranch(graph_, node);
         if (branch) {
           Inline(node, branch, order);
           changed = true;
@@ -95,6 +97,7 @@ class Inliner {
   }
 
   Graph& graph_;
+  const SideTable<NodeId, bool> relied_on_;
   SideTable<Name, uint32_t> value_names_;
   absl::flat_hash_map<std::string_view, uint32_t> node_names_;
 };

@@ -8,6 +8,7 @@
 #include "core/passes/load_stage_rules.h"
 #include "core/passes/pass.h"
 #include "core/passes/rewriter.h"
+#include "core/passes/sensitivity.h"
 #include "core/passes/shape_inference.h"
 
 namespace graphkiln {
@@ -69,7 +70,7 @@ class Folder {
     if (def->evaluate == nullptr || !InputsKnownAtLoad(id) || !type.static_shape() || !type.byte_size())
       return;
 
-    if (keeps_rounding_ && (IsApproximate(graph_, id) || ComputesInHalfPrecision(id))) return;
+    if ((IsApproximate(graph_, id) || ComputesInHalfPrecision(id)) && KeepsRounding(node.outputs[0])) return;
 
     FoldBudget budget = budget_;  // Kept only if the fold happens.
     const bool already_paid = node.inputs.empty() || node.stage == Stage::kLoad;
@@ -83,6 +84,12 @@ class Folder {
       rewriter_.NoteChange();
     }
     budget_ = budget;
+  }
+
+  bool KeepsRounding(ValueId value) {
+    if (keeps_rounding_) return true;
+    if (!rounding_grows_) rounding_grows_ = FindWhereRoundingGrows(graph_);
+    return rounding_grows_->contains(value);
   }
 
   // The caller's own op. Its result is kept from run to run, so whoever gets the graph's results must not get
@@ -160,6 +167,7 @@ class Folder {
   Graph& graph_;
   FoldBudget& budget_;
   const bool keeps_rounding_;
+  std::optional<ValueSet> rounding_grows_;
   Rewriter rewriter_;
   SideTable<ValueId, bool> learned_;  // More is known of the value than when the sweep began.
 };

@@ -98,17 +98,39 @@ class Upgrade {
     if (!output || axis == -1 || call().type(0).rank() == axis + 1) return OkStatus();
     const Node old = graph_.node(id_);
     const std::string op = graph_.op(id_).name;
-    const ValueId rows =
-        builder_.Emit(op, {builder_.Emit("Flatten", {input}, {{"axis", axis}})}, old.attributes);
+    const auto by_rows = [&](ValueId value) {
+      const ValueId rows =
+          builder_.Emit(op, {builder_.Emit("Flatten", {value}, {{"axis", axis}})}, old.attributes);
+      return builder_.Emit("Reshape", {rows, builder_.Emit("Shape", {value})},
+                           target_ < 14 ? Attributes() : Attributes{{"allowzero", int64_t{1}}});
+    };
     const ValueId restored =
-        builder_.Emit("Reshape", {rows, builder_.Emit("Shape", {input})},
-                      target_ < 14 ? Attributes() : Attributes{{"allowzero", int64_t{1}}});
+        target_ < 14 && NeedsAllowZero(axis) ? WhileNotEmpty(input, by_rows) : by_rows(input);
     graph_.EraseNode(id_);
     graph_.MoveDefinition(restored, output);
     return builder_.status();
   }
 
  private:
+  // Whether a 0 in the input's shape might copy another size from the matrix.
+  bool NeedsAllowZero(int64_t axis) const {
+    const std::optional<Dims>& shape = graph_.type(graph_.node(id_).inputs[0]).shape;
+    return !shape || shape->empty() ||
+           !std::all_of(shape->begin() + (axis == 1 ? 1 : 0), shape->end(),
+                        [&](const Dim& dim) { return graph_.IsPositive(dim); });
+  }
+
+  // Gives each empty axis the length 1 for a step that keeps the shape.
+  template <typename Step>
+  ValueId WhileNotEmpty(ValueId value, Step step) {
+    const ValueId shape = builder_.Emit("Shape", {value});
+    const ValueId zeros = builder_.Emit("Sub", {shape, shape});
+    const ValueId missing = builder_.Emit("Cast", {builder_.Emit("Equal", {shape, zeros})},
+                                          {{"to", static_cast<int64_t>(DType::kI64)}});
+    const ValueId pads = builder_.Emit("Concat", {zeros, missing}, {{"axis", int64_t{0}}});
+    return builder_.Emit("Slice", {step(builder_.Emit("Pad", {value, pads})), zeros, shape});
+  }
+
   Graph& graph_;
   NodeId id_;
   int64_t from_;
@@ -227,13 +249,39 @@ constexpr auto kOpsetChanges = std::to_array<OpsetChange>({
      }},
 });
 
+// The opsets from which on ONNX Runtime 1.32 lacks an op that it has before.
+constexpr auto kRuntimeGaps = std::to_array<std::pair<int, std::string_view>>({
+    {22,
+     " Bernoulli GlobalLpPool MaxRoiPool Multinomial RandomNormal RandomNormalLike RandomUniform "
+     "RandomUniformLike RoiAlign "},
+    {25, " Swish "},
+    {28, " DequantizeLinear Optional OptionalGetElement OptionalHasElement QuantizeLinear "},
+});
+
+bool IsAmong(const Op& op, std::string_view names) {
+  return op.def != nullptr && names.find(' ' + op.name + ' ') != std::string_view::npos;
+}
+
+Status CheckRuntimeKeepsUp(const Graph& graph, int64_t from, int64_t target) {
+  for (const auto& [version, names] : kRuntimeGaps) {
+    if (version <= from || version > target) continue;
+    for (const NodeId id : AllNodes(graph)) {
+      if (!IsAmong(graph.op(id), names)) continue;
+      return Invalid(
+          "{} cannot go to opset {}: ONNX Runtime lacks the op there, and would not load the model; the "
+          "highest target opset for it is {}, or for another runtime use the pipeline \"unguarded\"",
+          Describe(graph, id), version, version - 1);
+    }
+  }
+  return OkStatus();
+}
+
 Status RaiseByOne(Graph& graph, int64_t version, int64_t from, int64_t target) {
   graph.SetOpset(kOnnxDomain, version);
   for (const OpsetChange& change : kOpsetChanges) {
     if (change.version != version) continue;
     for (const NodeId id : AllNodes(graph)) {
-      const Op& op = graph.op(id);
-      if (op.def == nullptr || change.ops.find(' ' + op.name + ' ') == std::string_view::npos) continue;
+      if (!IsAmong(graph.op(id), change.ops)) continue;
       const std::string place = fmt::format("{} cannot go to opset {}", Describe(graph, id), version);
       Upgrade node(graph, id, from, target);
       GK_RETURN_IF_ERROR(At(place, change.restate(node)));
@@ -256,6 +304,8 @@ StatusOr<bool> UpgradeOpset(Graph& graph, PassContext& context) {
   if (from < kFirstOnnxOpset || from > target)
     return Invalid("opset {} cannot become {}: it can only be raised, from {} on", from, target,
                    kFirstOnnxOpset);
+  if (!context.options.is_unguarded && target <= kLastRuntimeOpset)
+    GK_RETURN_IF_ERROR(CheckRuntimeKeepsUp(graph, from, target));
   for (int64_t version = from + 1; version <= target; ++version)
     GK_RETURN_IF_ERROR(RaiseByOne(graph, version, from, target));
   return true;

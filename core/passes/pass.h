@@ -20,6 +20,7 @@ struct Workshop;
 struct PassOptions {
   std::set<std::string, std::less<>> disabled_rewrites;
   bool keeps_rounding = false;  // Nothing may change a float result's last bit.
+  bool is_unguarded = false;    // Ops may be emitted on which ONNX Runtime fails, or errs for some inputs.
   int64_t target_opset = 0;     // 0 keeps the graph's.
 };
 

@@ -107,6 +107,11 @@ std::span<const Pipeline> AllPipelines() {
   static const std::array kPipelines = {
       Pipeline{kDefaultPipeline, "Every pass, until nothing changes", EveryPass(), true},
       Pipeline{kQuickPipeline, "Every pass, once", EveryPass()},
+      Pipeline{kUnguardedPipeline,
+               "As default, and fuses where ONNX Runtime is not right for every input",
+               EveryPass(),
+               true,
+               {.is_unguarded = true}},
       Pipeline{"cleanup", "Removes what is redundant and computes nothing",
                *FindPasses({"shape_inference", "dead_code", "noop_removal", "algebra", "view_chains",
                             "common_subexpressions"}),
@@ -128,7 +133,8 @@ StatusOr<Pipeline> ChoosePipeline(const PipelineChoice& choice) {
     return Invalid("name a pipeline or list passes, not both");
   }
   pipeline.to_fixed_point |= choice.to_fixed_point;
-  pipeline.options = {.keeps_rounding = choice.keeps_rounding, .target_opset = choice.target_opset};
+  pipeline.options.keeps_rounding = choice.keeps_rounding;
+  pipeline.options.target_opset = choice.target_opset;
   for (const std::string& name : choice.disabled) GK_RETURN_IF_ERROR(Disable(name, pipeline));
   if (choice.target_opset == 0) return pipeline;
   if (choice.target_opset < kFirstOnnxOpset || choice.target_opset > kLastOnnxOpset)

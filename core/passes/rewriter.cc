@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/ir/op_call.h"
+#include "core/passes/runtime_view.h"
 
 namespace graphkiln {
 
@@ -13,7 +13,10 @@ Rewriter::Rewriter(Graph& graph, const PassContext& context)
       nodes_(AllNodes(graph, Nesting::kBodyFirst)),
       memory_(graph, graph.has_stated_traits() ? nodes_ : std::span<const NodeId>()) {
   if (graph.has_stated_traits()) FreezeWrittenMemory();
-  if (graph.has_bodies()) FreezeSourcesOfIllTypedNodes();
+  const SideTable<NodeId, bool> relied_on = FindNodesThatRuntimesRelyOn(graph, DeadBranches::kCount);
+  for (const NodeId id : nodes_) {
+    if (relied_on[id]) frozen_[id] |= RegionsOf(graph.node(id)).empty();
+  }
 }
 
 // It matters when a node runs if it touches memory that another writes.
@@ -23,28 +26,6 @@ void Rewriter::FreezeWrittenMemory() {
     const Node& node = graph_.node(id);
     frozen_[id] =
         std::ranges::any_of(node.inputs, is_written) || std::ranges::any_of(node.outputs, is_written);
-  }
-}
-
-// A body that never runs may not fit the shapes that reach it. A runtime loads it only for as long as it
-// cannot see those shapes, so nothing that they come from may be made plainer.
-void Rewriter::FreezeSourcesOfIllTypedNodes() {
-  ValueList worklist;
-  for (const NodeId id : nodes_) {
-    const Node& node = graph_.node(id);
-    if (node.region == kMainRegion || OpCall(graph_, id).Infer().ok()) continue;
-    worklist.insert(worklist.end(), node.inputs.begin(), node.inputs.end());
-  }
-  SideTable<NodeId, bool> seen;
-  while (!worklist.empty()) {
-    const NodeId producer = worklist.back() ? graph_.value(worklist.back()).producer : NodeId();
-    worklist.pop_back();
-    if (!producer || std::exchange(seen[producer], true)) continue;
-    const Node& node = graph_.node(producer);
-    frozen_[producer] |= RegionsOf(node).empty();  // An If may still lose the branch that is at fault.
-    worklist.insert(worklist.end(), node.inputs.begin(), node.inputs.end());
-    for (const RegionId body : RegionsOf(node))
-      std::ranges::copy(graph_.region(body).results, std::back_inserter(worklist));
   }
 }
 

@@ -64,7 +64,6 @@ class Rewriter {
 
  private:
   void FreezeWrittenMemory();
-  void FreezeSourcesOfIllTypedNodes();
   bool CanTakeOver(ValueId result, ValueId replacement) const;
   bool WouldShow(NodeId node, ValueId output, ValueId replacement) const;
   void Redefine(ValueId old_value, ValueId new_value);

@@ -59,9 +59,23 @@ bool IsAccumulated(const Graph& graph, ValueId value, int& steps_left) {
   });
 }
 
+// With ONNX Runtime's own ops that quantise their first input, or may.
+bool IsQuantiser(const Op& op) {
+  if (op.domain != "com.microsoft") return op.IsOnnx("QuantizeLinear") || op.IsOnnx("DynamicQuantizeLinear");
+  return op.name == "QuantizeLinear" || op.name.starts_with("DynamicQuantize") || op.name == "MatMulNBits";
+}
+
+// ONNX Runtime makes a MatMulNBits of a product with dequantised weights.
+bool Quantises(const Graph& graph, NodeId id) {
+  if (graph.node(id).inputs.empty()) return false;
+  if (!graph.op(id).IsOnnx("MatMul")) return IsQuantiser(graph.op(id));
+  const std::optional<OpCall> weight = OpCall(graph, id).Producer(1);
+  return weight && weight->Is("DequantizeLinear") && weight->Int("block_size", 0) > 0;
+}
+
 bool Magnifies(const Graph& graph, NodeId id) {
   const Op& op = graph.op(id);
-  if (op.IsOnnx("QuantizeLinear") || op.IsOnnx("DynamicQuantizeLinear")) return true;
+  if (Quantises(graph, id)) return true;
   int steps_left = 32;
   return (op.IsOnnx("Sin") || op.IsOnnx("Cos") || op.IsOnnx("Atan")) &&
          IsAccumulated(graph, graph.node(id).inputs[0], steps_left);
@@ -113,6 +127,35 @@ ValueSet FindWhereRoundingGrows(const Graph& graph) {
   AddWithSources(graph, std::move(magnified), found);
   AddWithSources(graph, std::move(stepped), found, Blurs);
   return found;
+}
+
+ValueSet FindWhatIsQuantised(const Graph& graph) {
+  bool has_quantised_ops = false;
+  for (size_t index = 0; index < graph.op_capacity(); ++index)
+    has_quantised_ops |=
+        IsQuantiser(graph.op(OpId(index))) || graph.op(OpId(index)).IsOnnx("DequantizeLinear");
+  ValueSet found(graph);
+  if (!has_quantised_ops) return found;
+  ValueList quantised;
+  for (const NodeId id : AllNodes(graph)) {
+    if (Quantises(graph, id)) quantised.push_back(graph.node(id).inputs[0]);
+  }
+  AddWithSources(graph, std::move(quantised), found);
+  return found;
+}
+
+bool WouldJoinComputations(const Graph& graph, ValueId value, ValueId replacement) {
+  const auto is_see_through = [&](NodeId id) {
+    return graph.op(id).IsOnnx("Identity") || graph.op(id).IsOnnx("Cast") || graph.op(id).IsOnnx("Dropout");
+  };
+  const auto computes = [&](NodeId id) {
+    return id && (!Has(graph.traits(id), kMovesData) || is_see_through(id));
+  };
+  const NodeId old_source = graph.value(value).producer;
+  if (is_see_through(old_source) || !computes(graph.value(replacement).producer)) return false;
+  bool has_computing_reader = false;
+  graph.ForEachUse(value, [&](NodeId user, size_t) { has_computing_reader |= computes(user); });
+  return has_computing_reader;
 }
 
 }  // namespace graphkiln

@@ -14,6 +14,7 @@ class ValueSet {
   bool contains(ValueId value) const {
     return value.index() < known_values_ ? members_[value] : has_members_;
   }
+  bool empty() const { return !has_members_; }
   // False if it was there already.
   bool Add(ValueId value) {
     has_members_ = true;
@@ -31,5 +32,12 @@ ValueSet FindWhereZeroSignsMatter(const Graph& graph);
 
 // What a quantiser, a whole number or a phase is computed from. A last bit there moves a step, or a turn.
 ValueSet FindWhereRoundingGrows(const Graph& graph);
+
+// The floats that a quantiser's input is computed from. A runtime's own optimiser must treat them as it did.
+ValueSet FindWhatIsQuantised(const Graph& graph);
+
+// Whether a runtime would newly find two ops side by side that it might merge, if the readers of `value` read
+// `replacement`. It looks through an Identity, a Cast or a Dropout by itself.
+bool WouldJoinComputations(const Graph& graph, ValueId value, ValueId replacement);
 
 }  // namespace graphkiln

@@ -20,25 +20,47 @@ std::optional<Tensor> KnownContent(const Graph& graph, ValueId value) {
 
 namespace {
 
+using KnownFloats = absl::flat_hash_map<ValueId, Tensor>;
+
+// The node's only output, if its inputs are short and known.
+std::optional<Tensor> EvaluateShort(const Graph& graph, NodeId id, const KnownFloats& floats) {
+  std::deque<Tensor> contents;
+  std::vector<const Tensor*> inputs;
+  for (const ValueId input : graph.node(id).inputs) {
+    std::optional<Tensor> content = input ? KnownContent(graph, input) : std::nullopt;
+    if (const auto known = floats.find(input); known != floats.end()) content = known->second;
+    if (content && content->count() > kMaxListLength) return std::nullopt;
+    inputs.push_back(content ? &contents.emplace_back(*std::move(content)) : nullptr);
+  }
+  std::optional<Tensor> result = Evaluate(graph, id, inputs);
+  return result && !result->weight && result->count() > 0 ? result : std::nullopt;
+}
+
 // Evaluates an op on shapes whose inference does not follow elements, so that what comes after it is known
 // before anything is rewritten.
-bool LearnElements(Graph& graph, NodeId id) {
+bool LearnElements(Graph& graph, NodeId id, const KnownFloats& floats = {}) {
   const Node& node = graph.node(id);
   if (node.outputs.size() != 1 || !node.outputs[0]) return false;
   const Type& type = graph.type(node.outputs[0]);
   if (!type.tracked_count() || (type.elements && AsConstants(*type.elements))) return false;
-  std::deque<Tensor> contents;
-  std::vector<const Tensor*> inputs;
-  for (const ValueId input : node.inputs) {
-    std::optional<Tensor> content = input ? KnownContent(graph, input) : std::nullopt;
-    if (content && content->count() > kMaxListLength) return false;
-    inputs.push_back(content ? &contents.emplace_back(*std::move(content)) : nullptr);
-  }
-  const std::optional<Tensor> result = Evaluate(graph, id, inputs);
-  if (!result || result->weight || result->count() == 0) return false;
+  const std::optional<Tensor> result = EvaluateShort(graph, id, floats);
+  if (!result) return false;
   const std::vector<int64_t> numbers = ReadElements<int64_t>(*result);
   graph.SetType(node.outputs[0], Type{type.dtype, type.shape, Dims(numbers.begin(), numbers.end())});
   return true;
+}
+
+// A Reshape fails if the rest is asked for beside an empty axis. With `allowzero`, ONNX Runtime lets that
+// pass.
+void NotePositiveSizes(Graph& graph, NodeId id) {
+  const Node& node = graph.node(id);
+  if (!graph.op(id).IsOnnx("Reshape") || node.region != kMainRegion || !node.outputs[0]) return;
+  const OpCall call(graph, id);
+  const Dims target = call.Elements(1).value_or(Dims());
+  if (std::ranges::count(target, Dim(-1)) != 1 || call.Int("allowzero", 0) != 0) return;
+  for (int64_t axis = 0; axis < std::ssize(target); ++axis) {
+    if (!target[axis].Is(-1)) graph.NotePositive(graph.type(node.outputs[0]).dim(axis));
+  }
 }
 
 // A caller's own op may resize a value in place, so there a size is not one for good.
@@ -102,11 +124,28 @@ class ShapeInference {
       }
       GK_ASSIGN_OR_RETURN(const bool refined, RefineTypes(graph_, node));
       changed |= refined;
+      NotePositiveSizes(graph_, node);
+      if (graph_.has_bodies()) changed |= FollowFloats(node);
     }
     return changed;
   }
 
  private:
+  // Whether a body fits a size that is computed in floats must be known before folding shows that size.
+  bool FollowFloats(NodeId id) {
+    const ValueList& outputs = graph_.node(id).outputs;
+    if (outputs.size() != 1 || !outputs[0]) return false;
+    const Type& type = graph_.type(outputs[0]);
+    if (type.dtype != DType::kF32 && type.dtype != DType::kF64) return LearnElements(graph_, id, floats_);
+    floats_.erase(outputs[0]);  // It may be from a supposition about a loop.
+    if (IsApproximate(graph_, id) || !type.shape ||
+        Product(*type.shape).constant().value_or(INT64_MAX) > int64_t{kMaxRank})
+      return false;
+    if (std::optional<Tensor> result = EvaluateShort(graph_, id, floats_))
+      floats_[outputs[0]] = *std::move(result);
+    return false;
+  }
+
   void NoteTypes(RegionId region, std::vector<std::pair<ValueId, TypeId>>& types) const {
     for (const ValueId value : ValuesOf(graph_, region)) types.emplace_back(value, graph_.value(value).type);
     for (const NodeId node : graph_.region(region).nodes) {
@@ -155,6 +194,7 @@ class ShapeInference {
   Graph& graph_;
   const std::stop_token& stop_;
   int depth_ = 0;
+  KnownFloats floats_;
 };
 
 }  // namespace

@@ -34,12 +34,14 @@ class Sample:
     runs: list  # Of inputs, and the outputs that they give.
 
 
-def draw_inputs(model, random, sizes):
+def draw_inputs(model, random, sizes, heeds_names=True):
     feeds = {}
     for value in model.graph.input:
         tensor = value.type.tensor_type
         shape = [
-            d.dim_value if d.HasField("dim_value") else sizes[d.dim_param or (value.name, i)]
+            d.dim_value
+            if d.HasField("dim_value")
+            else sizes[(heeds_names and d.dim_param) or (value.name, i)]
             for i, d in enumerate(tensor.shape.dim)
         ]
         dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
@@ -66,18 +68,18 @@ def check_shapes(model, feeds):
 
 
 def runs_on_empty_inputs(model):
-    """The runtime's Attention refuses them, and its Conv hangs on an empty filter."""
+    """The runtime's Conv hangs on an empty filter."""
     filters = {node.input[1] for node in model.graph.node if node.op_type.startswith("Conv")}
-    return "Softmax" not in ops_of(model) and filters <= {tensor.name for tensor in model.graph.initializer}
+    return filters <= {tensor.name for tensor in model.graph.initializer}
 
 
 def try_inputs(model, runtime, random):
-    """Each run that succeeds: with small sizes, and now and then with one of them 0."""
+    """Each run that succeeds: with small sizes, and now and then with one of them 0, or two for one name."""
     names = [output.name for output in model.graph.output]
     may_be_empty = runs_on_empty_inputs(model)
-    for _ in range(3):
+    for turn in range(3):
         sizes = collections.defaultdict(lambda: random.integers(1, 5))
-        feeds = draw_inputs(model, random, sizes)
+        feeds = draw_inputs(model, random, sizes, heeds_names=turn < 2)
         with contextlib.suppress(Exception):
             if may_be_empty and sizes and random.random() < 0.25:
                 symbol = list(sizes)[random.integers(len(sizes))]

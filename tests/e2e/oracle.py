@@ -16,10 +16,11 @@ def ops_of(model):
     return [node.op_type for node in model.graph.node]
 
 
-def session(model):
-    """The runtime's own optimiser is off, so that it can neither hide nor cause a difference."""
+def session(model, optimises=False):
+    """By default the runtime's own optimiser is off, so that it neither hides nor causes a difference."""
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimises:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
@@ -40,6 +41,17 @@ def feeds_for(model, size):
     return feeds
 
 
+def floats(*shape):
+    return np.random.default_rng(shape).standard_normal(shape).astype(np.float32)
+
+
+def with_weights(model, **arrays):
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()
+    )
+    return model
+
+
 def assert_close(actual, expected, slack=100):
     """`slack` is in units of the last bit of the largest value."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
@@ -52,13 +64,24 @@ def assert_close(actual, expected, slack=100):
         np.testing.assert_array_equal(actual, expected)
 
 
+def assert_same_results(original, optimised, *cases):
+    """Each case has a run's inputs."""
+    _assert_runs_alike(session(original), session(optimised), cases)
+
+
+def _assert_runs_alike(before, after, cases):
+    for feeds in cases:
+        for actual, expected in zip(after.run(None, feeds), before.run(None, feeds), strict=True):
+            assert_close(actual, expected)
+
+
 def assert_equivalent(original, optimised, sizes=(1, 2, 3)):
     onnx.checker.check_model(optimised)
     before, after = session(original), session(optimised)
     for side in ("get_inputs", "get_outputs", "get_overridable_initializers"):
         assert [v.name for v in getattr(after, side)()] == [v.name for v in getattr(before, side)()]
     names = {value.name for value in before.get_inputs() + before.get_overridable_initializers()}
-    for size in sizes:
-        feeds = {name: value for name, value in feeds_for(original, size).items() if name in names}
-        for actual, expected in zip(after.run(None, feeds), before.run(None, feeds), strict=True):
-            assert_close(actual, expected)
+    cases = (
+        {name: value for name, value in feeds_for(original, size).items() if name in names} for size in sizes
+    )
+    _assert_runs_alike(before, after, cases)

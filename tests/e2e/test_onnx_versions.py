@@ -1,16 +1,19 @@
 """The registry and the passes against each version of each op in the `onnx` package."""
 
+import collections
 import itertools
+import re
 
 import grpc
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 from graphkiln.builder import GraphBuilder
 from graphkiln.v1 import compiler_pb2 as pb
-from harness import Server, run
+from harness import EXAMPLE, Server, run
 from oracle import assert_equivalent, parse, session
 
 FIRST, NEWEST = 7, onnx.defs.onnx_opset_version()
@@ -95,6 +98,65 @@ def test_an_opset_is_not_raised_past_the_last_with_an_inputs_type(
         "compile", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx", "--target-opset", target, status=1
     )
     assert f"cannot go to opset {target}" in done.stderr
+
+
+RUNTIME_GAPS = {
+    "Bernoulli(x)": (15, 22),
+    "GlobalLpPool(x)": (17, 22),
+    "MaxRoiPool<pooled_shape=[1,1]>(x, rois)": (17, 22),
+    "Multinomial(rois)": (17, 22),
+    "RandomNormal<shape=[2]>()": (17, 22),
+    "RandomNormalLike(x)": (15, 22),
+    "RandomUniform<shape=[2]>()": (17, 22),
+    "RandomUniformLike(x)": (17, 22),
+    "RoiAlign(x, boxes, which)": (16, 22),
+    "Swish(x)": (24, 25),
+    "QuantizeLinear(x, scale)": (21, 28),
+    "DequantizeLinear(bytes, scale)": (21, 28),
+    "OptionalHasElement(x)": (18, 28),
+    "OptionalGetElement(x)": (18, 28),
+    "Optional(x)": (18, 28),
+}
+
+
+@pytest.mark.parametrize("call", RUNTIME_GAPS)
+def test_an_opset_is_not_raised_past_the_last_that_the_runtime_loads(optimise, tmp_path, call):
+    opset, gap = RUNTIME_GAPS[call]
+    inputs = (
+        "float[1,1,2,2] x, float[1,5] rois, float[1,4] boxes, int64[1] which, float scale, uint8[2] bytes"
+    )
+    model = parse(f"({inputs}) => (float y) {{ y = {call} }}", opset, 10)
+    model.graph.output[0].ClearField("type")
+    session(optimise(model, f"--target-opset={gap - 1}"))
+    with pytest.raises(Exception, match="NOT_IMPLEMENTED"):
+        session(optimise(model, f"--target-opset={gap}", "--pipeline=unguarded"))
+    target = tmp_path / "refused.onnx"
+    said = run("compile", tmp_path / "in.onnx", "-o", target, "--target-opset=28", status=1).stderr
+    assert f"the highest target opset for it is {gap - 1}" in said
+    assert not target.exists()
+
+
+def test_every_op_that_the_runtime_loses_is_among_those():
+    """A newer runtime may lose more. Ops with a function for a body have no kernel to lose."""
+    versions = collections.defaultdict(set)
+    for kernel in onnxruntime.capi.onnxruntime_pybind11_state.get_all_opkernel_def():
+        if kernel.domain == "":
+            first, last = kernel.version_range
+            versions[kernel.op_name] |= {first} if last == MANY else set(range(first, last + 1))
+    lost = set()
+    for name in versions.keys() & NAMES:
+        schema = onnx.defs.get_schema(name, 28)
+        has_body = schema.has_function or schema.has_context_dependent_function
+        if schema.since_version not in versions[name] and not (has_body or schema.deprecated):
+            lost.add(name)
+    assert lost == {re.match(r"\w+", call)[0] for call in RUNTIME_GAPS} - {"Bernoulli", "Swish"}
+
+
+def test_an_opset_that_the_runtime_lacks_gets_a_warning(tmp_path):
+    said = run("compile", EXAMPLE, "-o", tmp_path / "out.onnx", "--target-opset=29").stderr
+    assert "loads no opset after 28" in said
+    with pytest.raises(Exception, match="opset 28"):
+        session(tmp_path / "out.onnx")
 
 
 def test_a_raised_opset_keeps_a_hamming_windows_coefficients(optimise):

@@ -5,6 +5,7 @@
 #include <absl/strings/ascii.h>
 
 #include "core/base/text.h"
+#include "core/ir/namesakes.h"
 
 namespace graphkiln::onnx {
 namespace {
@@ -14,8 +15,9 @@ bool StartsWithStandInChar(std::string_view text) {
   return text.starts_with("\xEF\x9E") || text.starts_with("\xEF\x9F");
 }
 
-// Exporters write "?", "-1" or "None" for any size at all, so two of those need not be equal.
-bool NamesOneSize(std::string_view dim_param) {
+// Exporters write "?", "-1" or "None" for any size at all, so those name nothing that could be fixed or
+// bounded.
+bool IsSizeName(std::string_view dim_param) {
   const std::string lower = absl::AsciiStrToLower(std::string(dim_param));
   return std::ranges::any_of(lower,
                              [](char c) { return absl::ascii_isalpha(c) || !absl::ascii_isascii(c); }) &&
@@ -105,14 +107,15 @@ std::string_view ScopeOf(const NodeProto& node) {
   return last_slash == std::string_view::npos ? std::string_view() : name.substr(0, last_slash);
 }
 
-Type TypeFromOnnx(const TypeProto& proto) {
+Type TypeFromOnnx(const TypeProto& proto, UsesOfSizeNames& uses) {
   const TypeProto::Tensor& tensor = proto.tensor_type();
   Type type = {DTypeFromOnnx(tensor.elem_type())};
   if (!tensor.has_shape()) return type;
   Dims& shape = type.shape.emplace();
   for (const TensorShapeProto::Dimension& dim : tensor.shape().dim()) {
-    if (NamesOneSize(dim.dim_param())) {
-      shape.push_back(Dim::Symbol(NameFromOnnx(dim.dim_param())));
+    if (IsSizeName(dim.dim_param())) {
+      const Namesake own{NameFromOnnx(dim.dim_param()), {std::to_string(++uses[dim.dim_param()])}};
+      shape.push_back(Dim::Symbol(own.symbol()));
     } else {
       shape.push_back(dim.has_dim_value() && dim.dim_value() >= 0 ? dim.dim_value() : Dim());
     }
@@ -128,6 +131,10 @@ void TypeToOnnx(const Type& type, TypeProto& proto) {
     TensorShapeProto::Dimension& entry = *shape.add_dim();
     if (dim.constant()) {
       entry.set_dim_value(*dim.constant());
+    } else if (const std::optional<std::string> name = dim.AsDeclared().symbol(); name == kZeroOrOne) {
+      continue;
+    } else if (name) {
+      entry.set_dim_param(NameToOnnx(*name));
     } else if (dim.known()) {
       entry.set_dim_param(dim.ToString());
     }

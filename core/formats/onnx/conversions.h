@@ -18,7 +18,9 @@ std::string DomainFromOnnx(std::string_view domain);
 // Where in the model a node came from, as PyTorch's exporters and those that use paths as names say it.
 std::string_view ScopeOf(const NodeProto& node);
 
-Type TypeFromOnnx(const TypeProto& proto);
+// People give one name to two sizes, and runtimes let them. So each use of a name gets a symbol of its own.
+using UsesOfSizeNames = absl::flat_hash_map<std::string, size_t>;
+Type TypeFromOnnx(const TypeProto& proto, UsesOfSizeNames& uses);
 void TypeToOnnx(const Type& type, TypeProto& proto);
 
 StatusOr<Tensor> TensorFromOnnx(const TensorProto& proto, const Envelope& envelope);

@@ -98,7 +98,8 @@ class Exporter {
   bool InitializersAreInputs() const { return envelope_.model.ir_version() < kIrWithSeparateInitializers; }
 
   bool Fits(ValueId value, const ValueInfoProto& info) const {
-    return Unify(graph_.type(value), TypeFromOnnx(info.type())).has_value();
+    UsesOfSizeNames names;
+    return Unify(graph_.type(value), TypeFromOnnx(info.type(), names)).has_value();
   }
 
   bool IsStandIn(NodeId node) const {
@@ -127,6 +128,15 @@ class Exporter {
     }
   }
 
+  // Runtimes refuse a model whose input cannot take its own default.
+  Status CheckDefault(ValueId input, const TensorProto& value) const {
+    const Dims shape(value.dims().begin(), value.dims().end());
+    if (Unify(graph_.type(input), {.shape = shape})) return OkStatus();
+    return Invalid("the input {} cannot have the shape {}, since its default has {}",
+                   Cite(graph_.name(input)), ToString(*AsDeclared(graph_.type(input)).shape),
+                   ToString(shape));
+  }
+
   void DeclareInterface(const Region& region, GraphProto& proto) const {
     proto.set_name(region.name ? NameToOnnx(graph_.text(region.name)) : "graph");
     for (const ValueId param : region.params) Declare(param, *proto.add_input());
@@ -147,6 +157,8 @@ class Exporter {
       const auto stored = initializers.find(input.name());
       if (stored != initializers.end() && InitializersAreInputs()) continue;
       if (param == region.params.end()) return Internal("the compiled graph has lost an input");
+      if (is_changed && stored != initializers.end())
+        GK_RETURN_IF_ERROR(CheckDefault(*param, *stored->second));
       if (is_changed) DeclareSizes(*param, input);
       input.set_name(NameOf(*param++));
       if (stored != initializers.end()) stored->second->set_name(input.name());

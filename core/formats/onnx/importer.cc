@@ -114,13 +114,14 @@ class Importer {
         return Invalid("the initializer {} is defined twice", Cite(initializer.name()));
     }
     absl::flat_hash_set<std::string_view> params;
+    UsesOfSizeNames size_names;
     for (const ValueInfoProto& input : proto.input()) {
       if (envelope_.model.ir_version() < kIrWithSeparateInitializers && stored.contains(input.name()))
         continue;
       GK_ASSIGN_OR_RETURN(const ValueId param, binder_.DefineHiding(NameFromOnnx(input.name())));
       graph_.AddParam(region, param);
       // Runtimes hold the model's inputs to their shapes. A body's may differ from turn to turn.
-      const Type type = TypeFromOnnx(input.type());
+      const Type type = TypeFromOnnx(input.type(), size_names);
       graph_.SetType(param, region == kMainRegion ? type : Type{type.dtype});
       params.insert(input.name());
     }

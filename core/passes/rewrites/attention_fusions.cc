@@ -1,4 +1,8 @@
 // Attention over [batch, heads, length, size], and the rotation of positions before it.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
 #include "core/ops/inference.h"
 #include "core/passes/rewrites/parts.h"
 #include "core/passes/rewriting/rewrite.h"
@@ -14,12 +18,34 @@ ValueId SpreadLike(Match& m, ValueId value, int64_t axis, ValueId like, int64_t 
   return m.Emit("Expand", {value, m.Emit("Concat", {length, ones}, {{"axis", int64_t{0}}})});
 }
 
+// Unguarded, sizes of one name count as equal. The op fails where they are not.
+Type TrustedType(const Match& m, ValueId value) {
+  return m.is_unguarded() ? AsDeclared(m.type(value)) : m.type(value);
+}
+
 // The op broadcasts nothing but the mask, and takes three axes for one head.
 bool AreHeads(const Match& m, ValueId value) {
   const ValueId q = m["q"];
   const bool has_heads = m.rank(q) == 4 && m.dim(q, 1).constant() > 0 && m.dim(value, 1) == m.dim(q, 1);
   return m.rank(value) == m.rank(q) && (has_heads || m.rank(q) == 3) && m.type(value).dtype == DType::kF32 &&
-         ProvablyEqual(m.dim(value, 0), m.dim(q, 0));
+         ProvablyEqual(TrustedType(m, value).dim(0), TrustedType(m, q).dim(0));
+}
+
+// ONNX Runtime's Attention fails on an empty input.
+bool MayBeEmpty(const Match& m, ValueId value) {
+  return !std::ranges::all_of(*m.type(value).shape,
+                              [&](const Dim& dim) { return m.graph().IsPositive(dim); });
+}
+
+// ONNX Runtime's Attention gives zeros for a row whose mask is nowhere above the lowest float. A Softmax
+// gives equal weights there, or NaN if all is -inf. So the lowest float moves up by one, and such a row
+// becomes NaN.
+ValueId WithoutBlankRows(Match& m, ValueId mask) {
+  constexpr float kLowest = std::numeric_limits<float>::lowest();
+  const ValueId raised = m.Emit("Where", {m.Emit("Equal", {mask, m.Scalar(DType::kF32, kLowest)}),
+                                          m.Scalar(DType::kF32, std::nextafter(kLowest, 0.0F)), mask});
+  const ValueId highest = m.Emit("ReduceMax", {mask, m.Ints({-1})});
+  return m.Emit("Add", {raised, m.Emit("Sub", {highest, highest})});
 }
 
 ValueId Attention(Match& m) {
@@ -28,6 +54,7 @@ ValueId Attention(Match& m) {
   if (!AreHeads(m, q) || !AreHeads(m, m["keys"]) || !AreHeads(m, m["v"]) ||
       AxisOf(m, m["weights"], -1) != last)
     return {};
+  if (!m.is_unguarded() && (MayBeEmpty(m, q) || MayBeEmpty(m, m["keys"]) || MayBeEmpty(m, m["v"]))) return {};
   const bool is_one_head = last == 2;
   const ValueId factor = m["factor"] ? m["factor"] : m["divisor"];
   const double number = factor ? m.Real(factor).value_or(0) : 1;
@@ -35,10 +62,12 @@ ValueId Attention(Match& m) {
   if (!is_moderate || (factor && !IsScalarBeside(m, factor, q))) return {};
   ValueList inputs = {q, m.Transpose(m["keys"], is_one_head ? Numbers{0, 2, 1} : Numbers{0, 1, 3, 2}),
                       m["v"]};
-  if (const ValueId mask = m["mask"]) {
-    if (m.rank(mask) < 2 || !ops::Absorbs(m.type(m["product"]).shape, m.type(mask).shape) ||
-        !ProvablyEqual(m.dim(mask, -1), m.dim(m["keys"], -1)))
+  if (ValueId mask = m["mask"]) {
+    if (m.rank(mask) < 2 || !ops::Absorbs(TrustedType(m, m["product"]).shape, TrustedType(m, mask).shape) ||
+        !ProvablyEqual(TrustedType(m, mask).dim(-1), TrustedType(m, m["keys"]).dim(-1)))
       return {};
+    if (!m.is_unguarded()) mask = WithoutBlankRows(m, mask);
+    if (!mask) return {};
     inputs.push_back(
         SpreadLike(m, is_one_head && m.rank(mask) == 3 ? m.Unsqueeze(mask, {1}) : mask, -2, q, last - 1));
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/passes/rewrites/learnt_axes.h"
 #include "core/passes/rewrites/parts.h"
 #include "core/passes/rewriting/rewrite.h"
 
@@ -53,6 +54,15 @@ ValueId NormOverLastAxes(Match& m, std::string_view op) {
   return m.Emit(op, {m["x"], gain}, {{"axis", norm->axis - m.rank(m["x"])}, {"epsilon", norm->epsilon}});
 }
 
+// Some versions of ONNX Runtime take the variance as E[x²] - E[x]², which cancels where the mean is far
+// larger than the spread.
+ValueId LayerNorm(Match& m) {
+  const std::optional<Norm> norm = NormOf(m);
+  const bool is_safe =
+      norm && (m.is_unguarded() || IsLearntAlong(m, m["x"], -1) || IsLearntAlong(m, m["x"], norm->axis));
+  return is_safe ? NormOverLastAxes(m, "LayerNormalization") : ValueId();
+}
+
 ValueId InstanceNorm(Match& m) {
   const std::optional<Norm> norm = NormOf(m);
   const std::optional<int64_t> channels = m.dim(m["x"], 1).constant();
@@ -83,8 +93,7 @@ constexpr std::string_view kStandardised =
 
 constexpr auto kFusions = std::to_array<Rewrite>({
     {"instance_norm", kStandardised, InstanceNorm, kRounds},
-    {"layer_norm", kStandardised, [](Match& m) { return NormOverLastAxes(m, "LayerNormalization"); }, kRounds,
-     17},
+    {"layer_norm", kStandardised, LayerNorm, kRounds, 17},
     {"rms_norm",
      "square := Pow(x, 2); square := Mul(x, x); Div(x, Sqrt(Add(variance=ReduceMean(square), epsilon)))",
      [](Match& m) { return NormOverLastAxes(m, "RMSNormalization"); }, kRounds, 23},

@@ -15,7 +15,9 @@ class RewriteDriver {
         context_(context),
         rewriter_(graph, context),
         facts_(graph, rewriter_.nodes()),
-        match_(graph, rewriter_, facts_) {}
+        match_(graph, rewriter_, facts_) {
+    match_.is_unguarded_ = context.options.is_unguarded;
+  }
 
   void Add(const Rewrite& rewrite, std::vector<Term> patterns) {
     for (Term& pattern : patterns) rules_.push_back({&rewrite, std::move(pattern)});
@@ -168,6 +170,7 @@ class RewriteDriver {
     const auto& [old_value, new_value] = replacement;
     if (!new_value || !Unify(graph_.type(old_value), graph_.type(new_value))) return false;
     if ((rewrite_->flags & kRounds) != 0 && facts_.RoundingGrows(old_value)) return false;
+    if (facts_.IsQuantised(old_value) && WouldJoinComputations(graph_, old_value, new_value)) return false;
     const auto is_replaced = [&](ValueId value) {
       return std::ranges::count(match_.replacements_, value, &Replacement::old_value) > 0;
     };

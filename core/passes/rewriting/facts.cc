@@ -21,6 +21,11 @@ bool Facts::RoundingGrows(ValueId value) {
   return rounding_grows_->contains(value);
 }
 
+bool Facts::IsQuantised(ValueId value) {
+  if (!quantised_) quantised_ = FindWhatIsQuantised(graph_);
+  return quantised_->contains(value);
+}
+
 void Facts::IndexSizes() {
   has_indexed_sizes_ = true;
   uint32_t place = 0;

@@ -30,6 +30,7 @@ class Match {
 
   const Graph& graph() const { return graph_; }
   Facts& facts() const { return facts_; }
+  bool is_unguarded() const { return is_unguarded_; }
   int64_t opset() const { return graph_.opset(kOnnxDomain); }
   const Type& type(ValueId value) const { return graph_.type(value); }
   // -1 if it is unknown.
@@ -93,6 +94,7 @@ class Match {
   const Rewriter& rewriter_;
   Facts& facts_;
   NodeId root_;
+  bool is_unguarded_ = false;
   bool may_touch_quantised_ = false;
   std::vector<std::pair<std::string_view, ValueId>> named_;
 
