@@ -15,26 +15,40 @@ std::optional<int64_t> AxisOf(const Match& m, ValueId value, int64_t fallback) {
   return AxisIn(m, m.node(value).inputs[0], m.call(value).Int("axis", fallback));
 }
 
+namespace {
+
+// Along the axis of the Split that gives `part`. Empty unless all are known.
+const Numbers& EndsOfParts(const Match& m, ValueId part) {
+  return m.facts().EndsOfParts(m.graph().value(part).producer, [&] {
+    constexpr size_t kMostParts = 256;  // A rewrite that replaces them all compares each with each.
+    const std::optional<int64_t> axis = AxisOf(m, part);
+    if (!axis || m.node(part).outputs.size() > kMostParts) return Numbers();
+    Numbers ends;
+    Dim end = 0;
+    for (const ValueId output : m.node(part).outputs) {
+      end = end + (output ? m.dim(output, *axis) : Dim());
+      if (!end.constant()) return Numbers();
+      ends.push_back(*end.constant());
+    }
+    return ProvablyEqual(end, m.dim(m.node(part).inputs[0], *axis)) ? ends : Numbers();
+  });
+}
+
+}  // namespace
+
 std::optional<Division> DivisionOf(const Match& m, ValueId part) {
-  constexpr size_t kMostParts = 256;  // Each part may ask.
-  const std::optional<int64_t> axis = AxisOf(m, part);
-  if (!axis || m.node(part).outputs.size() > kMostParts) return std::nullopt;
-  Division division{*axis};
-  Dim total = 0;
-  for (const ValueId output : m.node(part).outputs) {
-    if (!output || !m.dim(output, *axis).constant()) return std::nullopt;
-    total = total + division.lengths.emplace_back(*m.dim(output, *axis).constant());
-  }
-  return ProvablyEqual(total, m.dim(m.node(part).inputs[0], *axis)) ? std::optional(division) : std::nullopt;
+  Numbers lengths = EndsOfParts(m, part);
+  if (lengths.empty()) return std::nullopt;
+  std::adjacent_difference(lengths.begin(), lengths.end(), lengths.begin());
+  return Division{*AxisOf(m, part), std::move(lengths)};
 }
 
 std::optional<Piece> PieceOf(const Match& m, ValueId value) {
   if (m.IsFrom(value, "Split")) {
-    const std::optional<Division> division = DivisionOf(m, value);
-    if (!division) return std::nullopt;
-    const auto own = division->lengths.begin() + m.graph().value(value).position;
-    const int64_t begin = std::accumulate(division->lengths.begin(), own, int64_t{0});
-    return Piece{m.node(value).inputs[0], division->axis, begin, begin + *own};
+    const Numbers& ends = EndsOfParts(m, value);
+    if (ends.empty()) return std::nullopt;
+    const size_t own = m.graph().value(value).position;
+    return Piece{m.node(value).inputs[0], *AxisOf(m, value), own == 0 ? 0 : ends[own - 1], ends[own]};
   }
   if (!m.IsFrom(value, "Slice")) return std::nullopt;
   const auto cuts = ops::CutsOf(m.call(value)).value_or(std::nullopt);
