@@ -98,6 +98,10 @@ ValueId GroupedQueries(Match& m) {
   if (m.root().input_count() > 4 || m.root().HasAttribute("kv_num_heads") ||
       m.dim(m["k"], 1) != m.dim(m["v"], 1))
     return {};
+  // ONNX Runtime 1.23 holds a mask's heads against those of the keys.
+  if (const ValueId mask = m.node(m.result()).input(3);
+      mask && m.rank(mask) != 2 && !m.dim(mask, -3).Is(1) && !m.is_unguarded())
+    return {};
   ValueList inputs = m.node(m.result()).inputs;
   inputs[1] = Ungrouped(m, inputs[1], m["all_k"], m["k"]);
   inputs[2] = Ungrouped(m, inputs[2], m["all_v"], m["v"]);

@@ -70,6 +70,9 @@ ValueId InstanceNorm(Match& m) {
   if (!norm || norm->axis != 2 || channels < 1 || (m.rank(m["x"]) == 3 && m.dim(m["x"], 2).constant()))
     return {};
   const DType dtype = m.type(m["x"]).dtype;
+  // In 16 bits, ONNX Runtime crashes on an empty image.
+  const Dim places = Product(std::span(*m.type(m["x"]).shape).subspan(2));
+  if (dtype == DType::kF16 && !m.graph().IsPositive(places) && !m.is_unguarded()) return {};
   return m.Emit("InstanceNormalization",
                 {m["x"], Filled(m, dtype, *channels, 1), Filled(m, dtype, *channels, 0)},
                 {{"epsilon", norm->epsilon}});
