@@ -124,3 +124,20 @@ def test_verify_tries_two_sizes_for_one_name(tmp_path):
     onnx.save(parse(IMAGE.replace("a, s, r", "a, r, s")), tmp_path / "b.onnx")
     assert verify.compare(tmp_path / "a.onnx", tmp_path / "b.onnx")["y"].relative > 1
     assert verify.compare(tmp_path / "a.onnx", tmp_path / "b.onnx", dims={"size": 4})["y"].relative == 0
+
+
+def test_the_runtime_gives_no_value_the_memory_of_a_shorter_namesake(optimise):
+    body = """t = Neg(a)  u = ReduceSum(t)  s = Shape(b)  q = Max(s, s)  r = Reshape(b, q)
+              v = Mul(r, u)  w = Neg(v)  y = Abs(w)"""
+    model = parse(PAIR.format(body))
+    optimised = optimise(model)
+    assert "Reshape" not in ops_of(optimised)
+    assert_same_results(model, optimised, {"a": floats(2, 2), "b": floats(5, 2)})
+    assert optimise(optimised) == optimised
+
+
+def test_sizes_that_broadcast_together_get_no_new_names(optimise):
+    optimised = optimise(
+        parse(PAIR.format("t = Neg(a)  i = Identity(b)  u = Abs(i)  v = Mul(t, u)  y = Exp(v)"))
+    )
+    assert not optimised.graph.value_info

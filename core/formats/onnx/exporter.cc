@@ -4,6 +4,7 @@
 
 #include "core/base/text.h"
 #include "core/formats/onnx/conversions.h"
+#include "core/formats/onnx/distinct_sizes.h"
 #include "core/formats/onnx/envelope.h"
 #include "core/ir/load_stage.h"
 #include "core/ir/search.h"
@@ -56,6 +57,14 @@ Status RaiseOpset(int64_t opset, ModelProto& model) {
   }
   model.set_ir_version(std::max(model.ir_version(), IrVersionFor(opset)));
   return OkStatus();
+}
+
+bool HasItsNodesInOrder(const Graph& graph, const Envelope& envelope) {
+  uint32_t count = 0;
+  const auto is_next = [&](NodeId id) {
+    return graph.node(id).origin == ++count && graph.node(id).stage == Stage::kRun;
+  };
+  return std::ranges::all_of(AllNodes(graph), is_next) && count == envelope.nodes.size();
 }
 
 class Exporter {
@@ -293,7 +302,10 @@ Status Export(const Graph& graph, Envelope& envelope) {
   if (is_new) StartModel(graph, envelope.model);
   Exporter exporter(graph, envelope);
   GK_RETURN_IF_ERROR(RaiseOpset(graph.opset(kOnnxDomain), envelope.model));
-  return exporter.WriteGraph(kMainRegion, *envelope.model.mutable_graph(), is_new);
+  const bool is_rewritten = !HasItsNodesInOrder(graph, envelope);
+  GK_RETURN_IF_ERROR(exporter.WriteGraph(kMainRegion, *envelope.model.mutable_graph(), is_new));
+  if (is_rewritten) DeclareDistinctSizes(graph, *envelope.model.mutable_graph());
+  return OkStatus();
 }
 
 }  // namespace graphkiln::onnx
