@@ -17,6 +17,8 @@ from torch_harness import session_server as session_server
 from torch_harness import trusted_server as trusted_server
 from torch_models import Stack
 
+pytestmark = pytest.mark.oldest_torch
+
 
 def kernels_in(step):
     """By PyTorch's profiler, in a second run."""

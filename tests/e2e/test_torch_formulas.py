@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import re
 import subprocess
 import sys
@@ -269,12 +270,15 @@ def test_an_exponent_that_float32_does_not_hold(trusted, dynamic):
 
 
 def test_traced_types_are_eagers_over_opinfo():
-    script = Path(__file__).with_name("opinfo_check.py")
-    assert re.fullmatch(
-        r"\d{4,} calls checked\n", subprocess.check_output([sys.executable, script, "1"], text=True)
+    script, samples = (
+        Path(__file__).with_name("opinfo_check.py"),
+        os.environ.get("GRAPHKILN_TEST_SAMPLES", "1"),
     )
+    said = subprocess.check_output([sys.executable, script, samples], text=True)
+    assert re.fullmatch(r"\d{4,} calls checked\n", said)
 
 
+@pytest.mark.oldest_torch
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_norms_have_eagers_statistics_and_strides(trusted, dynamic):
     def function(x, y):

@@ -222,6 +222,7 @@ def test_autocast_around_the_backward_pass_alone_changes_nothing(trusted):
     assert_near(actual, torch.autograd.grad(loss_of(), weight))
 
 
+@pytest.mark.oldest_torch
 def test_checkpoints_are_still_recomputed(trusted):
     x = torch.randn(4, 64, 8)
     fused(Stack(), trusted)(x)

@@ -82,6 +82,7 @@ def test_the_part_that_eager_does_not_save_may_change(trusted):
     assert_near(gradient(fused(function, trusted), change), gradient(function, change))
 
 
+@pytest.mark.oldest_torch
 def test_only_what_is_saved_is_copied(trusted):
     gradient(fused(lambda w, x: w * x.sum(0).exp(), trusted), torch.zero_)
     assert "snapshot" not in latest_ops(trusted)

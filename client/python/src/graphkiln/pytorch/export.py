@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, GraphModule, Node
@@ -14,7 +14,7 @@ from graphkiln.errors import CompileError
 from graphkiln.pytorch import traits
 from graphkiln.pytorch.compat import OpOverload, tree_leaves
 from graphkiln.pytorch.provenance import scope_of, source_of
-from graphkiln.pytorch.value_types import expression, type_of
+from graphkiln.pytorch.value_types import expression, is_plain, type_of
 from graphkiln.v1 import graph_pb2 as pb
 
 _NEUTRAL = {pb.TRAIT_ZERO_IS_NEUTRAL, pb.TRAIT_ONE_IS_NEUTRAL}
@@ -34,6 +34,12 @@ class Call:
     kwargs: Mapping[str, Any]
     traits: traits.Traits
     gives_sequence: bool  # The node has an output for each item.
+
+
+class SymbolSource(NamedTuple):
+    name: str  # Of the value that holds it in a run.
+    traced: Any
+    axis_of: tuple[str, int] | None  # A tensor and its axis, unless the value is an argument.
 
 
 class Export:
@@ -71,10 +77,18 @@ class Export:
             value = node.meta.get("val")
             yield from (value,) if isinstance(value, torch.Tensor) else tree_leaves(value)
 
-    def symbolic_inputs(self) -> dict[Any, Node]:
-        """The arguments that give symbols their values, by symbol."""
-        sizes = (node for node in self.arguments if isinstance(node.meta.get("val"), torch.SymInt))
-        return {symbol: node for node in sizes if (symbol := expression(node.meta["val"])).is_Symbol}
+    def symbol_sources(self) -> dict[Any, SymbolSource]:
+        """For each symbol whose value the arguments give. One that is an argument itself comes from that."""
+        values = [(node.name, node.meta.get("val")) for node in self.arguments]
+        sources = [
+            SymbolSource(f"{name}.size{axis}", size, (name, axis))
+            for name, value in values
+            if is_plain(value)
+            for axis, size in enumerate(value.shape)
+        ]
+        sources += [SymbolSource(name, value, None) for name, value in values]
+        sizes = (each for each in sources if isinstance(each.traced, torch.SymInt))
+        return {symbol: each for each in sizes if (symbol := expression(each.traced)).is_Symbol}
 
     def _add_input(self, node: Node) -> None:
         self._names[node] = node.name

@@ -25,8 +25,7 @@ _given_up: set[tuple[str, Route]] = set()
 
 class GatedProgram:
     def __init__(self, answer: Answer, routine: Routine, reporter: Reporter, timeout: float) -> None:
-        inputs = answer.dimensions.inputs
-        self._symbol_places = {symbol: routine.arguments.index(name) for symbol, name in inputs.items()}
+        self._arguments, self._sources = routine.arguments, answer.dimensions.sources
         self._reporter = reporter
         self._timeout = timeout
         self._places: dict[Node, list[tuple[Stretch, int]]] = {}
@@ -42,7 +41,7 @@ class GatedProgram:
     def __call__(self, arguments: list[Any]) -> Any:
         if self._is_checked or not self._reporter.is_current:
             return self._program(arguments, self._count_transfers)
-        self._symbols = {symbol: arguments[place] for symbol, place in self._symbol_places.items()}
+        self._symbols = self._bind_symbols(dict(zip(self._arguments, arguments, strict=True)))
         try:
             results = self._program(arguments, self._hold_back)
         except CollectiveMismatchError:
@@ -52,6 +51,12 @@ class GatedProgram:
             raise
         self._is_checked = True
         return results
+
+    def _bind_symbols(self, given: dict[str, Any]) -> dict[Any, Any]:
+        return {
+            symbol: given[axis_of[0]].size(axis_of[1]) if axis_of and name not in given else given[name]
+            for symbol, (name, _, axis_of) in self._sources.items()
+        }
 
     def _count_transfers(self, call: Call) -> None:
         for stretch, position in self._places[call.node]:

@@ -56,7 +56,7 @@ def _cut(
     start = next(i for i, call in enumerate(calls) if call and call.node.target is traits.start_backward)
     tangents = [value.name for value in steps[start].outputs]
     at_hand = {*tangents, *answer.export.held, *answer.loading.outputs}
-    saved = dict.fromkeys(answer.dimensions.inputs.values())
+    saved = dict.fromkeys(source.name for source in answer.dimensions.sources.values())
     for step in steps[start + 1 :]:
         saved.update(dict.fromkeys(name for name in step.inputs if name not in at_hand))
         at_hand.update(value.name for value in step.outputs)
@@ -76,7 +76,7 @@ def _meta_of(traced: Mapping[str, Any]) -> dict[str, Any]:
 
 def _metas_of(answer: Answer, steps: Iterable[pb.Node], wanted: set[str]) -> dict[str, dict[str, Any]]:
     """AOTAutograd needs a traced value for each one that is saved."""
-    metas = {}
+    metas = {source.name: {"val": source.traced} for source in answer.dimensions.sources.values()}
     for step in steps:
         call = answer.call_of(step)
         for index, value in enumerate(step.outputs):

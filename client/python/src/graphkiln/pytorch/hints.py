@@ -58,7 +58,7 @@ def add_hints(export: Export, sizes: Sizes) -> None:
 
 def mark_unfusable(export: Export) -> None:
     """The server sees neither devices nor where a symbol gets its value."""
-    known = export.symbolic_inputs().keys()
+    known = export.symbol_sources().keys()
     for proto, call in zip(export.graph.main.nodes, export.calls.values(), strict=True):
         values = tree_leaves([node.meta.get("val") for node in (call.node, *call.node.all_input_nodes)])
         is_elsewhere = any(tensor.device.type != "cpu" for tensor in _tensors_in(values))

@@ -68,8 +68,12 @@ class _Function:
         self.add(f"[{self._define(routine.arguments)}] = arguments; arguments.clear()")
         self.add(f"[{self._define(loaded)}] = loaded")
         self.add(f"[{self._define(held)}] = {self.hold(list(held.values()))}")
+        symbols = answer.dimensions.sources.values()
+        for name, _, axis_of in symbols:
+            if axis_of and axis_of[0] in routine.arguments and name not in routine.arguments:
+                self.add(f"{self.variable(name)} = {self.variable(axis_of[0])}.size({axis_of[1]})")
 
-        last_uses = _last_uses(routine, [*held, *answer.dimensions.inputs.values()])
+        last_uses = _last_uses(routine, [*held, *(symbol.name for symbol in symbols)])
         freed: dict[int, list[str]] = {}
         for name, position in last_uses.items():
             freed.setdefault(position, []).append(name)

@@ -28,23 +28,19 @@ class Layout(NamedTuple):
 
 class Dimensions:
     def __init__(self, export: Export) -> None:
-        given = export.symbolic_inputs()
-        sizes = symbolic_sizes(export.traced_values()) if given else {}
-        self._symbols = server_symbols(sizes)
-        self._traced = {symbol: node.meta["val"] for symbol, node in given.items()}
-        # The names of the arguments that give symbols their values, by symbol.
-        self.inputs = {symbol: node.name for symbol, node in given.items()}
+        self.sources = export.symbol_sources()
+        self._symbols = server_symbols(symbolic_sizes(export.traced_values())) if self.sources else {}
         self._fake_mode: Any = detect_fake_mode([node.meta.get("val") for node in export.arguments])
         self.size = functools.cache(self._size)
         self.layout = functools.cache(self._layout)
 
     def printer(self, variable_of: Callable[[str], str]) -> Callable[[Any], str]:
-        """Writes a size as Python, in terms of the variables that hold the arguments."""
-        inputs = self.inputs
+        """Writes a size as Python, in terms of the variables that hold the symbols."""
+        sources = self.sources
 
         class Printer(PythonPrinter):
             def _print_Symbol(self, symbol: Any) -> str:
-                return variable_of(inputs[symbol])
+                return variable_of(sources[symbol].name)
 
         write: Callable[[Any], str] = Printer().doprint
         return write
@@ -59,7 +55,7 @@ class Dimensions:
     def _traced_size(self, size: Any) -> Any:
         if type(size) is int:
             return size
-        hints = {symbol: self._traced[symbol].node.hint for symbol in size.free_symbols}
+        hints = {symbol: self.sources[symbol].traced.node.hint for symbol in size.free_symbols}
         hint = None if None in hints.values() else int(size.xreplace(hints))
         return self._fake_mode.shape_env.create_symintnode(size, hint=hint)
 
