@@ -9,6 +9,11 @@ import torch.nn.functional as F
 SIZES = [1, 1, 2, 3, 4, 6, 8, 17]
 
 
+def tidied(x):
+    """The reference, in float64, keeps clear of odd layouts. In a few, PyTorch's own gradients are wrong."""
+    return x.clone(memory_format=torch.contiguous_format) if x.dtype is torch.float64 else x
+
+
 class Chain:
     """A function of `inputs`, which grow as its layers ask for operands. Each layer gives rank 4."""
 
@@ -55,7 +60,7 @@ class Chain:
         learns = choose.random() < 0.6 if learns is None else learns
         self.inputs.append(values.detach().requires_grad_(learns and dtype is not torch.bool))
         back = [order.index(axis) for axis in range(rank)]
-        return lambda inputs: inputs[index].permute(back).expand(shape)
+        return lambda inputs: tidied(inputs[index].permute(back).expand(shape))
 
     def _scattered(self, values):
         """In any order of its axes, with gaps, an offset, and any strides for its axes of size 1."""

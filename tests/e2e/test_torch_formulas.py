@@ -292,3 +292,23 @@ def test_norms_have_eagers_statistics_and_strides(trusted, dynamic):
 
     inputs = torch.randn(2, 5, 6, 7, 34)
     assert_near(observe(fused(function, trusted, dynamic=dynamic), inputs), observe(function, inputs), 1e-2)
+
+
+def test_overlapping_windows_keep_eagers_strides(trusted):
+    def function(x):
+        return x.unfold(0, 5, 1) * 2, (x.unfold(0, 5, 1) + 1).view(-1), x.unfold(0, 3, 2).t().sin()
+
+    x = torch.randn(9)
+    assert_near(fused(function, trusted)(x), function(x))
+
+
+def test_integers_are_promoted_to_the_default_dtype_of_the_moment(trusted):
+    def function(x):
+        return (x * 1.5).cos()
+
+    try:
+        for dtype in (torch.bfloat16, torch.float64, torch.float32):
+            torch.set_default_dtype(dtype)
+            assert_near(fused(function, trusted)(torch.arange(9)), function(torch.arange(9)), 1e-2)
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -6,7 +6,7 @@ import os
 import pytest
 import torch
 
-from random_layers import Chain
+from random_layers import Chain, tidied
 from torch_harness import compiled, smallest_budget
 from torch_harness import session_server as session_server
 from torch_harness import trusted_server as trusted_server
@@ -39,7 +39,7 @@ def in_double(chain, noise):
     """With noise, each layer is about as inexact as in the chain's own types."""
 
     def shaken(x):
-        return x + noise * x.detach().abs().max() * torch.randn(x.shape)
+        return tidied(x + noise * x.detach().abs().max() * torch.randn(x.shape))
 
     def after_layer(x):
         x = shaken(x)

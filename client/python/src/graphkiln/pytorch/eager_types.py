@@ -33,6 +33,7 @@ class _Miniature(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: torch.dtype
+    overlaps: bool = False  # The tensor itself does, as windows of `unfold` do. No miniature shows how.
 
 
 class _UnshrinkableError(Exception):
@@ -77,8 +78,10 @@ def _corrected(result: Any, op: OpOverload, args: Any, kwargs: Any) -> Any:
     small = {name: _shrunk(value, name) for name, value in named.items()}
     if "HxW" in small:
         small["HxW"] = math.prod(small["input"].shape[2:])
-    if result is NotImplemented or not (real := _run(op, **small)):
+    if result is NotImplemented or not (real := _run(op, torch.get_default_dtype(), **small)):
         return result
+    if any(isinstance(each, _Miniature) and each.overlaps for each in small.values()):
+        real = tuple(each and _Miniature((), (), each.dtype) for each in real)  # The inferred strides stay.
     return tuple(map(_like, result, real)) if isinstance(result, tuple) else _like(result, real[0])
 
 
@@ -111,19 +114,20 @@ def _miniature_of(tensor: Tensor) -> _Miniature:
 def _shrunk_layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> _Miniature:
     """With the axes in the same order, and with gaps and repeats in the same places."""
     small = [0] * len(shape)
-    extent, small_extent = 1, 1
+    extent, small_extent, overlaps = 1, 1, False
     for stride, size, axis in sorted(zip(strides, shape, range(len(shape)), strict=True)):
         if stride and size <= 1:
             small[axis] = small_extent + (stride > extent) - (stride < extent)
         elif stride:
             small[axis] = small_extent if stride == extent else 2 * small_extent
+            overlaps |= stride < extent
             extent, small_extent = stride * size, small[axis] * 2
-    return _Miniature(tuple(min(size, 2) for size in shape), tuple(small), dtype)
+    return _Miniature(tuple(min(size, 2) for size in shape), tuple(small), dtype, overlaps)
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def _run(op: OpOverload, /, **arguments: Any) -> tuple[_Miniature | None, ...]:
-    """Nothing if the op refuses the miniatures."""
+def _run(op: OpOverload, default_dtype: torch.dtype, /, **arguments: Any) -> tuple[_Miniature | None, ...]:
+    """Nothing if the op refuses the miniatures. The default dtype is what integers are promoted to."""
 
     def filled(value: Any) -> Any:
         if not isinstance(value, _Miniature):

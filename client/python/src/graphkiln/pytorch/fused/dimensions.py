@@ -42,8 +42,8 @@ class Dimensions:
             def _print_Symbol(self, symbol: Any) -> str:
                 return variable_of(sources[symbol].name)
 
-        write: Callable[[Any], str] = Printer().doprint
-        return write
+        write = Printer().doprint
+        return lambda size: write(size) if size.is_integer else f"round({write(size)})"  # Such as s0/2.
 
     def traced_tensor(self, text: str) -> torch.Tensor:
         """A fake tensor of that type."""
