@@ -100,7 +100,10 @@ StatusOr<std::string> Connection::Call(const std::string& path, const std::strin
         attempt.retry_after ? next_try < deadline : attempt.is_broken_off && system_clock::now() < give_up_at;
     if (!options_.retries || !may_pass) return Explain(attempt, address_, options_.credentials);
     options_.on_retry();
-    std::this_thread::sleep_until(std::min(next_try, give_up_at));
+    const auto pause_end = std::min(next_try, give_up_at);
+    // gRPC reconnects only while some thread waits on the channel, or else every five seconds.
+    if (!attempt.retry_after) channel_->WaitForConnected(pause_end);
+    std::this_thread::sleep_until(pause_end);
   }
 }
 

@@ -79,6 +79,28 @@ class RuntimeView {
     }
   }
 
+  // A runtime merges a product with its reader only if that is its only one. So what reads its shape stays
+  // too, as far as the op that uses the sizes.
+  void KeepReadersOfShapes(const ValueSet& quantised) {
+    SideTable<ValueId, bool> is_such_size;
+    for (const NodeId id : nodes_) {
+      const Node& node = graph_.node(id);
+      const bool is_fixed =
+          !node.outputs.empty() && node.outputs[0] && derivations_[node.outputs[0]].is_fixed;
+      const auto leads_back = [&](ValueId input) {
+        if (!input || is_such_size[input]) return static_cast<bool>(input);
+        const NodeId producer = graph_.value(input).producer;
+        return is_fixed && producer && quantised.contains(input) && Has(graph_.traits(producer), kCostly) &&
+               !derivations_[input].is_fixed;
+      };
+      if (std::ranges::none_of(node.inputs, leads_back)) continue;
+      kept_[id] = true;
+      for (const ValueId output : node.outputs) {
+        if (output) is_such_size[output] = is_fixed;
+      }
+    }
+  }
+
   SideTable<NodeId, bool> Finish() && {
     WalkSources(std::move(veils_), [&](NodeId id) {
       const bool matters = std::ranges::any_of(graph_.node(id).outputs, [&](ValueId output) {
@@ -205,7 +227,10 @@ SideTable<NodeId, bool> FindNodesThatRuntimesRelyOn(const Graph& graph, DeadBran
   if (!graph.has_bodies() && quantised.empty()) return SideTable<NodeId, bool>();
   RuntimeView view(graph);
   if (graph.has_bodies()) view.KeepAroundBodies(dead_branches);
-  if (!quantised.empty()) view.KeepBefore(quantised);
+  if (!quantised.empty()) {
+    view.KeepBefore(quantised);
+    view.KeepReadersOfShapes(quantised);
+  }
   return std::move(view).Finish();
 }
 

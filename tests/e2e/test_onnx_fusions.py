@@ -77,7 +77,7 @@ def attention_inputs(b, s, t):
 
 @pytest.mark.parametrize("is_stored", [False, True])
 def test_attention_weighs_a_masked_row_as_softmax_does(check, optimise, is_stored):
-    rows = list(itertools.product([0, -1e9, LOWEST, -np.inf], repeat=3))
+    rows = list(itertools.product([0, -1e9, np.nextafter(LOWEST, 0), LOWEST, -np.inf], repeat=3))
     model, feeds = attention(1, len(rows), 3), attention_inputs(1, len(rows), 3)
     feeds["mask"] = np.float32([[rows]])
     if is_stored:
@@ -143,6 +143,24 @@ def test_layer_norm_of_a_layer_that_gives_raw_readings(check, optimise, bias):
     assert "LayerNormalization" not in ops_of(optimised)
     # The bias moves into the product, which rounds a reading otherwise.
     assert check(model, optimised, [{"u": floats(20, 64) * 10}], slack=10_000) == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "weight", "mean"),
+    [
+        ("x = MatMul(u, k)", np.eye(64), 101325),
+        ("x = MatMul(u, k)", sum(np.roll(np.eye(64), i, 0) for i in range(4)) / 4, 101325),
+        ("i = ArgMax<axis=1, keepdims=0>(u)  x = Gather(k, i)", floats(300, 64) * 10 + 101325, 0),
+        ("p = MatMul(u, w)  x = Add(p, k)", np.full(64, 30), 0),
+        ("p = MatMul(u, w)  x = Add(p, k)", floats(20, 1) * 1e5 + floats(20, 64), 0),
+    ],
+    ids=["identity", "moving_average", "table", "even_bias", "offset_by_row"],
+)
+def test_layer_norm_behind_weights_that_are_not_learnt(check, optimise, source, weight, mean):
+    model = with_weights(standardised(source), k=np.float32(weight))
+    optimised = optimise(model)
+    assert "LayerNormalization" not in ops_of(optimised)
+    assert check(model, optimised, [{"u": floats(20, 64) * 10 + mean}], slack=100_000) == 1
 
 
 def test_every_norm_of_a_deep_residual_stream_is_fused(optimise):

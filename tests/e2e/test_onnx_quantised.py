@@ -42,6 +42,15 @@ def test_a_quantisers_input_keeps_its_bits(optimise, before, quantiser):
         np.testing.assert_array_equal(actual, expected)
 
 
+def test_a_product_keeps_the_reader_that_hides_it_from_the_runtime(optimise):
+    ending = "q, scale, zero = DynamicQuantizeLinear(r)  o = Cast<to=1>(q)  s = Shape(p)  y = Reshape(o, s)"
+    model = model_of("p = MatMul(x, w)  r = Div(p, third)", ending)
+    actual, expected = (
+        session(each, True).run(None, {"x": floats(7, 300)}) for each in (optimise(model), model)
+    )
+    np.testing.assert_array_equal(actual, expected)
+
+
 def test_without_a_quantiser_the_scale_is_folded(optimise):
     assert "Sqrt" not in ops_of(optimise(model_of(BEFORE["a_scale_from_a_size"], "y = Neg(r)")))
 

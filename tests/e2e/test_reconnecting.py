@@ -56,6 +56,14 @@ def test_the_time_starts_anew_once_the_server_has_been_back(tmp_path, ask_with_b
             assert [call.result() for call in calls] == ["answered"] * 2
 
 
+def test_a_server_that_comes_up_within_the_time_is_found(ask_with_both):
+    with vacant_address() as address:
+        calls = ask_with_both(address, 4)
+        time.sleep(0.5)
+        with Server(listen=address):
+            assert [call.result() for call in calls] == ["answered"] * 2
+
+
 @pytest.mark.parametrize("has_health", [True, False])
 def test_but_not_for_a_proxy_or_a_server_that_only_ever_fails(ask_with_both, has_health):
     def fail(_, call):

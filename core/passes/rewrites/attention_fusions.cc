@@ -38,14 +38,14 @@ bool MayBeEmpty(const Match& m, ValueId value) {
 }
 
 // ONNX Runtime's Attention gives zeros for a row whose mask is nowhere above the lowest float. A Softmax
-// gives equal weights there, or NaN if all is -inf. So the lowest float moves up by one, and such a row
-// becomes NaN.
+// gives equal weights there, or NaN if all is -inf. So a row of the lowest float moves up by one, and a
+// row of -inf becomes NaN.
 ValueId WithoutBlankRows(Match& m, ValueId mask) {
   constexpr float kLowest = std::numeric_limits<float>::lowest();
-  const ValueId raised = m.Emit("Where", {m.Emit("Equal", {mask, m.Scalar(DType::kF32, kLowest)}),
-                                          m.Scalar(DType::kF32, std::nextafter(kLowest, 0.0F)), mask});
   const ValueId highest = m.Emit("ReduceMax", {mask, m.Ints({-1})});
-  return m.Emit("Add", {raised, m.Emit("Sub", {highest, highest})});
+  const ValueId is_blank = m.Emit("Equal", {highest, m.Scalar(DType::kF32, kLowest)});
+  const ValueId step = m.Scalar(DType::kF32, std::nextafter(kLowest, 0.0F) - kLowest);
+  return m.Emit("Add", {mask, m.Emit("Where", {is_blank, step, m.Emit("Sub", {highest, highest})})});
 }
 
 ValueId Attention(Match& m) {
