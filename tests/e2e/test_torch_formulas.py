@@ -312,3 +312,11 @@ def test_integers_are_promoted_to_the_default_dtype_of_the_moment(trusted):
             assert_near(fused(function, trusted)(torch.arange(9)), function(torch.arange(9)), 1e-2)
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+def test_a_norm_over_one_channel_leads_a_convolution_to_eagers_format(trusted):
+    def function(x, weight):
+        return F.conv2d(F.layer_norm(x.permute(0, 3, 1, 2), [4]), weight)
+
+    inputs = torch.randn(3, 3, 4, 1), torch.randn(3, 1, 2, 3)
+    assert_near(fused(function, trusted)(*inputs), function(*inputs))

@@ -19,7 +19,8 @@ def observe(function, inputs, between=lambda: None):
     learnt = [x for x in inputs if x.requires_grad]
     if not result.requires_grad:
         return result.stride(), [seen]
-    weights = torch.linspace(-1, 2, result.numel()).bfloat16().view(result.shape).to(result.dtype)
+    weights = torch.linspace(-1, 2, result.numel()).bfloat16().view(result.shape)
+    weights = torch.empty_like(result).copy_(weights)  # AOTAutograd lays a gradient out like its tensor.
     return result.stride(), [seen, *torch.autograd.grad(result, learnt, weights, materialize_grads=True)]
 
 

@@ -82,7 +82,8 @@ def _corrected(result: Any, op: OpOverload, args: Any, kwargs: Any) -> Any:
         return result
     if any(isinstance(each, _Miniature) and each.overlaps for each in small.values()):
         real = tuple(each and _Miniature((), (), each.dtype) for each in real)  # The inferred strides stay.
-    return tuple(map(_like, result, real)) if isinstance(result, tuple) else _like(result, real[0])
+    like = functools.partial(_like, is_pointwise=Tag.pointwise in op.tags)
+    return tuple(map(like, result, real)) if isinstance(result, tuple) else like(result, real[0])
 
 
 def _known(number: Any) -> Any:
@@ -151,18 +152,19 @@ def _order_of(layout: _Miniature) -> list[int]:
     return sorted(range(len(layout.shape)), key=lambda axis: (-layout.strides[axis], -layout.shape[axis]))
 
 
-def _like(traced: Any, real: _Miniature | None) -> Any:
+def _like(traced: Any, real: _Miniature | None, is_pointwise: bool) -> Any:
     if real is None or not isinstance(traced, Tensor):
         return traced
     small = _miniature_of(traced)
     order, traced_order = _order_of(real if real.shape == small.shape else small), _order_of(small)
-    moves = [a for a in order if small.shape[a] > 1] != [a for a in traced_order if small.shape[a] > 1]
-    if not moves:
-        is_right = real.dtype == traced.dtype
-        return (
-            traced if is_right else traced.new_empty_strided(traced.shape, traced.stride(), dtype=real.dtype)
-        )
-    strides, extent = [1] * traced.dim(), 1
-    for axis in reversed(order):
-        strides[axis], extent = extent, extent * traced.shape[axis]
-    return traced.new_empty_strided(traced.shape, strides, dtype=real.dtype)
+    # A later convolution picks its format by axes of size 1 too. Where a pointwise op puts those depends on
+    # more than a miniature shows.
+    telling = [axis for axis, size in enumerate(small.shape) if size > 1 or not is_pointwise]
+    if sorted(telling, key=order.index) != sorted(telling, key=traced_order.index):
+        strides, extent = [1] * traced.dim(), 1
+        for axis in reversed(order):
+            strides[axis], extent = extent, extent * traced.shape[axis]
+        return traced.new_empty_strided(traced.shape, strides, dtype=real.dtype)
+    if real.dtype != traced.dtype:
+        return traced.new_empty_strided(traced.shape, traced.stride(), dtype=real.dtype)
+    return traced
