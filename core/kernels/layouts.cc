@@ -183,13 +183,13 @@ class LayoutChooser {
   void LayOutAttention(NodeId id, Prim prim) {
     const Node& node = graph_.node(id);
     ValueList inputs = node.inputs;
-    const size_t query = prim == Prim::kAttention ? 0 : 3;
+    // The backward op's inputs, whose last four are the forward op's. The logarithms lie as that gave them.
+    constexpr std::array<bool (*)(const Strided&), 7> kSuits = {
+        SuitsAttentionAsQuery, SuitsAttentionAsQuery, nullptr, SuitsAttentionAsQuery, SuitsAttentionAsKeys,
+        SuitsAttentionAsKeys,  SuitsAttentionAsMask};
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const bool is_logs = i + 1 == query;  // They lie as the forward op gave them.
-      const auto suits = i <= query       ? SuitsAttentionAsQuery
-                         : i <= query + 2 ? SuitsAttentionAsKeys
-                                          : SuitsAttentionAsMask;
-      if (!is_logs) inputs[i] = View(CopiedUnless(suits, inputs[i]));
+      if (const auto suits = kSuits.at(prim == Prim::kAttention ? i + 3 : i))
+        inputs[i] = View(CopiedUnless(suits, inputs[i]));
     }
     graph_.SetInputs(id, std::move(inputs));
     for (const ValueId output : node.outputs)

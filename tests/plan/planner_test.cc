@@ -183,6 +183,7 @@ constexpr const char* kWithSnapshots = R"(g(table: f32[900000], bias: f32[10], x
 
 std::vector<std::string> OpsOf(const Graph& graph, const Plan& plan) {
   std::vector<std::string> ops;
+  ops.reserve(plan.steps.size());
   for (const Step& step : plan.steps) ops.push_back(graph.op(step.node).name);
   return ops;
 }

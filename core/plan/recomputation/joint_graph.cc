@@ -6,6 +6,11 @@
 #include "core/plan/recomputation/min_cut.h"
 
 namespace graphkiln::planning {
+namespace {
+
+int64_t CertainBytesOf(const Storage& storage) { return storage.is_optional ? 0 : storage.bytes; }
+
+}  // namespace
 
 JointGraph::JointGraph(const Graph& graph, const Workload& workload)
     : w_(workload), facts_(workload.backward_start), owners_(workload.storages.size(), kNoIndex) {
@@ -131,12 +136,12 @@ void JointGraph::Measure(size_t forward_steps, Outcome& outcome) const {
     for (int squaring = 0; squaring < 5; ++squaring) pressure *= pressure;
     outcome.pressure += pressure;
     held -= w_.tasks[task].allocates;
-    for (const uint32_t storage : w_.defines[task]) {
-      if (owners_[storage] != task) continue;
-      const bool was_live = std::exchange(is_live[storage], 0) != 0;
-      if (!was_live || !w_.storages[storage].is_optional) continue;
-      held -= w_.storages[storage].bytes;
+    if (w_.tasks[task].is_optional && is_live[w_.defines[task].front()] != 0) {
+      held -= w_.storages[w_.defines[task].front()].bytes;
       outcome.cost += w_.tasks[task].cost;
+    }
+    for (const uint32_t storage : w_.defines[task]) {
+      if (owners_[storage] == task) is_live[storage] = 0;
     }
   }
 }
@@ -184,9 +189,9 @@ Choice JointGraph::Split(Choice allowed, size_t parts) const {
   for (uint32_t task = 0; task < forward_size() && total > 0; ++task) {
     allocated += w_.tasks[task].allocates;
     for (const uint32_t storage : w_.touches[task]) {
-      if (w_.storages[storage].is_optional) continue;
-      if (owners_[storage] == task) held += w_.storages[storage].bytes;
-      if (owners_[storage] != kNoIndex && last_tasks[storage] == task) held -= w_.storages[storage].bytes;
+      if (owners_[storage] == task) held += CertainBytesOf(w_.storages[storage]);
+      if (owners_[storage] != kNoIndex && last_tasks[storage] == task)
+        held -= CertainBytesOf(w_.storages[storage]);
     }
     auto& best = narrowest[std::lround(static_cast<double>(allocated) / static_cast<double>(total) *
                                        static_cast<double>(parts))];
