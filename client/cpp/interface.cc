@@ -76,7 +76,7 @@ class GivenSizes {
   }
 
  private:
-  // What the axes of one declared name were given, and the inputs that were given a shape with it.
+  // What the axes of one declared name were given, and in which inputs.
   struct Shared {
     std::set<int64_t> sizes;
     absl::flat_hash_set<ValueId> inputs;
@@ -104,11 +104,12 @@ class GivenSizes {
       if (!size && dim.constant())
         return Invalid("a dimension of {0} cannot be opened; write {0}, or export the model anew",
                        *dim.constant());
-      if (dim.known()) by_name_[dim.AsDeclared()].inputs.insert(input);
       if (!size) continue;
       if (!dim.known()) dim = *size;
       GK_RETURN_IF_ERROR(Bind(dim, *size));
-      by_name_[dim.AsDeclared()].sizes.insert(*size);
+      Shared& shared = by_name_[dim.AsDeclared()];
+      shared.sizes.insert(*size);
+      shared.inputs.insert(input);
     }
     if (const auto fault = FindFault(type)) return Invalid("{}", *fault);
     graph_.SetType(input, type);

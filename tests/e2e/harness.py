@@ -24,9 +24,14 @@ SAMPLES = ROOT / "tests" / "samples" / "v1"
 COMPILER = "graphkiln.v1.Compiler"
 
 
-def run(*arguments, status=0, **options):
+def limited(*limits):
+    """The program under prlimit. A `preexec_fn` would fork inside gRPC, which then sometimes aborts."""
+    return "prlimit", *limits, BINARY
+
+
+def run(*arguments, status=0, program=(BINARY,), **options):
     options.setdefault("env", {k: v for k, v in os.environ.items() if k != "GRAPHKILN_SERVER"})
-    command = [BINARY, *map(str, arguments)]
+    command = [*program, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60, **options)
     assert done.returncode == status, done.stderr
     return done

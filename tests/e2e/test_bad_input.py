@@ -1,12 +1,10 @@
 """Bad input gets a message that names the cause. The server lives on, and an earlier output stays."""
 
-import resource
-
 import onnx
 import pytest
 from onnx import TensorProto
 
-from harness import EXAMPLE, run
+from harness import EXAMPLE, limited, run
 from oracle import parse
 
 GOOD = EXAMPLE.read_bytes()
@@ -82,12 +80,9 @@ def test_a_full_disk_leaves_the_earlier_output(tmp_path):
     target = tmp_path / "out.onnx"
     target.write_text("earlier")
 
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-
     assert (
         f"{target}: cannot write"
-        in run("compile", EXAMPLE, "-o", target, status=1, preexec_fn=limit_files).stderr
+        in run("compile", EXAMPLE, "-o", target, status=1, program=limited("--fsize=1000")).stderr
     )
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import random
-import resource
 import shutil
 import stat
 import subprocess
@@ -15,7 +14,7 @@ import pytest
 
 import graphkiln
 from graphkiln.v1 import compiler_pb2 as pb
-from harness import BINARY, EXAMPLE, Server, chain, run, run_json
+from harness import BINARY, EXAMPLE, Server, chain, limited, run, run_json
 
 KILL_ROUNDS = int(os.environ.get("KILL_ROUNDS", 8))
 MOUNT_NAMESPACE = ["unshare", "--map-root-user", "--mount"]
@@ -129,11 +128,13 @@ def assert_compiles_go_on(server):
 
 
 def test_writes_that_fail_leave_nothing(tmp_path, cache):
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
-
     with Server(
-        "--cache-dir", cache, "--dump-dir", tmp_path / "dumps", "--log-level=warning", preexec_fn=limit_files
+        "--cache-dir",
+        cache,
+        "--dump-dir",
+        tmp_path / "dumps",
+        "--log-level=warning",
+        program=limited("--fsize=8000"),
     ) as server:
         assert_compiles_go_on(server)
     assert os.listdir(cache) == []

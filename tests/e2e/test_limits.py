@@ -3,7 +3,6 @@
 `-m slow` adds the largest, at the server's own defaults.
 """
 
-import resource
 from itertools import pairwise
 
 import grpc
@@ -12,18 +11,14 @@ import pytest
 from onnx import helper
 
 from graphkiln.v1 import compiler_pb2 as pb
-from harness import Server, chain, run
+from harness import Server, chain, limited, run
 
 MIB = 2**20
 OPSETS = [helper.make_opsetid("", 17), helper.make_opsetid("acme", 1)]
 
 
 def capped(gibibytes=1, seconds=20):
-    def apply():
-        resource.setrlimit(resource.RLIMIT_DATA, (gibibytes << 30,) * 2)
-        resource.setrlimit(resource.RLIMIT_CPU, (seconds,) * 2)
-
-    return apply
+    return limited(f"--data={gibibytes << 30}", f"--cpu={seconds}")
 
 
 def model_with(nodes, functions=()):
@@ -118,7 +113,7 @@ def test_a_files_limit(tmp_path, command, name, content_of, limit, far):
     def attempt(amount, status):
         content = content_of(amount)
         source.write_bytes(content.encode() if isinstance(content, str) else content)
-        return run(command, source, "-o", target, status=status, preexec_fn=capped()).stderr
+        return run(command, source, "-o", target, status=status, program=capped()).stderr
 
     attempt(limit, status=0)
     earlier = target.read_bytes()
@@ -131,7 +126,7 @@ def test_functions_that_double_at_each_call(tmp_path):
     for depth, status in [(19, 0), (90, 1)]:
         (tmp_path / "in.onnx").write_bytes(calls(depth, each=2))
         flags = ["-o", tmp_path / "out.onnx"]
-        done = run("compile", tmp_path / "in.onnx", *flags, status=status, preexec_fn=capped(2, 60))
+        done = run("compile", tmp_path / "in.onnx", *flags, status=status, program=capped(2, 60))
     assert "limit of 1000000 nodes" in done.stderr
 
 
@@ -213,9 +208,7 @@ def hold_against(server, request_of, limit, far):
 
 @pytest.mark.parametrize("name", REQUESTS)
 def test_a_requests_limit(name):
-    with Server(
-        "--max-request-bytes=32MiB", "--max-nodes=1000", "--threads=1", preexec_fn=capped()
-    ) as server:
+    with Server("--max-request-bytes=32MiB", "--max-nodes=1000", "--threads=1", program=capped()) as server:
         hold_against(server, *REQUESTS[name])
 
 
@@ -224,5 +217,5 @@ def test_a_requests_limit(name):
     ("name", "limit", "far"), [("bytes", 512 * MIB, 1500 * MIB), ("nodes", 2 * 10**6, 10**7)]
 )
 def test_the_largest_request(name, limit, far):
-    with Server(preexec_fn=capped(6, 200)) as server:
+    with Server(program=capped(6, 200)) as server:
         hold_against(server, REQUESTS[name][0], limit, far)

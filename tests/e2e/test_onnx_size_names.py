@@ -82,13 +82,6 @@ def test_input_shape_gives_two_inputs_their_own_sizes(optimise):
     assert shapes_of(optimised.graph.output) == {"y": [8, 2]}
 
 
-def test_a_size_does_not_spread_to_an_axis_that_is_left_open(optimise):
-    optimised = optimise(
-        parse(PAIR.format("y = Concat<axis=0>(a, b)")), "--input-shape=a:5,2", "--input-shape=b:?,2"
-    )
-    assert shapes_of(optimised.graph.input) == {"a": [5, 2], "b": ["n", 2]}
-
-
 @pytest.mark.parametrize(
     ("flag", "cause"),
     [

@@ -9,7 +9,19 @@ import subprocess
 
 import pytest
 
-from harness import EXAMPLE, SAMPLES, Server, chain, long_chain, probe, run, run_json, wait_until
+from harness import (
+    BINARY,
+    EXAMPLE,
+    SAMPLES,
+    Server,
+    chain,
+    limited,
+    long_chain,
+    probe,
+    run,
+    run_json,
+    wait_until,
+)
 
 
 def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path):
@@ -109,7 +121,7 @@ def test_a_name_or_a_wildcard_is_listened_on(tmp_path, host):
 
 
 def test_threads_follow_the_cores_that_the_process_may_use():
-    with Server(preexec_fn=lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})) as server:
+    with Server(program=("taskset", "-c", str(min(os.sched_getaffinity(0))), BINARY)) as server:
         metrics = server.metrics()
     assert metrics["graphkiln_threads"] == 1
     assert metrics["process_max_fds"] == resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -142,10 +154,8 @@ def test_readiness_goes_first_and_calls_are_served_through_the_delay():
 
 @pytest.mark.parametrize("first", [signal.SIGTERM, signal.SIGHUP])
 def test_only_a_second_signal_cuts_a_stop_short(first):
-    def heed_hangups():
-        signal.signal(signal.SIGHUP, signal.SIG_DFL)
-
-    server = Server("--drain-delay=60", "--stop-with-stdin", stdin=subprocess.PIPE, preexec_fn=heed_hangups)
+    heeding_hangups = "env", "--default-signal=HUP", BINARY
+    server = Server("--drain-delay=60", "--stop-with-stdin", stdin=subprocess.PIPE, program=heeding_hangups)
     with server.process, server.channel:
         server.process.send_signal(first)
         wait_until(lambda: "stopping" in server.log())
@@ -166,10 +176,7 @@ def test_a_stop_writes_the_records_that_the_disk_had_refused(tmp_path):
 
 @pytest.mark.parametrize("fatal", [signal.SIGSEGV, signal.SIGABRT])
 def test_a_fatal_signal_leaves_the_requests_in_progress(tmp_path, fatal):
-    def without_core_file():
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-
-    server = Server("--log-format=json", "--dump-dir", tmp_path, preexec_fn=without_core_file)
+    server = Server("--log-format=json", "--dump-dir", tmp_path, program=limited("--core=0"))
     with server.process, server.channel:
         finished = server.send(chain(["Relu"], options={"passes": ["dead_code"]}))
         call = server.start(long_chain(50_000, module="job", name='rank"3'))

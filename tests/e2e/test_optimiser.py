@@ -2,7 +2,6 @@
 
 import os
 import pty
-import resource
 import subprocess
 import sys
 
@@ -12,7 +11,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import graphkiln
-from harness import BINARY, EXAMPLE, run, run_json
+from harness import BINARY, EXAMPLE, limited, run, run_json
 from oracle import assert_equivalent, feeds_for, ops_of, parse, session
 
 TWO_INPUTS = """(float[n,m] x, float[n,1] k) => (float[n,m] y, int64[2] s) {
@@ -255,11 +254,10 @@ def test_a_large_model_is_folded_in_little_memory_and_shows_progress(tmp_path):
 
     terminal, line = pty.openpty()
     subprocess.run(
-        [BINARY, "compile", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx"],
+        [*limited(f"--data={300 << 20}"), "compile", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx"],
         stdout=subprocess.DEVNULL,
         stderr=line,
         check=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (300 << 20, 300 << 20)),
     )
     os.write(line, b"end")
     assert b" of 805 MB" in os.read(terminal, 4096)

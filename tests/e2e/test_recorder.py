@@ -2,7 +2,6 @@
 
 import math
 import re
-import resource
 import stat
 import subprocess
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from harness import EXAMPLE, Server, chain, run, run_json
+from harness import EXAMPLE, Server, chain, limited, run, run_json
 
 BANNER = "================== execution order =================="
 FAILING = "g(x: f32[2]) -> y { y = Softmax(x) <axis=3> }"
@@ -110,12 +109,9 @@ def test_retention_keeps_the_newest(tmp_path, dumps):
 
 @pytest.mark.parametrize("trouble", ["full", "unusable"])
 def test_a_bad_disk_is_a_warning_and_a_metric(tmp_path, dumps, trouble):
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
-
     if trouble == "unusable":
         dumps.write_text("a file is in the way")
-    with Server("--dump-dir", dumps, preexec_fn=limit_files) as server:
+    with Server("--dump-dir", dumps, program=limited("--fsize=8000")) as server:
         report = server.compile(EXAMPLE, tmp_path / "out.onnx", "--pipeline", "check")
         assert "could not save the execution order" in report["warnings"][0]
         assert "could not save the execution order" in server.log()

@@ -13,13 +13,13 @@ import threading
 import grpc
 import pytest
 
-from harness import BINARY, EXAMPLE, Server, chain, probe, run, vacant_address, wait_until
+from harness import BINARY, EXAMPLE, Server, chain, limited, probe, run, vacant_address, wait_until
 
 DROPPED = "graphkiln_dropped_log_lines_total"
 
 
 def with_files(soft, hard):
-    return ("prlimit", f"--nofile={soft}:{hard}", BINARY)
+    return limited(f"--nofile={soft}:{hard}")
 
 
 @contextlib.contextmanager
@@ -134,7 +134,7 @@ def test_a_log_that_cannot_be_written_is_counted():
 def test_a_crash_ends_the_server_though_its_log_is_full(tmp_path):
     with unread() as (_, writing):
         writing.write(bytes(fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ)))
-        server = Server("--dump-dir", tmp_path, stderr=writing, program=("prlimit", "--core=0", BINARY))
+        server = Server("--dump-dir", tmp_path, stderr=writing, program=limited("--core=0"))
         server.process.send_signal(signal.SIGSEGV)
         assert server.process.wait(timeout=20) == -signal.SIGSEGV
     assert [file.read_text() for file in tmp_path.iterdir()] == ["fatal signal 11\n"]
