@@ -144,7 +144,7 @@ class Service::Call : public std::enable_shared_from_this<Call> {
                                     !service_.kernels_.compiler().IsStill(cache_key_.compiler, stop);
     CachedResult result{.warnings = WarningsAbout(compilation, settings_),
                         .steps = compilation.plan.steps.size(),
-                        .is_makeshift = !compilation.fusion.fault.ok() || has_other_compiler};
+                        .is_uncacheable = !compilation.fusion.fault.ok() || has_other_compiler};
     if (service_.recorder_.is_on() || service_.disk_cache_) {  // A later run may have its recorder on.
       std::string order = FormatExecutionOrder(compilation.graph, compilation.plan);
       order.shrink_to_fit();

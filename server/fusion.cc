@@ -23,11 +23,11 @@ std::vector<Pipeline> PipelinesToTry(const Pipeline& own) {
 
 // The encoded graph with kernels, or nothing. A second try leaves out those that failed to compile.
 StatusOr<std::optional<Graph>> Fuse(std::string_view encoded, const OpRegistry& registry,
-                                    const Pipeline& pipeline, kernels::Workshop& workshop,
+                                    const Pipeline& pipeline, kernels::LoweringContext& lowering,
                                     const CompileHelp& help, Status& fault) {
-  for (int attempt = 0; attempt < 2 && (attempt == 0 || !workshop.kept_origins.empty()); ++attempt) {
+  for (int attempt = 0; attempt < 2 && (attempt == 0 || !lowering.kept_origins.empty()); ++attempt) {
     GK_ASSIGN_OR_RETURN(Graph fused, DecodeGraph({encoded}, registry, help.stop));
-    const Status made = kernels::MakeKernels(pipeline, fused, workshop, help.stop, help.observers);
+    const Status made = kernels::MakeKernels(pipeline, fused, lowering, help.observers);
     GK_RETURN_IF_ERROR(CheckStop(help.stop));
     if (made.ok()) return fused;
     fault.Update(made);
@@ -42,17 +42,20 @@ StatusOr<Plan> FuseAndPlan(Graph& graph, const CompileSettings& settings, const 
   GK_ASSIGN_OR_RETURN(const bool can_fuse, settings.kernel_target ? kernels::CanFuse(graph) : false);
   if (!can_fuse) return CheckedPlan(graph, settings, help);
 
-  kernels::Workshop workshop{settings.kernel_target, settings.planning.terms.bounds, help.compile_sources};
+  kernels::LoweringContext lowering{{FoldBudget(graph, 0), help.stop},
+                                    settings.kernel_target,
+                                    settings.planning.terms.bounds,
+                                    help.compile_sources};
   const std::string encoded = EncodeGraph(graph);  // A graph cannot be copied, and each try needs its own.
   Status over_budget;
   for (const Pipeline& pipeline : PipelinesToTry(settings.kernel_pipeline)) {
     GK_ASSIGN_OR_RETURN(std::optional<Graph> fused,
-                        Fuse(encoded, graph.registry(), pipeline, workshop, help, fusion.fault));
+                        Fuse(encoded, graph.registry(), pipeline, lowering, help, fusion.fault));
     if (!fused) break;
     StatusOr<Plan> plan = CheckedPlan(*fused, settings, help);
     if (!absl::IsInvalidArgument(plan.status())) {
       graph = *std::move(fused);
-      fusion.libraries = std::move(workshop.libraries);
+      fusion.libraries = std::move(lowering.libraries);
       return plan;
     }
     if (over_budget.ok() || SmallestPeakIn(plan.status()) < SmallestPeakIn(over_budget))

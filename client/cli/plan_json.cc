@@ -1,7 +1,7 @@
 #include "client/cli/plan_json.h"
 
 #include "core/ir/search.h"
-#include "core/kernels/primitives.h"
+#include "core/kernels/ir/primitives.h"
 #include "core/plan/planner.h"
 #include "core/plan/timeline.h"
 #include "core/plan/workload.h"

@@ -2,15 +2,16 @@
 
 #include "core/base/text.h"
 #include "core/ir/search.h"
-#include "core/kernels/primitives.h"
+#include "core/kernels/ir/primitives.h"
 
 namespace graphkiln::kernels {
 namespace {
 
+// Only MakeKernels runs these passes, so the context is its own.
 template <auto kRun>
 StatusOr<bool> Caught(Graph& graph, PassContext& context) {
   try {
-    return kRun(graph, context);
+    return kRun(graph, static_cast<LoweringContext&>(context));
   } catch (const Unsupported& reason) {
     return absl::UnimplementedError(reason.what());
   }
@@ -22,7 +23,7 @@ struct KernelPass {
 };
 
 constexpr auto kKernelPasses = std::to_array<KernelPass>({
-    {{"expansion", "Expands ATen ops into primitives", Caught<ExpandOps>}},
+    {{"expansion", "Expands ATen ops into primitives", Caught<LowerOps>}},
     // These two match on what is computed, before layouts add copies.
     {{"attention", "Hands attention and its gradients to PyTorch's fused op", Caught<FuseAttention>}, true},
     {{"product_merging", "Merges matrix products of one input with several weights", Caught<MergeProducts>},
@@ -85,10 +86,9 @@ StatusOr<bool> CanFuse(const Graph& graph) {
   return has_aten && !has_bodies;
 }
 
-Status MakeKernels(const Pipeline& pipeline, Graph& graph, Workshop& workshop, const std::stop_token& stop,
+Status MakeKernels(const Pipeline& pipeline, Graph& graph, LoweringContext& context,
                    std::span<PassObserver* const> observers) {
-  workshop.libraries.clear();
-  PassContext context{.budget = FoldBudget(graph, 0), .stop = stop, .workshop = &workshop};
+  context.libraries.clear();
   return RunPipeline(pipeline, graph, context, observers).status();
 }
 

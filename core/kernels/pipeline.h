@@ -1,7 +1,7 @@
 // The pipeline that turns ATen ops into kernels. It runs once, after the one that the request names.
 #pragma once
 
-#include "core/kernels/passes.h"
+#include "core/kernels/passes/passes.h"
 #include "core/passes/pass_manager.h"
 
 namespace graphkiln::kernels {
@@ -21,9 +21,9 @@ StatusOr<const Target*> FindTarget(std::string_view name);
 // Whether the pipeline could change the graph. An error if it has ops that only the pipeline may make.
 StatusOr<bool> CanFuse(const Graph& graph);
 
-// After an error the graph is of no use. Another try, on a fresh graph with the same workshop, leaves out the
+// After an error the graph is of no use. Another try, on a fresh graph with the same context, leaves out the
 // kernels that failed to compile.
-Status MakeKernels(const Pipeline& pipeline, Graph& graph, Workshop& workshop, const std::stop_token& stop,
+Status MakeKernels(const Pipeline& pipeline, Graph& graph, LoweringContext& context,
                    std::span<PassObserver* const> observers = {});
 
 // How many nodes were left with PyTorch, by op and reason.

@@ -13,9 +13,6 @@
 namespace graphkiln {
 
 struct Rewrite;
-namespace kernels {
-struct Workshop;
-}  // namespace kernels
 
 struct PassOptions {
   std::set<std::string, std::less<>> disabled_rewrites;
@@ -31,7 +28,6 @@ struct PassContext {
   std::stop_token stop;
   PassOptions options;
   std::map<std::string_view, uint32_t> fired;  // How often, by rewrite.
-  kernels::Workshop* workshop = nullptr;       // Only for the passes that make kernels.
 };
 
 // A function, or else a family of rewrites.

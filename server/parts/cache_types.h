@@ -26,7 +26,7 @@ struct CachedResult {
   std::vector<std::string> warnings;
   std::shared_ptr<const std::string> order;  // Null if nothing could ever record it.
   size_t steps = 0;
-  bool is_makeshift = false;  // A fault or a change of C compiler shaped it, so it is not kept.
+  bool is_uncacheable = false;  // A fault or a change of C compiler shaped it, so it is not kept.
 };
 
 // These three are numbered as v1::CacheMode, v1::CacheResult and v1::MissReason.

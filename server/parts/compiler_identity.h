@@ -5,7 +5,7 @@
 #include <mutex>
 #include <string>
 
-#include "core/kernels/codegen/toolchain.h"
+#include "core/kernels/targets/cpu/toolchain.h"
 
 namespace graphkiln {
 

@@ -15,7 +15,9 @@ size_t MemoryOf(const CachedResult& result) {
 
 std::string NameInMemory(const CacheKey& key) { return key.text() + key.compiler; }
 
-bool IsWorthKeeping(const ResultCache::Outcome& outcome) { return outcome.ok() && !(*outcome)->is_makeshift; }
+bool IsWorthKeeping(const ResultCache::Outcome& outcome) {
+  return outcome.ok() && !(*outcome)->is_uncacheable;
+}
 
 }  // namespace
 

@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 
 #include "core/ir/search.h"
-#include "core/kernels/primitives.h"
+#include "core/kernels/ir/primitives.h"
 #include "core/plan/checker.h"
 #include "core/plan/planner.h"
 #include "tests/support/testing.h"
@@ -26,11 +26,11 @@ Fused FuseText(const std::string& text, std::vector<std::string> disabled = {}) 
   StatusOr<Graph> graph = ParseText(
       absl::StrReplaceAll(text, {{"$", "@traits(pure)"}, {"&", "@traits(pure, view)"}}), StandardOps());
   if (!graph.ok()) return {graph.status()};
-  Workshop workshop{.target = kTargets.data(),
-                    .compile = [](std::span<const std::string> sources, const Target&) {
-                      return std::vector<StatusOr<std::string>>(sources.begin(), sources.end());
-                    }};
-  Fused fused{MakeKernels(ChooseKernelPipeline(disabled), *graph, workshop, {}), {}, workshop.libraries};
+  LoweringContext context{
+      {FoldBudget(*graph, 0)}, kTargets.data(), {}, [](std::span<const std::string> sources, const Target&) {
+        return std::vector<StatusOr<std::string>>(sources.begin(), sources.end());
+      }};
+  Fused fused{MakeKernels(ChooseKernelPipeline(disabled), *graph, context), {}, context.libraries};
   if (!fused.status.ok()) return fused;
   fused.status = CheckPlan(*graph, Unwrap(MakePlan(*graph, {}, {})));
   for (const NodeId id : AllNodes(*graph)) {

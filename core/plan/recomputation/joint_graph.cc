@@ -42,11 +42,11 @@ void JointGraph::FindRepeatable(const Graph& graph) {
   };
   for (uint32_t task = 0; task < forward_size(); ++task) {
     const Node& node = graph.node(w_.node(task));
-    const std::string wish = AttributeOr(node.attributes, kRecomputeAttribute, std::string());
-    const bool is_preferred = wish == "prefer";
+    const std::string policy = AttributeOr(node.attributes, kRecomputeAttribute, std::string());
+    const bool is_preferred = policy == "prefer";
     has_preferences_ |= is_preferred;
     const std::span<const uint32_t> defined = w_.defines[task];
-    const bool can_repeat = !w_.tasks[task].has_effects && RegionsOf(node).empty() && wish != "never" &&
+    const bool can_repeat = !w_.tasks[task].has_effects && RegionsOf(node).empty() && policy != "never" &&
                             !IsSnapshot(graph, w_.node(task)) && !defined.empty() &&
                             std::ranges::none_of(w_.touches[task], is_written) &&
                             std::ranges::none_of(defined, must_stay);

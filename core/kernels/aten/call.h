@@ -1,0 +1,73 @@
+// An ATen node's arguments, by their names in its schema. Whatever is not as asked for throws Unsupported.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "core/kernels/ir/expr.h"
+
+namespace graphkiln::kernels {
+
+class AtenCall {
+ public:
+  // `signature` has the names with spaces between. `read` gives the formula that stands for an input.
+  AtenCall(ExprBuilder& builder, NodeId node, std::string_view signature, std::function<Expr(ValueId)> read);
+
+  ExprBuilder& builder() const { return builder_; }
+  NodeId node() const { return node_; }
+  const Type& result(size_t position = 0) const;
+  const Dims& shape(size_t position = 0) const { return *result(position).shape; }
+
+  // False for None, and for an argument that is left to its default.
+  bool has(std::string_view name) const;
+
+  // A tensor or a number to compute with.
+  Expr operator[](std::string_view name) const;
+  Expr Or(std::string_view name, double fallback) const {
+    return has(name) ? (*this)[name] : builder_.Number(fallback);
+  }
+  // Of any element type.
+  Expr tensor(std::string_view name) const;
+  std::vector<Expr> tensors(std::string_view name) const;
+  // Each of the node's inputs, in order.
+  ValueList inputs() const;
+
+  double number(std::string_view name, double fallback) const;
+  int64_t integer(std::string_view name, int64_t fallback) const;
+  // Empty if it is not given.
+  Axes integers(std::string_view name) const;
+  bool flag(std::string_view name, bool fallback = false) const {
+    return number(name, fallback ? 1 : 0) != 0;
+  }
+  // As Python would print it.
+  std::string text(std::string_view name, const std::string& fallback) const;
+  // How many items a list has, whether they are numbers or sizes.
+  int64_t length(std::string_view name) const;
+
+  // Counted from the front. A tensor of rank 0 has none.
+  int64_t axis(std::string_view name, int64_t rank, int64_t fallback = 0) const;
+  Axes axis_list(std::string_view name, int64_t rank) const;
+  // Sorted. With none given, all.
+  Axes reduced_axes(std::string_view name, int64_t rank) const;
+
+ private:
+  struct Argument {
+    const AttributeValue* setting = nullptr;
+    std::span<const ValueId> inputs;
+  };
+
+  const Argument& Find(std::string_view name) const;
+  std::optional<double> KnownNumber(std::string_view name) const;
+  Expr Read(ValueId value) const;
+
+  ExprBuilder& builder_;
+  const Graph& graph_;
+  NodeId node_;
+  std::function<Expr(ValueId)> read_;
+  std::map<std::string_view, Argument> arguments_;
+};
+
+// Its element type and all of its sizes and strides are known.
+bool IsKnownTensor(const Type& type);
+
+}  // namespace graphkiln::kernels

@@ -1,0 +1,38 @@
+// What ATen ops mean, as formulas. There is a file for each family.
+#pragma once
+
+#include "core/kernels/aten/call.h"
+
+namespace graphkiln::kernels {
+
+// One for each output. Each is then rounded to the output's type, and reshaped or broadcast to its shape.
+struct Results : std::vector<Expr> {
+  using std::vector<Expr>::vector;
+  // NOLINTNEXTLINE(google-explicit-constructor): most ops have one.
+  Results(const Expr& only) : std::vector<Expr>{only} {}
+};
+
+enum class Gives : uint8_t { kFloats, kFloatsOrBools, kAnything };
+
+struct Formula {
+  std::string_view ops;  // With spaces between. Only another domain than ATen's is named.
+  std::string_view
+      signature;  // Likewise, in the schema's order. An argument that is not listed keeps the op.
+  std::function<Results(const AtenCall&)> expand;
+  Gives gives = Gives::kFloats;
+};
+
+using Formulas = std::vector<Formula>;
+
+namespace formulas {
+
+Formulas Arithmetic();
+Formulas Activations();
+Formulas Reductions();
+Formulas Norms();
+Formulas Losses();
+Formulas Movement();
+Formulas LibraryCalls();
+
+}  // namespace formulas
+}  // namespace graphkiln::kernels

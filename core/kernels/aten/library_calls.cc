@@ -1,0 +1,111 @@
+// Ops that stay with PyTorch's libraries, but whose layouts are ours to choose.
+#include "core/kernels/aten/formula.h"
+#include "core/plan/plan.h"
+
+namespace graphkiln::kernels::formulas {
+namespace {
+
+Expr MatrixProduct(const AtenCall& c, std::string_view left, std::string_view right,
+                   std::optional<Expr> bias = {}) {
+  const Expr a = c.tensor(left);
+  const Expr b = c.tensor(right);
+  const DType dtype = c.result().dtype;
+  Require((a.rank() == 2 || a.rank() == 3) && a.rank() == b.rank() && a.dtype() == dtype &&
+          b.dtype() == dtype);
+  Dims shape = a.shape();
+  shape.back() = b.shape().back();
+  ValueList inputs = {a.value, b.value};
+  if (bias) {
+    Require(a.rank() == 2 && bias->dtype() == dtype && ProvablyEqual(bias->shape(), Dims{shape.back()}));
+    inputs.push_back(bias->value);
+  }
+  const int64_t operations = IntOr(c.builder().graph().node(c.node()).attributes, kOperationsAttribute, 0);
+  return c.builder().Make(Prim::kProduct, inputs, dtype, shape,
+                          {{std::string(kOperationsAttribute), operations}});
+}
+
+Expr ProductWithBias(const AtenCall& c) {
+  Require(c.number("alpha", 1) == 1 && c.number("beta", 1) == 1);
+  return MatrixProduct(c, "mat1", "mat2", c.tensor("self"));
+}
+
+// The same node on the formulas of its inputs. Those up to `last_image` are images.
+Results WithChosenLayout(const AtenCall& c, std::string_view attribute, int64_t number, size_t last_image) {
+  Graph& graph = c.builder().graph();
+  const ValueList inputs = c.inputs();
+  Require(last_image < inputs.size());
+  for (size_t i = 0; i <= last_image; ++i)
+    Require(graph.type(inputs[i]).rank() == 4 && IsStorable(graph.type(inputs[i]).dtype),
+            "PyTorch's library has it");
+  const NodeId copy = c.builder().editor().Repeat(c.node(), inputs);
+  graph.SetAttribute(copy, attribute, number);
+  Results results;
+  for (const ValueId output : graph.node(copy).outputs) results.emplace_back(c.builder(), output);
+  return results;
+}
+
+// With channels last, oneDNN writes past its memory for a strided 1x1 kernel over less than a block of
+// channels, and for padding that is as wide as the kernel.
+bool IsSafeWithChannelsLast(const AtenCall& c) {
+  constexpr int64_t kChannelBlock = 16;
+  const Dims weight = c.tensor("weight").shape();
+  if (weight.size() != 4) return false;
+  const auto along = [&](std::string_view name, size_t axis, int64_t fallback) {
+    const Axes numbers = c.integers(name);
+    return numbers.empty() ? fallback : numbers[axis % numbers.size()];
+  };
+  const bool is_strided = along("stride", 0, 1) > 1 || along("stride", 1, 1) > 1;
+  const bool may_be_pointwise = !weight[2].IsAtLeast(2) && !weight[3].IsAtLeast(2);
+  if (is_strided && may_be_pointwise && !weight[1].IsAtLeast(kChannelBlock)) return false;
+  return std::ranges::all_of(std::array<size_t, 2>{0, 1}, [&](size_t axis) {
+    const int64_t padding = along("padding", axis, 0);
+    return padding == 0 || ((weight[2 + axis] - 1) * along("dilation", axis, 1)).IsAtLeast(padding);
+  });
+}
+
+// oneDNN reads images as they lie if channels come last, and copies them into blocks otherwise.
+Formula Convolution(std::string_view op, std::string_view signature, int64_t images) {
+  const auto expand = [images](const AtenCall& c) {
+    Require(IsSafeWithChannelsLast(c), "PyTorch's library has it");
+    return WithChosenLayout(c, kChannelsLastAttribute, images, images);
+  };
+  return {op, signature, expand};
+}
+
+Formula Follower(std::string_view ops, std::string_view signature, int64_t leader = 0) {
+  return {ops, signature,
+          [leader](const AtenCall& c) { return WithChosenLayout(c, kFollowsAttribute, leader, leader); },
+          Gives::kAnything};
+}
+
+}  // namespace
+
+Formulas LibraryCalls() {
+  using C = const AtenCall&;
+  return {
+      {"mm bmm", "self mat2", [](C c) { return MatrixProduct(c, "self", "mat2"); }},
+      {"addmm", "self mat1 mat2 beta alpha", ProductWithBias},
+      Convolution("convolution", "input weight bias stride padding dilation transposed output_padding groups",
+                  1),
+      Convolution("convolution_backward",
+                  "grad_output input weight bias_sizes stride padding dilation transposed output_padding "
+                  "groups output_mask",
+                  2),
+      Follower("max_pool2d_with_indices", "self kernel_size stride padding dilation ceil_mode"),
+      Follower("max_pool2d_with_indices_backward",
+               "grad_output self kernel_size stride padding dilation ceil_mode indices", 1),
+      Follower("avg_pool2d", "self kernel_size stride padding ceil_mode count_include_pad divisor_override"),
+      Follower("avg_pool2d_backward",
+               "grad_output self kernel_size stride padding ceil_mode count_include_pad divisor_override", 1),
+      Follower("_adaptive_avg_pool2d", "self output_size"),
+      Follower("_adaptive_avg_pool2d_backward", "grad_output self", 1),
+      Follower("constant_pad_nd", "self pad value"),
+      Follower("upsample_nearest2d", "self output_size scales_h scales_w"),
+      Follower("upsample_nearest2d_backward", "grad_output output_size input_size scales_h scales_w"),
+      Follower("upsample_bilinear2d", "self output_size align_corners scales_h scales_w"),
+      Follower("upsample_bilinear2d_backward",
+               "grad_output output_size input_size align_corners scales_h scales_w"),
+  };
+}
+
+}  // namespace graphkiln::kernels::formulas

@@ -1,0 +1,81 @@
+#include <cmath>
+
+#include "core/kernels/aten/formula.h"
+
+namespace graphkiln::kernels::formulas {
+namespace {
+
+Axes AxesOf(const AtenCall& c, std::string_view tensor) { return c.reduced_axes("dim", c[tensor].rank()); }
+
+Formula Reduction(std::string_view ops, Prim prim) {
+  const auto expand = [prim](const AtenCall& c) {
+    const Expr x = c.has("dtype") ? Cast(c["self"], c.result().dtype) : c["self"];
+    return Reduce(prim, x, AxesOf(c, "self"));
+  };
+  return {ops, "self dim keepdim dtype", expand};
+}
+
+// Of half the distances from the mean, since a whole one could overflow. One pass would do for a norm, whose
+// result is no more exact than its mean.
+Expr SpreadOfHalves(const AtenCall& c, Prim prim) {
+  const Axes axes = AxesOf(c, "self");
+  return Reduce(prim, 0.5 * c["self"] - 0.5 * Mean(c["self"], axes), axes);
+}
+
+Expr BiasCorrection(const AtenCall& c) {
+  const double correction = c.number("correction", 1);
+  if (correction == 0) return c.builder().Number(1);
+  const Expr count = c.builder().Size(CountOf(c["self"], AxesOf(c, "self")));
+  return count / Maximum(count - correction, 0);
+}
+
+Expr Variance(const AtenCall& c) { return 4 * SpreadOfHalves(c, Prim::kVariance) * BiasCorrection(c); }
+Expr Deviation(const AtenCall& c) {
+  return 2 * SpreadOfHalves(c, Prim::kDeviation) * Sqrt(BiasCorrection(c));
+}
+
+Expr BelowMaximum(const AtenCall& c) { return c["self"] - Reduce(Prim::kMax, c["self"], AxesOf(c, "self")); }
+
+Expr Softmax(const AtenCall& c) {
+  const Expr powers = Exp(BelowMaximum(c));
+  return powers * (1 / Sum(powers, AxesOf(c, "self")));
+}
+
+// Gives zeros for a row of -inf.
+Expr SafeSoftmax(const AtenCall& c) {
+  return Where(Equal(Reduce(Prim::kMax, c["self"], AxesOf(c, "self")), -HUGE_VAL), 0, Softmax(c));
+}
+
+Expr LogSoftmax(const AtenCall& c) {
+  const Expr shifted = BelowMaximum(c);
+  return shifted - Log(Sum(Exp(shifted), AxesOf(c, "self")));
+}
+
+}  // namespace
+
+Formulas Reductions() {
+  using C = const AtenCall&;
+  constexpr std::string_view kOfVariance = "self dim correction keepdim";
+  constexpr std::string_view kOfBackward = "grad_output output dim input_dtype";
+  return {
+      Reduction("sum sum.dim_IntList", Prim::kSum),
+      Reduction("mean mean.dim", Prim::kMean),
+      Reduction("amax max", Prim::kMax),
+      Reduction("amin min", Prim::kMin),
+      {"var.correction", kOfVariance, Variance},
+      {"std.correction", kOfVariance, Deviation},
+      {"var_mean.correction", kOfVariance,
+       [](C c) { return Results{Variance(c), Mean(c["self"], AxesOf(c, "self"))}; }},
+      {"_softmax", "self dim half_to_float", Softmax},
+      {"_safe_softmax", "self dim", SafeSoftmax},
+      {"_log_softmax", "self dim half_to_float", LogSoftmax},
+      {"_softmax_backward_data", kOfBackward,
+       [](C c) {
+         return c["output"] * (c["grad_output"] - Sum(c["grad_output"] * c["output"], AxesOf(c, "output")));
+       }},
+      {"_log_softmax_backward_data", kOfBackward,
+       [](C c) { return c["grad_output"] - Exp(c["output"]) * Sum(c["grad_output"], AxesOf(c, "output")); }},
+  };
+}
+
+}  // namespace graphkiln::kernels::formulas

@@ -1,0 +1,243 @@
+#include "core/kernels/ir/expr.h"
+
+#include <bit>
+#include <cmath>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "core/ops/permutation.h"
+
+namespace graphkiln::kernels {
+namespace {
+
+constexpr const char* kUnprovedShape = "sizes that cannot be proved to fit";
+// A sum over so few elements is written out, and a concatenation of so few parts is a choice among them.
+constexpr int64_t kFew = 4;
+// A reduction of everything goes by rows of at least this length, which threads can share out.
+constexpr double kLeastRow = 16;
+
+std::string KeyOf(const Attributes& attributes) {
+  std::string key;
+  for (const Attribute& attribute : attributes) {
+    key +=
+        std::visit(Overloaded{[](int64_t number) { return std::to_string(number); },
+                              [](double number) { return std::to_string(std::bit_cast<uint64_t>(number)); },
+                              [](const std::string& text) { return text; },
+                              [](const Axes& axes) { return fmt::format("{}", fmt::join(axes, ",")); },
+                              [](const auto&) -> std::string { throw Unsupported("an unknown setting"); }},
+                   attribute.value);
+    key += ';';
+  }
+  return key;
+}
+
+void BroadcastInto(Dims& shape, const Dims& other) {
+  if (other.size() > shape.size()) shape.insert(shape.begin(), other.size() - shape.size(), 1);
+  for (size_t i = 1; i <= other.size(); ++i) {
+    if (shape[shape.size() - i].Is(1)) shape[shape.size() - i] = other[other.size() - i];
+  }
+}
+
+Expr Reindex(Prim prim, const Expr& x, Dims shape, Attributes attributes = {}) {
+  return x.builder->Make(prim, {x.value}, x.dtype(), std::move(shape), std::move(attributes));
+}
+
+// A kernel cannot slice or repeat what it computes, only what it reads. So a little arithmetic is done anew
+// on reindexed inputs. `allowance` counts the ops that may still be.
+Expr ReindexInputs(const Expr& x, const std::function<Expr(const Expr&)>& reindex, int& allowance) {
+  ExprBuilder& builder = *x.builder;
+  const Prim prim = ProducerOf(builder.graph(), x.value);
+  if (KindOf(prim) != Kind::kElementwise || InfoOf(prim).work > 1 || allowance-- <= 0 ||
+      !builder.editor().IsOfThisHalf(x.value))
+    return reindex(x);
+  ValueList inputs = builder.graph().node(builder.graph().value(x.value).producer).inputs;
+  for (ValueId& input : inputs) input = ReindexInputs({builder, input}, reindex, allowance).value;
+  return builder.Make(prim, inputs, x.dtype(), ShapeOf(builder.graph(), inputs[0]));
+}
+
+Expr ReindexInputs(const Expr& x, int allowance, const std::function<Expr(const Expr&)>& reindex) {
+  return ReindexInputs(x, reindex, allowance);
+}
+
+Expr PlainSlice(const Expr& x, int64_t axis, int64_t start, const Dim& count, int64_t step) {
+  Dims shape = x.shape();
+  shape[axis] = count;
+  return Reindex(Prim::kSlice, x, std::move(shape), {{"slice", Axes{axis, start, step}}});
+}
+
+Dims JoinedShape(const std::vector<Expr>& parts, int64_t axis) {
+  Dims shape = parts[0].shape();
+  Dim total = 0;
+  for (const Expr& part : parts) {
+    Require(part.rank() == parts[0].rank() && part.dtype() == parts[0].dtype());
+    total = total + part.size(axis);
+    shape[axis] = part.size(axis);
+    Require(ProvablyEqual(shape, part.shape()), kUnprovedShape);
+  }
+  shape[axis] = total;
+  return shape;
+}
+
+}  // namespace
+
+const Dims& Expr::shape() const {
+  static const Dims kOfNumber;
+  return value ? ShapeOf(builder->graph(), value) : kOfNumber;
+}
+
+// An axis may come from another operand, whose rank is only the caller's word.
+const Dim& Expr::size(int64_t axis) const {
+  Require(0 <= axis && axis < rank(), kUnprovedShape);
+  return shape()[axis];
+}
+
+DType Expr::dtype() const { return value ? builder->graph().type(value).dtype : DType::kF32; }
+
+Expr ExprBuilder::Number(double number) {
+  Expr scalar = Make(Prim::kScalar, {}, DType::kF32, {}, {{"value", number}});
+  scalar.number = number;
+  return scalar;
+}
+
+Expr ExprBuilder::Size(const Dim& size) {
+  Require(size.known(), kUnprovedShape);
+  return Make(Prim::kSize, {}, DType::kF32, {}, {{"size", size.ToString()}});
+}
+
+Expr ExprBuilder::Position(const Dim& count) { return Make(Prim::kPosition, {}, DType::kF32, {count}); }
+
+Expr ExprBuilder::Make(Prim prim, ValueList inputs, DType dtype, Dims shape, Attributes attributes) {
+  Require(shape.size() <= kMaxRank && Product(shape).known(), kUnprovedShape);
+  const Type type{dtype, std::move(shape)};
+  ValueId& value = (IsFusible(prim) ? arithmetic_ : others_)[{
+      prim, inputs, graph().InternType(type), KeyOf(attributes) + editor_.recompute_policy()}];
+  if (!value) value = editor_.Emit(prim, std::move(inputs), type, std::move(attributes));
+  return {*this, value};
+}
+
+Expr Apply(Prim prim, std::vector<Expr> operands) {
+  ExprBuilder& builder = *std::ranges::find_if(operands, &Expr::builder)->builder;
+  Dims shape;
+  for (Expr& operand : operands) {
+    if (!operand.value) operand = builder.Number(*operand.number);
+    BroadcastInto(shape, operand.shape());
+  }
+  ValueList inputs;
+  for (const Expr& operand : operands) inputs.push_back(Broadcast(operand, shape).value);
+  const bool compares = prim == Prim::kLess || prim == Prim::kLessEqual || prim == Prim::kEqual;
+  return builder.Make(prim, std::move(inputs), compares ? DType::kBool : DType::kF32, std::move(shape));
+}
+
+Expr Cast(const Expr& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  Require(IsStorable(dtype), "an element type that kernels lack");
+  return x.builder->Make(Prim::kCopy, {x.value}, dtype, x.shape());
+}
+
+Expr operator+(const Expr& a, const Expr& b) { return Apply(Prim::kAdd, {a, b}); }
+Expr operator-(const Expr& a, const Expr& b) { return Apply(Prim::kSub, {a, b}); }
+Expr operator/(const Expr& a, const Expr& b) {
+  return b.number == 1 && a.value ? a : Apply(Prim::kDiv, {a, b});
+}
+
+Expr operator*(const Expr& a, const Expr& b) {
+  if (b.number == 1 && a.value) return a;
+  return a.number == 1 && b.value ? b : Apply(Prim::kMul, {a, b});
+}
+
+Expr Reduce(Prim prim, const Expr& x, Axes axes) {
+  std::erase_if(axes, [&](int64_t axis) { return x.size(axis).Is(1); });
+  if (axes.empty()) return IsSpread(prim) ? x * 0 * x : x;
+  const int64_t last = axes.back();
+  if (const auto count = x.size(last).constant();
+      prim == Prim::kSum && axes.size() == 1 && count > 0 && count <= kFew) {
+    Expr sum = Slice(x, last, 0, 1);
+    for (int64_t i = 1; i < *count; ++i) sum = sum + Slice(x, last, i, 1);
+    return sum;
+  }
+  Dims shape = x.shape();
+  for (const int64_t axis : axes) shape[axis] = 1;
+  if (axes.size() > 1 && Product(shape).Is(1) && !IsSpread(prim) && x.size(last).Estimate() >= kLeastRow) {
+    axes.pop_back();
+    return Reduce(prim, Reduce(prim, x, {last}), axes);
+  }
+  return x.builder->Make(prim, {x.value}, DType::kF32, std::move(shape),
+                         {{std::string(kAxes), std::move(axes)}});
+}
+
+Dim CountOf(const Expr& x, const Axes& axes) {
+  Dim count = 1;
+  for (const int64_t axis : axes) count = count * x.size(axis);
+  return count;
+}
+
+Expr Reshape(const Expr& x, const Dims& shape) {
+  if (ProvablyEqual(x.shape(), shape)) return x;
+  Require(ProvablyEqual(Product(x.shape()), Product(shape)), kUnprovedShape);
+  if (const Node* earlier = MadeBy(x.builder->graph(), x.value, Prim::kReshape))
+    return Reshape({*x.builder, earlier->inputs[0]}, shape);
+  return Reindex(Prim::kReshape, x, shape);
+}
+
+Expr Broadcast(const Expr& x, const Dims& shape) {
+  if (ProvablyEqual(x.shape(), shape)) return x;
+  Require(x.shape().size() <= shape.size(), kUnprovedShape);
+  const auto fits = [](const Dim& from, const Dim& to) { return from.Is(1) || ProvablyEqual(from, to); };
+  Require(std::equal(x.shape().rbegin(), x.shape().rend(), shape.rbegin(), fits), kUnprovedShape);
+  const Node* earlier = MadeBy(x.builder->graph(), x.value, Prim::kBroadcast);
+  return Reindex(Prim::kBroadcast, earlier ? Expr(*x.builder, earlier->inputs[0]) : x, shape);
+}
+
+Expr Permute(const Expr& x, Axes axes) {
+  Require(std::ranges::is_permutation(axes, AxesBetween(0, x.rank())));
+  if (std::ranges::is_sorted(axes)) return x;
+  if (const Node* earlier = MadeBy(x.builder->graph(), x.value, Prim::kPermute))
+    return Permute({*x.builder, earlier->inputs[0]}, ops::Permuted(IntsOf(*earlier, kAxes), axes));
+  Dims shape = ops::Permuted(x.shape(), axes);
+  return Reindex(Prim::kPermute, x, std::move(shape), {{std::string(kAxes), std::move(axes)}});
+}
+
+Expr Transpose(const Expr& x, int64_t first, int64_t second) {
+  Axes axes = AxesBetween(0, x.rank());
+  if (first != second) std::swap(axes[first], axes[second]);
+  return Permute(x, std::move(axes));
+}
+
+Expr Slice(const Expr& x, int64_t axis, int64_t start, const Dim& count, int64_t step) {
+  if (start == 0 && step == 1 && ProvablyEqual(count, x.size(axis))) return x;
+  return ReindexInputs(x, 2, [&](const Expr& input) { return PlainSlice(input, axis, start, count, step); });
+}
+
+Expr Concat(const std::vector<Expr>& parts, int64_t axis) {
+  const Dims joined = JoinedShape(parts, axis);
+  if (parts.size() == 1) return parts[0];
+  const auto is_alike = [&](const Expr& part) { return ProvablyEqual(part.shape(), parts[0].shape()); };
+  if (std::ssize(parts) > kFew || !IsStorable(parts[0].dtype()) || !std::ranges::all_of(parts, is_alike))
+    return LibraryConcat(parts, axis);
+
+  Dims single = parts[0].shape();
+  single.insert(single.begin() + axis, 1);
+  Dims stacked = single;
+  stacked[axis] = std::ssize(parts);
+  const auto repeat = [&](const Expr& part) {
+    return ReindexInputs(part, 3,
+                         [&](const Expr& input) { return Broadcast(Reshape(input, single), stacked); });
+  };
+  Dims along(stacked.size() - axis, 1);
+  along[0] = stacked[axis];
+  const Expr position = Broadcast(Reshape(parts[0].builder->Position(along[0]), along), stacked);
+  Expr chosen = repeat(parts.back());
+  for (size_t i = parts.size() - 1; i-- > 0;)
+    chosen = Where(Equal(position, static_cast<double>(i)), repeat(parts[i]), chosen);
+  return Reshape(Cast(chosen, parts[0].dtype()), joined);
+}
+
+Expr LibraryConcat(const std::vector<Expr>& parts, int64_t axis) {
+  ValueList inputs;
+  for (const Expr& part : parts) inputs.push_back(part.value);
+  return parts[0].builder->Make(Prim::kConcat, std::move(inputs), parts[0].dtype(), JoinedShape(parts, axis),
+                                {{"axis", axis}});
+}
+
+}  // namespace graphkiln::kernels

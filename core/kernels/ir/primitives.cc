@@ -1,0 +1,72 @@
+#include "core/kernels/ir/primitives.h"
+
+#include <algorithm>
+#include <array>
+
+namespace graphkiln::kernels {
+namespace {
+
+constexpr auto kPrimitives = std::to_array<Primitive>({
+    {Prim::kNone, ""},
+    {Prim::kScalar, "scalar", Kind::kLeaf},
+    {Prim::kSize, "size", Kind::kLeaf},
+    {Prim::kPosition, "position", Kind::kLeaf},
+    {Prim::kCopy, "copy", Kind::kElementwise},
+    {Prim::kAdd, "add", Kind::kElementwise, 1},
+    {Prim::kSub, "sub", Kind::kElementwise, 1},
+    {Prim::kMul, "mul", Kind::kElementwise, 1},
+    {Prim::kDiv, "div", Kind::kElementwise, 4},
+    {Prim::kNeg, "neg", Kind::kElementwise, 1},
+    {Prim::kAbs, "abs", Kind::kElementwise, 1},
+    {Prim::kMaximum, "maximum", Kind::kElementwise, 1},
+    {Prim::kMinimum, "minimum", Kind::kElementwise, 1},
+    {Prim::kLess, "less", Kind::kElementwise, 1},
+    {Prim::kLessEqual, "less_equal", Kind::kElementwise, 1},
+    {Prim::kEqual, "equal", Kind::kElementwise, 1},
+    {Prim::kWhere, "where", Kind::kElementwise, 1},
+    {Prim::kSqrt, "sqrt", Kind::kElementwise, 6},
+    {Prim::kExp, "exp", Kind::kElementwise, 12},
+    {Prim::kExpm1, "expm1", Kind::kElementwise, 16},
+    {Prim::kLog, "log", Kind::kElementwise, 16},
+    {Prim::kLog1p, "log1p", Kind::kElementwise, 20},
+    {Prim::kTanh, "tanh", Kind::kElementwise, 16},
+    {Prim::kErf, "erf", Kind::kElementwise, 16},
+    {Prim::kSin, "sin", Kind::kElementwise, 16},
+    {Prim::kCos, "cos", Kind::kElementwise, 16},
+    {Prim::kPow, "pow", Kind::kElementwise, 40},
+    {Prim::kSum, "sum", Kind::kReduction, 3},
+    {Prim::kMean, "mean", Kind::kReduction, 3},
+    {Prim::kVariance, "variance", Kind::kReduction, 4},
+    {Prim::kDeviation, "deviation", Kind::kReduction, 4},
+    {Prim::kMax, "max", Kind::kReduction, 2},
+    {Prim::kMin, "min", Kind::kReduction, 2},
+    {Prim::kPermute, "permute", Kind::kReindexing},
+    {Prim::kReshape, "reshape", Kind::kReindexing},
+    {Prim::kBroadcast, "broadcast", Kind::kReindexing},
+    {Prim::kSlice, "slice", Kind::kReindexing},
+    {Prim::kProduct, "product", Kind::kLibrary},
+    {Prim::kConcat, "concat", Kind::kLibrary},
+    {Prim::kRelayout, "relayout", Kind::kLibrary},
+    {Prim::kAttention, "attention", Kind::kLibrary},
+    {Prim::kAttentionBackward, "attention_backward", Kind::kLibrary},
+    {Prim::kStore, "store"},
+    {Prim::kView, "view"},
+    {Prim::kKernel, "kernel"},
+});
+static_assert(std::ranges::is_sorted(kPrimitives, {}, &Primitive::id) &&
+              kPrimitives.size() == static_cast<size_t>(Prim::kKernel) + 1);
+
+}  // namespace
+
+const Primitive& InfoOf(Prim prim) { return kPrimitives.at(static_cast<size_t>(prim)); }
+
+Prim PrimOf(const Graph& graph, NodeId node) {
+  static const auto kByName = [] {
+    absl::flat_hash_map<std::string_view, Prim> prims;
+    for (const Primitive& primitive : kPrimitives) prims[primitive.name] = primitive.id;
+    return prims;
+  }();
+  return node && graph.op(node).domain == kDomain ? kByName.at(graph.op(node).name) : Prim::kNone;
+}
+
+}  // namespace graphkiln::kernels

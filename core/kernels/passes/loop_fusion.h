@@ -1,0 +1,82 @@
+// Primitives that run in one nest of loops.
+//
+// Reductions go by rows or by columns. A row is what the innermost loops cover: its results are at hand for
+// further passes over that row. Columns are summed across rows, and nothing in the cluster can read those
+// sums.
+#pragma once
+
+#include <functional>
+
+#include "core/kernels/ir/axes.h"
+
+namespace graphkiln::kernels {
+
+enum class Role : uint8_t { kPlain, kRow, kColumn };
+
+struct Loop {
+  Dim size;
+  Role role = Role::kPlain;  // Which reductions go along it.
+
+  friend bool operator==(const Loop&, const Loop&) = default;
+};
+
+struct Access {
+  ValueId buffer;
+  std::string offset = "0";
+  Dims strides;  // By loop.
+
+  friend bool operator==(const Access&, const Access&) = default;
+};
+
+struct Member {
+  NodeId node;
+  std::vector<Access> accesses;  // What it reads, in order, and last what it writes.
+  Role reduces = Role::kPlain;
+
+  const Access& write() const { return accesses.back(); }
+  std::span<const Access> reads() const { return std::span(accesses).first(accesses.size() - 1); }
+};
+
+class Cluster {
+ public:
+  Cluster() = default;
+  // Of one elementwise op or reduction, whose layouts are chosen.
+  Cluster(const Graph& graph, NodeId id);
+
+  // Both in one nest, in which they touch each element of `shared` together. Nothing if there is none, or if
+  // some member would read an element that is not computed at that point.
+  static std::optional<Cluster> Join(Cluster first, Cluster second, ValueId shared);
+
+  // Orders the loops for the accesses that go to memory: from the outermost, batch loops, then those that
+  // count rows, then the inner ones. The last is the one to vectorise.
+  struct Nesting {
+    int64_t batch_loops = 0;
+    int64_t inner_loops = 1;
+  };
+  Nesting Arrange(const std::function<bool(const Member&, const Access&)>& goes_to_memory);
+
+  const std::vector<Loop>& loops() const { return loops_; }
+  const std::vector<Member>& members() const { return members_; }
+  // The first that has a stride in every loop; or else the first. Null if none touches the buffer.
+  const Access* AccessTo(ValueId buffer) const;
+  void SortMembers(const std::function<size_t(NodeId)>& place) {
+    std::ranges::sort(members_, {}, [&](const Member& m) { return place(m.node); });
+  }
+
+ private:
+  void ForEachAccess(const std::function<void(Access&)>& visit);
+  bool Has(Role role) const { return std::ranges::count(members_, role, &Member::reduces) > 0; }
+  // Loop i becomes old loop order[i], or a new one that nothing moves along where that is negative.
+  void Reorder(const Axes& order);
+  bool Split(size_t loop, const Dim& inner);
+  void Coalesce();
+  static bool PairLoops(Cluster& first, Cluster& second, ValueId shared, Axes& partners);
+  static bool PairOtherLoops(const Cluster& first, const Cluster& second, Axes& partners);
+  bool IsSound() const;
+  size_t ChooseVectorLoop();
+
+  std::vector<Loop> loops_;
+  std::vector<Member> members_;
+};
+
+}  // namespace graphkiln::kernels

@@ -1,0 +1,122 @@
+// Replaces ATen ops by formulas. Each output that the op had is stored from its formula, with the strides
+// that were traced, and the store goes if only formulas read it. So what remains of ATen, and the caller, see
+// the same layouts and the same sharing of memory as before.
+#include <ranges>
+
+#include "core/ir/search.h"
+#include "core/kernels/aten/formula.h"
+#include "core/kernels/passes/passes.h"
+#include "core/passes/shared_memory.h"
+#include "core/plan/plan.h"
+
+namespace graphkiln::kernels {
+namespace {
+
+const Formula* FindFormula(const Op& op) {
+  static const auto kByOp = [] {
+    std::map<std::string_view, Formula> by_op;
+    using namespace formulas;
+    for (const auto family : {Arithmetic, Activations, Reductions, Norms, Losses, Movement, LibraryCalls}) {
+      for (const Formula& formula : family()) {
+        for (const auto name : std::views::split(formula.ops, ' '))
+          by_op.emplace(std::string_view(name.begin(), name.end()), formula);
+      }
+    }
+    return by_op;
+  }();
+  const auto found =
+      op.domain.empty() ? kByOp.end() : kByOp.find(op.domain == "aten" ? op.name : op.qualified_name());
+  return found == kByOp.end() ? nullptr : &found->second;
+}
+
+class Lowerer {
+ public:
+  Lowerer(Graph& graph, LoweringContext& context)
+      : graph_(graph), context_(context), editor_(graph, context), memory_(graph, AllNodes(graph)) {}
+
+  bool Run() {
+    return editor_.Sweep([&](NodeId id) {
+      if (StartsBackward(graph_, id)) return builder_.ForgetAll();
+      builder_.ForgetArithmetic();
+      if (graph_.node(id).stage == Stage::kLoad || IsSnapshot(graph_, id)) return;
+      try {
+        Expand(id);
+      } catch (const Unsupported& reason) {
+        if (!Has(graph_.traits(id), kPure) || !Has(graph_.traits(id), kView))
+          graph_.SetAttribute(id, kUnfusedAttribute, reason.what());
+      }
+    });
+  }
+
+ private:
+  const Formula& Admit(NodeId id) const {
+    const Node& node = graph_.node(id);
+    if (const auto* reason = FindAttribute<std::string>(node.attributes, kUnfusedAttribute))
+      throw Unsupported(*reason);
+    Require(!HasEffects(graph_.traits(id)), "it has an effect");
+    const Formula* formula = FindFormula(graph_.op(id));
+    Require(formula != nullptr,
+            Has(graph_.traits(id), kCostly) ? "PyTorch's library has it" : "it has no formula");
+    Require(!context_.kept_origins.contains(node.origin), "its kernel did not compile");
+    // A kernel may run sooner or later than the op would have.
+    for (const ValueId input : node.inputs)
+      Require(input && !memory_.IsWrittenByOp(input), "it reads memory that is written");
+    for (const ValueId output : node.outputs) Require(static_cast<bool>(output));
+    return *formula;
+  }
+
+  // The caller may change what the forward pass gave it. Autograd sees that only in the tensor itself.
+  Expr Read(ValueId value) {
+    const bool is_exposed =
+        editor_.is_backward() && memory_.IsWritten(value) && !editor_.IsOfThisHalf(expr_of_[value]);
+    return {builder_, expr_of_[value] && !is_exposed ? expr_of_[value] : value};
+  }
+
+  static Expr Fit(const Expr& expr, const Type& type, Gives gives) {
+    Require(gives == Gives::kAnything ||
+                (IsStorable(type.dtype) && (gives != Gives::kFloats || type.dtype != DType::kBool)),
+            "an element type that kernels lack");
+    const Expr rounded = Cast(expr, type.dtype);
+    return ProvablyEqual(Product(expr.shape()), Product(*type.shape)) ? Reshape(rounded, *type.shape)
+                                                                      : Broadcast(rounded, *type.shape);
+  }
+
+  void Expand(NodeId id) {
+    const Formula& formula = Admit(id);
+    const AtenCall call(builder_, id, formula.signature, [this](ValueId value) { return Read(value); });
+    const Results results = formula.expand(call);
+    const ValueList outputs = graph_.node(id).outputs;
+    Require(results.size() == outputs.size());
+    ValueList fitted(outputs.size());
+    const bool is_view = Has(graph_.traits(id), kView);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!graph_.value(outputs[i]).is_used()) continue;
+      const Expr expr = Fit(results[i], call.result(i), formula.gives);
+      // A copy of what may change must be one. So may be one of a snapshot, which has its source's gaps.
+      const ValueId root = RootOf(graph_, expr.value);
+      const bool must_copy =
+          !is_view && (memory_.IsWritten(root) || IsSnapshot(graph_, graph_.value(root).producer));
+      Require(!must_copy || IsStorable(expr.dtype()), "an element type that kernels lack");
+      fitted[i] =
+          (must_copy ? builder_.Make(Prim::kCopy, {expr.value}, expr.dtype(), expr.shape()) : expr).value;
+    }
+    if (!is_view) graph_.EraseNode(id);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      expr_of_[outputs[i]] = fitted[i];
+      if (fitted[i] && !is_view) editor_.Define(Prim::kStore, {fitted[i]}, {outputs[i]});
+    }
+  }
+
+  Graph& graph_;
+  const LoweringContext& context_;
+  Editor editor_;
+  ExprBuilder builder_{editor_};
+  const SharedMemory memory_;
+  SideTable<ValueId, ValueId> expr_of_;
+};
+
+}  // namespace
+
+StatusOr<bool> LowerOps(Graph& graph, LoweringContext& context) { return Lowerer(graph, context).Run(); }
+
+}  // namespace graphkiln::kernels

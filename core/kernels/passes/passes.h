@@ -1,0 +1,34 @@
+// The passes that make kernels, and what they share. pipeline.cc names and orders them.
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "core/ir/sizes.h"
+#include "core/kernels/targets/target.h"
+#include "core/passes/pass.h"
+
+namespace graphkiln::kernels {
+
+// Gives a shared library for each C source.
+using CompileSources = std::function<std::vector<StatusOr<std::string>>(std::span<const std::string> sources,
+                                                                        const Target& target)>;
+
+struct LoweringContext : PassContext {
+  const Target* target = nullptr;
+  Bounds bounds;
+  CompileSources compile;
+  std::set<uint32_t> kept_origins;  // These ATen nodes stay. A kernel that fails to compile adds its own.
+
+  std::vector<std::string> libraries;  // As kernel nodes number them.
+};
+
+StatusOr<bool> LowerOps(Graph& graph, LoweringContext& context);
+StatusOr<bool> FuseAttention(Graph& graph, LoweringContext& context);
+StatusOr<bool> MergeProducts(Graph& graph, LoweringContext& context);
+StatusOr<bool> ChooseLayouts(Graph& graph, LoweringContext& context);
+StatusOr<bool> RecomputeInKernels(Graph& graph, LoweringContext& context);
+StatusOr<bool> FormClusters(Graph& graph, LoweringContext& context);
+StatusOr<bool> GenerateCode(Graph& graph, LoweringContext& context);
+
+}  // namespace graphkiln::kernels
