@@ -3,6 +3,7 @@
 #include <string>
 
 #include "core/base/text.h"
+#include "core/formats/migration.h"
 #include "core/ir/order.h"
 #include "core/ir/verifier.h"
 
@@ -61,6 +62,7 @@ Status Binder::Finish() {
     return Invalid("{} reads {}, which is not defined", Describe(graph_, reader), Cite(graph_.name(value)));
   }
   GK_RETURN_IF_ERROR(SortNodes(graph_));
+  MigrateArguments(graph_);
   return Verify(graph_);
 }
 

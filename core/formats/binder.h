@@ -25,7 +25,7 @@ class Binder {
   // "None" if the name is not defined.
   ValueId Find(std::string_view text) const;
 
-  // Refuses a value that was used and never defined. Then sorts and verifies the graph.
+  // Refuses a value that was used and never defined. Then sorts, migrates and verifies the graph.
   Status Finish();
 
  private:

@@ -1,6 +1,7 @@
 #include "core/formats/stored.h"
 
 #include "core/formats/messages.h"
+#include "core/formats/migration.h"
 #include "core/formats/rank_reports.h"
 #include "core/formats/wire.h"
 #include "graphkiln/v1/stored.pb.h"
@@ -12,10 +13,10 @@ constexpr std::string_view kFirstField = "\x0a\x09graphkiln";
 
 Status Damaged() { return Invalid("the file is cut short or damaged"); }
 
-std::string Store(uint64_t field, std::string_view content) {
+std::string Store(int version, uint64_t field, std::string_view content) {
   v1::StoredFile header;
   header.set_magic("graphkiln");
-  header.set_version(kStoredVersion);
+  header.set_version(version);
   std::string bytes = header.SerializeAsString();
   AppendField(bytes, field, content);
   return bytes;
@@ -35,6 +36,7 @@ StatusOr<Pieces> Load(std::string_view bytes, uint64_t field) {
   if (!content->empty()) return *std::move(content);
   if (rest.has_graph()) return Invalid("the file holds a graph; use `graphkiln compile`");
   if (rest.has_request()) return Invalid("the file holds a request; use `graphkiln replay`");
+  if (rest.has_executable()) return Invalid("the file holds an executable; use `graphkiln inspect`");
   return Invalid("the file holds a rank's report; use `graphkiln ranks`");
 }
 
@@ -43,7 +45,7 @@ StatusOr<Pieces> Load(std::string_view bytes, uint64_t field) {
 bool IsStoredFile(std::string_view bytes) { return bytes.starts_with(kFirstField); }
 
 StatusOr<std::string> StoreGraph(const Graph& graph) {
-  std::string bytes = Store(v1::StoredFile::kGraphFieldNumber, EncodeGraph(graph));
+  std::string bytes = Store(FormatVersionFor(graph), v1::StoredFile::kGraphFieldNumber, EncodeGraph(graph));
   if (bytes.size() > kMaxMessageBytes)
     return Invalid("{} bytes are over protobuf's limit of 2 GB", bytes.size());
   return bytes;
@@ -55,12 +57,26 @@ StatusOr<Graph> LoadGraph(std::string_view bytes, const OpRegistry& registry) {
 }
 
 std::string StoreRequest(std::string_view request) {
-  return Store(v1::StoredFile::kRequestFieldNumber, request);
+  return Store(kStoredVersion, v1::StoredFile::kRequestFieldNumber, request);
 }
 
 StatusOr<std::string> LoadRequest(std::string_view bytes) {
   GK_ASSIGN_OR_RETURN(const Pieces request, Load(bytes, v1::StoredFile::kRequestFieldNumber));
   return std::string(request.back());
+}
+
+std::string StoreExecutable(std::string_view sealed) {
+  return Store(kStoredVersion, v1::StoredFile::kExecutableFieldNumber, sealed);
+}
+
+StatusOr<std::string> LoadExecutable(std::string_view bytes) {
+  GK_ASSIGN_OR_RETURN(const Pieces sealed, Load(bytes, v1::StoredFile::kExecutableFieldNumber));
+  return std::string(sealed.back());
+}
+
+bool IsStoredExecutable(std::string_view bytes) {
+  const std::string empty = StoreExecutable("");
+  return bytes.starts_with(std::string_view(empty).substr(0, empty.size() - 1));  // All but the length.
 }
 
 std::string StoreReport(const StoredReport& stored) {
@@ -69,7 +85,7 @@ std::string StoreReport(const StoredReport& stored) {
   proto.set_caller(stored.caller);
   proto.set_serial(stored.serial);
   ToProto(stored.report, *proto.mutable_report());
-  return Store(v1::StoredFile::kRankReportFieldNumber, proto.SerializeAsString());
+  return Store(1, v1::StoredFile::kRankReportFieldNumber, proto.SerializeAsString());
 }
 
 StatusOr<StoredReport> LoadReport(std::string_view bytes) {

@@ -1,4 +1,5 @@
-// .dat files: a graph, a request to replay, or a rank's report. All carry their format's version.
+// .dat files: a graph, a request to replay, an executable or a rank's report. All carry their format's
+// version.
 #pragma once
 
 #include <string>
@@ -10,7 +11,7 @@
 
 namespace graphkiln {
 
-inline constexpr int kStoredVersion = 1;
+inline constexpr int kStoredVersion = 2;
 
 bool IsStoredFile(std::string_view bytes);
 
@@ -21,6 +22,12 @@ StatusOr<Graph> LoadGraph(std::string_view bytes, const OpRegistry& registry);
 // `request` is a serialised CompileRequest.
 std::string StoreRequest(std::string_view request);
 StatusOr<std::string> LoadRequest(std::string_view bytes);
+
+// `sealed` is a serialised SealedExecutable.
+std::string StoreExecutable(std::string_view sealed);
+StatusOr<std::string> LoadExecutable(std::string_view bytes);
+// True of a truncated one too.
+bool IsStoredExecutable(std::string_view bytes);
 
 struct StoredReport {
   std::string job;

@@ -9,7 +9,7 @@
 
 namespace graphkiln {
 
-inline constexpr int kTextVersion = 1;
+inline constexpr int kTextVersion = 2;
 
 // ParseText gives the same graph back.
 std::string PrintText(const Graph& graph);

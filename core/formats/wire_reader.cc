@@ -3,27 +3,12 @@
 #include "core/formats/messages.h"
 #include "core/formats/text/types.h"
 #include "core/formats/wire.h"
-#include "graphkiln/v1/graph.pb.h"
+#include "core/formats/wire_attributes.h"
 
 namespace graphkiln {
 namespace {
 
 Status NotAGraph() { return Invalid("the graph is not a valid graphkiln.v1.Graph, or nests too deep"); }
-
-StatusOr<Tensor> ReadTensor(const v1::Tensor& proto) {
-  const std::optional<DType> dtype = ParseDType(proto.dtype());
-  if (!dtype) return Invalid("{} is not an element type", Cite(proto.dtype()));
-  Tensor tensor{*dtype, {proto.shape().begin(), proto.shape().end()}};
-  if (proto.has_weight()) {
-    // A fact that this release does not know is one that it does not rely on.
-    const v1::Fill fill =
-        v1::Fill_IsValid(proto.weight().fill()) ? proto.weight().fill() : v1::FILL_UNSPECIFIED;
-    tensor.weight = {proto.weight().id(), static_cast<Fill>(fill)};
-  } else {
-    tensor.bytes = Bytes(proto.data());
-  }
-  return tensor;
-}
 
 class Reader {
  public:
@@ -40,7 +25,7 @@ class Reader {
     }
     for (const v1::Constant& constant : proto.constants()) {
       GK_ASSIGN_OR_RETURN(const ValueId value, binder_.Define(constant.name()));
-      StatusOr<Tensor> tensor = ReadTensor(constant.tensor());
+      StatusOr<Tensor> tensor = FromProto(constant.tensor());
       if (!tensor.ok()) return At("the constant " + Cite(constant.name()), tensor.status());
       graph_.AddConstant(region, value, *std::move(tensor));
     }
@@ -102,23 +87,10 @@ class Reader {
   }
 
   StatusOr<AttributeValue> ReadAttribute(const v1::Attribute& proto) {
-    const auto list = [](const auto& message) {
-      return std::vector(message.values().begin(), message.values().end());
-    };
     if ((proto.value_case() == v1::Attribute::VALUE_NOT_SET) == proto.regions().empty()) {
       return Invalid("it needs either a value or regions");
     }
-    switch (proto.value_case()) {
-      case v1::Attribute::kIntValue: return proto.int_value();
-      case v1::Attribute::kFloatValue: return proto.float_value();
-      case v1::Attribute::kStringValue: return proto.string_value();
-      case v1::Attribute::kInts: return list(proto.ints());
-      case v1::Attribute::kFloats: return list(proto.floats());
-      case v1::Attribute::kStrings: return list(proto.strings());
-      case v1::Attribute::kTensor: return ReadTensor(proto.tensor());
-      case v1::Attribute::kOpaque: return OpaqueAttribute{proto.opaque()};
-      case v1::Attribute::VALUE_NOT_SET: break;
-    }
+    if (proto.regions().empty()) return FromProto(proto);
     std::vector<RegionId> regions;
     for (const v1::Region& region : proto.regions()) {
       GK_RETURN_IF_ERROR(ReadRegion(region, {}, regions.emplace_back(graph_.AddRegion())));

@@ -2,7 +2,7 @@
 #include <tuple>
 
 #include "core/formats/wire.h"
-#include "graphkiln/v1/graph.pb.h"
+#include "core/formats/wire_attributes.h"
 
 namespace graphkiln {
 namespace {
@@ -10,17 +10,6 @@ namespace {
 static_assert(static_cast<int>(Fill::kOnes) == v1::FILL_ONES &&
               static_cast<int>(Stage::kLoad) == v1::STAGE_LOAD);
 static_assert(kTraitNames.size() == v1::Trait_MAX, "bit n of Traits is v1::Trait n + 1");
-
-void WriteTensor(const Tensor& tensor, v1::Tensor& proto) {
-  proto.set_dtype(ToString(tensor.dtype));
-  proto.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
-  if (tensor.weight) {
-    proto.mutable_weight()->set_id(tensor.weight->id);
-    proto.mutable_weight()->set_fill(static_cast<v1::Fill>(tensor.weight->fill));
-  } else {
-    proto.set_data(std::string(tensor.bytes.view()));
-  }
-}
 
 class Writer {
  public:
@@ -54,7 +43,7 @@ class Writer {
     for (const ValueId constant : region.constants) {
       v1::Constant& entry = *proto.add_constants();
       entry.set_name(NameOf(constant));
-      WriteTensor(*graph_.constant(constant), *entry.mutable_tensor());
+      ToProto(*graph_.constant(constant), *entry.mutable_tensor());
     }
 
     for (const ValueId result : region.results) proto.add_outputs(NameOf(result));
@@ -92,23 +81,9 @@ class Writer {
 
   void WriteAttribute(const Attribute& attribute, v1::Attribute& proto) {
     proto.set_name(attribute.name);
-    const auto fill = [](auto* list, const auto& items) {
-      list->mutable_values()->Add(items.begin(), items.end());
-    };
-    std::visit(Overloaded{
-                   [&](int64_t integer) { proto.set_int_value(integer); },
-                   [&](double real) { proto.set_float_value(real); },
-                   [&](const std::string& string) { proto.set_string_value(string); },
-                   [&](const std::vector<int64_t>& items) { fill(proto.mutable_ints(), items); },
-                   [&](const std::vector<double>& items) { fill(proto.mutable_floats(), items); },
-                   [&](const std::vector<std::string>& items) { fill(proto.mutable_strings(), items); },
-                   [&](const Tensor& tensor) { WriteTensor(tensor, *proto.mutable_tensor()); },
-                   [&](const OpaqueAttribute& opaque) { proto.set_opaque(opaque.id); },
-                   [&](const std::vector<RegionId>& regions) {
-                     for (const RegionId region : regions) WriteBody(region, *proto.add_regions());
-                   },
-               },
-               attribute.value);
+    const auto* regions = std::get_if<std::vector<RegionId>>(&attribute.value);
+    if (regions == nullptr) return ToProto(attribute.value, proto);
+    for (const RegionId region : *regions) WriteBody(region, *proto.add_regions());
   }
 
   const Graph& graph_;

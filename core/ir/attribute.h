@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/base/ids.h"
+#include "core/ir/argument.h"
 #include "core/ir/tensor.h"
 
 namespace graphkiln {
@@ -22,8 +23,9 @@ struct OpaqueAttribute {
   friend bool operator==(const OpaqueAttribute&, const OpaqueAttribute&) = default;
 };
 
-using AttributeValue = std::variant<int64_t, double, std::string, std::vector<int64_t>, std::vector<double>,
-                                    std::vector<std::string>, Tensor, std::vector<RegionId>, OpaqueAttribute>;
+using AttributeValue =
+    std::variant<int64_t, double, std::string, std::vector<int64_t>, std::vector<double>,
+                 std::vector<std::string>, Tensor, std::vector<RegionId>, OpaqueAttribute, Argument>;
 
 struct Attribute {
   std::string name;
@@ -52,6 +54,17 @@ T AttributeOr(const Attributes& attributes, std::string_view name, const T& fall
 inline int64_t IntOr(const Attributes& attributes, std::string_view name, int64_t fallback) {
   return AttributeOr(attributes, name, fallback);
 }
+
+// A number, a text or a list of one of those has a kind of its own, so that each value has one form.
+AttributeValue AsAttribute(Argument argument);
+// Nothing for a tensor, a region or an opaque value.
+std::optional<Argument> AsArgument(const AttributeValue& value);
+
+AttributeValue SizeAttribute(const Dim& size);
+AttributeValue SizesAttribute(const Dims& sizes);
+// Unknown, or empty, if the attribute is absent or holds something else.
+Dim SizeOf(const Attributes& attributes, std::string_view name);
+Dims SizesOf(const Attributes& attributes, std::string_view name);
 
 // For std::visit: a lambda for each kind.
 template <typename... Cases>

@@ -24,13 +24,13 @@ bool IsIdentifier(std::string_view name) {
          std::ranges::all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
 }
 
-void AppendTerm(const std::vector<std::string>& factors, int64_t coefficient, std::string& text) {
+void AppendTerm(const std::vector<Dim::Factor>& factors, int64_t coefficient, std::string& text) {
   if (coefficient < 0 || !text.empty()) text += coefficient < 0 ? '-' : '+';
   const bool shown = factors.empty() || std::abs(coefficient) != 1;
   if (shown) text += std::to_string(std::abs(coefficient));
   for (size_t i = 0; i < factors.size(); ++i) {
     if (shown || i > 0) text += '*';
-    text += factors[i];
+    text += factors[i].text;
   }
 }
 
@@ -71,24 +71,38 @@ bool IsEarlierNamesake(const Dim& dim, const Dim& other) {
 }  // namespace
 
 Dim Dim::Symbol(std::string_view name) {
-  return FromTerms({{{IsIdentifier(name) ? std::string(name) : Quote(name)}, 1}});
+  return FromTerms({{{Factor{IsIdentifier(name) ? std::string(name) : Quote(name)}}, 1}});
 }
 
 Dim Dim::Local(std::string_view name) { return Symbol('#' + std::string(name)); }
 
+std::string Dim::Factor::symbol() const {
+  if (text[0] != '"') return text;
+  std::string name;
+  absl::CUnescape(text.substr(1, text.size() - 2), &name);
+  return name;
+}
+
 std::vector<std::string> Dim::factors() const {
   if (!expression_ || expression_->terms.size() != 1) return {};
-  return expression_->terms.begin()->first;
+  std::vector<std::string> texts;
+  for (const Factor& factor : expression_->terms.begin()->first) texts.push_back(factor.text);
+  return texts;
 }
 
 std::optional<std::string> Dim::symbol() const {
   if (!expression_ || expression_->terms.size() != 1) return std::nullopt;
-  const std::string& text = expression_->text;
-  if (IsIdentifier(text)) return text;
-  std::string name;
-  const bool is_quoted = text[0] == '"' && text == expression_->terms.begin()->first[0];
-  return is_quoted && absl::CUnescape(text.substr(1, text.size() - 2), &name) ? std::optional(name)
-                                                                              : std::nullopt;
+  const Factor& first = expression_->terms.begin()->first[0];
+  return !first.quotient && first.text == expression_->text ? std::optional(first.symbol()) : std::nullopt;
+}
+
+bool Dim::AllSymbols(const std::function<bool(const std::string&)>& holds) const {
+  if (!expression_) return known();
+  return std::ranges::all_of(expression_->terms, [&](const auto& term) {
+    return std::ranges::all_of(term.first, [&](const Factor& factor) {
+      return factor.quotient ? factor.quotient->dividend.AllSymbols(holds) : holds(factor.symbol());
+    });
+  });
 }
 
 Dim Dim::AsDeclared() const {
@@ -202,20 +216,8 @@ bool Dim::FitsInBits(int bits) const {
       return magnitude < int64_t{1} << 24U && !is_power;
     }
     return ++symbolic_terms == 1 && magnitude == 1 && factors.size() == 1 &&
-           factors[0].find('*') == std::string::npos;
+           factors[0].text.find('*') == std::string::npos;
   });
-}
-
-double Dim::Estimate() const {
-  constexpr int64_t kUsualSize = 64;
-  if (!expression_) return static_cast<double>(constant_.value_or(kUsualSize));
-  double sum = 0;
-  for (const auto& [factors, coefficient] : expression_->terms) {
-    auto term = static_cast<double>(coefficient);
-    for (size_t i = 0; i < factors.size(); ++i) term *= kUsualSize;
-    sum += term;
-  }
-  return std::max(sum, 1.0);
 }
 
 Dim operator+(const Dim& a, const Dim& b) {
@@ -246,7 +248,7 @@ Dim operator*(const Dim& a, const Dim& b) {
   Dim::Terms result;
   for (const auto& [left_factors, left] : a.terms()) {
     for (const auto& [right_factors, right] : b.terms()) {
-      std::vector<std::string> factors;
+      std::vector<Dim::Factor> factors;
       std::ranges::merge(left_factors, right_factors, std::back_inserter(factors));
       int64_t& total = result[factors];
       if (__builtin_mul_overflow(left, right, &product) || __builtin_add_overflow(total, product, &total))
@@ -266,9 +268,10 @@ Dim Dim::FloorDiv(int64_t divisor) const {
   }
   const Dim remainder = FromTerms(std::move(rest));
   if (!remainder.known()) return {};
-  const Dim quotient =
-      remainder.constant_ ? 0 : FromTerms({{{fmt::format("div({},{})", remainder.text(), divisor)}, 1}});
-  return FromTerms(std::move(whole)) + quotient;
+  if (remainder.constant_) return FromTerms(std::move(whole));
+  const Factor quotient{fmt::format("div({},{})", remainder.text(), divisor),
+                        std::make_shared<const Quotient>(Quotient{remainder, divisor})};
+  return FromTerms(std::move(whole)) + FromTerms({{{quotient}, 1}});
 }
 
 Dim Dim::ExactDiv(const Dim& divisor) const {
@@ -281,7 +284,7 @@ Dim Dim::ExactDiv(const Dim& divisor) const {
   Terms quotient;
   for (const auto& [factors, coefficient] : terms()) {
     if (coefficient % by_coefficient != 0 || !std::ranges::includes(factors, by_factors)) return {};
-    std::vector<std::string> left;
+    std::vector<Factor> left;
     std::ranges::set_difference(factors, by_factors, std::back_inserter(left));
     quotient[left] = coefficient / by_coefficient;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -16,6 +17,19 @@ namespace graphkiln {
 // any integer from 0 up. Arithmetic that overflows, or outgrows a fixed size, gives unknown.
 class Dim {
  public:
+  struct Quotient;
+  // A symbol, or else a quotient. Factors compare by their printed form.
+  struct Factor {
+    std::string text;
+    std::shared_ptr<const Quotient> quotient;
+
+    std::string symbol() const;
+    friend bool operator==(const Factor& a, const Factor& b) { return a.text == b.text; }
+    friend auto operator<=>(const Factor& a, const Factor& b) { return a.text <=> b.text; }
+  };
+  // The coefficient of each product of sorted factors.
+  using Terms = std::map<std::vector<Factor>, int64_t>;
+
   Dim() = default;
   Dim(int64_t constant) : constant_(constant) {}  // NOLINT(google-explicit-constructor): shapes read {2, 3}.
   static Dim Symbol(std::string_view name);
@@ -35,6 +49,10 @@ class Dim {
   Dim AsDeclared() const;
   // The symbols and quotients, as printed, of a product that is 0 only if one of them is. Otherwise empty.
   std::vector<std::string> factors() const;
+  // Of a dimension that is known.
+  Terms terms() const;
+  // Whether it is known, and `holds` is true of the name of each of its symbols.
+  bool AllSymbols(const std::function<bool(const std::string&)>& holds) const;
   bool has_local() const { return expression_ && expression_->has_local; }
   bool Is(int64_t number) const { return constant_ == number; }
 
@@ -44,9 +62,6 @@ class Dim {
   // Whether an integer of 32 or 64 bits holds it. That is taken for granted of an axis's length and what is
   // near it, and in 64 bits of a count of elements, but not of a hash or a power.
   bool FitsInBits(int bits) const;
-
-  // A guess for cost models: each symbol and quotient counts as 64, and so does an unknown.
-  double Estimate() const;
 
   friend Dim operator+(const Dim& a, const Dim& b);
   friend Dim operator-(const Dim& a, const Dim& b);
@@ -69,8 +84,6 @@ class Dim {
   }
 
  private:
-  // Sorted factors, each a symbol or a quotient in its printed form, with their coefficient.
-  using Terms = std::map<std::vector<std::string>, int64_t>;
   struct Expression {
     Terms terms;
     std::string text;
@@ -83,14 +96,20 @@ class Dim {
   static Dim FromTerms(Terms terms);
   static Dim Apply(std::string_view function, std::vector<Dim> arguments);
   std::vector<Dim> ArgumentsOf(std::string_view function) const;
-  Terms terms() const;
   std::string_view text() const { return expression_ ? expression_->text : std::string_view(); }
 
   std::optional<int64_t> constant_;
   std::shared_ptr<const Expression> expression_;
 };
 
+struct Dim::Quotient {
+  Dim dividend;
+  int64_t divisor = 1;
+};
+
 using Dims = std::vector<Dim>;
+// The largest value of each symbol, by name.
+using Bounds = std::map<std::string, int64_t, std::less<>>;
 
 inline bool ProvablyEqual(const Dim& a, const Dim& b) { return a.known() && a == b; }
 bool ProvablyEqual(std::span<const Dim> a, std::span<const Dim> b);

@@ -45,6 +45,25 @@ bool Graph::IsPositive(const Dim& size) const {
          });
 }
 
+double Graph::Estimate(const Dim& size) const {
+  constexpr int64_t kUsualSize = 64;
+  if (size.constant() || !size.known()) return static_cast<double>(size.constant().value_or(kUsualSize));
+  const auto estimate = [&](const Dim::Factor& factor) {
+    if (factor.quotient)
+      return Estimate(factor.quotient->dividend) / static_cast<double>(factor.quotient->divisor);
+    const auto hint = size_hints_.find(factor.symbol());
+    // At 0 or 1, the strides of different axes would look the same.
+    return static_cast<double>(hint == size_hints_.end() ? kUsualSize : std::max<int64_t>(hint->second, 2));
+  };
+  double sum = 0;
+  for (const auto& [factors, coefficient] : size.terms()) {
+    auto term = static_cast<double>(coefficient);
+    for (const Dim::Factor& factor : factors) term *= estimate(factor);
+    sum += term;
+  }
+  return std::max(sum, 1.0);
+}
+
 void Graph::NotePositive(const Dim& size) {
   for (const std::string& factor : size.factors()) positive_factors_.insert(factor);
 }

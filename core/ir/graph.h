@@ -149,6 +149,10 @@ class Graph {
   bool IsPositive(const Dim& size) const;
   void NotePositive(const Dim& size);
 
+  // For cost models: the size when each symbol has its hint. A symbol without one, or an unknown, is 64.
+  double Estimate(const Dim& size) const;
+  void SetSizeHints(Bounds hints) { size_hints_ = std::move(hints); }
+
   // Calls visit(user, input position) for each use. `visit` must not change the graph.
   template <typename Visitor>
   void ForEachUse(ValueId id, Visitor visit) const {
@@ -220,6 +224,7 @@ class Graph {
   Opsets opsets_;
   bool has_stated_traits_ = false;
   absl::flat_hash_set<std::string> positive_factors_;
+  Bounds size_hints_;
   NamePool names_;
   Arena<NodeId, Node> nodes_;
   Arena<ValueId, Value> values_;

@@ -3,17 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/escaping.h>
-
 #include "core/ir/namesakes.h"
 #include "core/ir/search.h"
 
 namespace graphkiln {
 namespace {
 
-// Reads a dimension's printed form, the only place where its quotients show their parts. It reckons in
-// doubles, which are exact below the limit on sizes. NaN stands for "no bound".
+// Reckons in doubles, which are exact below the limit on sizes. NaN stands for "no bound".
 class BoundFinder {
  public:
   BoundFinder(const Bounds& bounds, std::set<std::string>& symbols) : bounds_(bounds), symbols_(symbols) {}
@@ -33,70 +29,30 @@ class BoundFinder {
  private:
   double AtMost(const Dim& dim) {
     if (!dim.known()) return NAN;
-    const std::string text = dim.ToString();
-    rest_ = text;
-    const double most = Sum();
-    return most < 0 ? 0 : most;
-  }
-
-  bool Take(std::string_view token) {
-    const bool is_next = rest_.starts_with(token);
-    if (is_next) rest_.remove_prefix(token.size());
-    return is_next;
-  }
-
-  double Sum() {
+    if (dim.constant()) return std::max(static_cast<double>(*dim.constant()), 0.0);
     double sum = 0;
-    for (bool is_negative = Take("-");; is_negative = Take("-")) {
-      if (!is_negative) Take("+");
-      const bool starts_with_number = absl::ascii_isdigit(rest_[0]);
-      const double first = Factor();
-      double term = first;
-      bool is_number = starts_with_number;
-      for (; Take("*"); is_number = false) term *= Factor();
+    for (const auto& [factors, coefficient] : dim.terms()) {
+      auto term = static_cast<double>(coefficient);
+      for (const Dim::Factor& factor : factors) term *= AtMost(factor);
       // A symbol may be as low as 0, so a negative term that has one takes nothing away.
-      if (!is_negative) sum += term;
-      if (is_negative && is_number) sum -= term;
-      if (rest_.empty() || rest_[0] == ',') return sum;
+      if (coefficient > 0 || factors.empty()) sum += term;
     }
+    return sum < 0 ? 0 : sum;
   }
 
-  double Factor() {
-    if (Take("div(")) {
-      const double dividend = Sum();
-      Take(",");
-      const double divisor = Factor();
-      Take(")");
-      return std::floor(dividend / divisor);
-    }
-    const bool is_number = absl::ascii_isdigit(rest_[0]);
-    std::string word = Take("\"") ? QuotedWord() : PlainWord();
-    if (is_number) return std::stod(word);
-    if (!bounds_.contains(word)) word = Namesake::Of(word).name;
-    if (word == kZeroOrOne) return 1;
-    symbols_.insert(word);
-    const auto bound = bounds_.find(word);
+  double AtMost(const Dim::Factor& factor) {
+    if (const auto& quotient = factor.quotient)
+      return std::floor(AtMost(quotient->dividend) / static_cast<double>(quotient->divisor));
+    std::string symbol = factor.symbol();
+    if (!bounds_.contains(symbol)) symbol = Namesake::Of(symbol).name;
+    if (symbol == kZeroOrOne) return 1;
+    symbols_.insert(symbol);
+    const auto bound = bounds_.find(symbol);
     return bound == bounds_.end() ? NAN : static_cast<double>(bound->second);
-  }
-
-  std::string PlainWord() {
-    std::string word(rest_.substr(0, rest_.find_first_of("+-*,)")));
-    rest_.remove_prefix(word.size());
-    return word;
-  }
-
-  std::string QuotedWord() {
-    size_t end = 0;
-    while (rest_[end] != '"') end += rest_[end] == '\\' ? 2 : 1;
-    std::string word;
-    absl::CUnescape(std::string(rest_.substr(0, end)), &word);
-    rest_.remove_prefix(end + 1);
-    return word;
   }
 
   const Bounds& bounds_;
   std::set<std::string>& symbols_;
-  std::string_view rest_;
 };
 
 }  // namespace
@@ -114,6 +70,23 @@ ValueSizes::ValueSizes(const Graph& graph, const Bounds& bounds) : bytes_(graph.
       total += bytes_[value];
     }
   }
+}
+
+SymbolSources FindSymbolSources(const Graph& graph) {
+  SymbolSources sources;
+  const auto offer = [&](const Dim& dim, SymbolSource source) {
+    if (const std::optional<std::string> symbol = dim.symbol()) sources.try_emplace(*symbol, source);
+  };
+  const std::vector<ValueId>& inputs = graph.region(kMainRegion).params;
+  for (const ValueId input : inputs) {
+    if (graph.type(input).is_number()) offer(graph.type(input).elements->front(), {input});
+  }
+  for (const ValueId input : inputs) {
+    const Type& type = graph.type(input);
+    for (int64_t axis = 0; type.shape && axis < std::ssize(*type.shape); ++axis)
+      offer(type.dim(axis), {input, axis});
+  }
+  return sources;
 }
 
 }  // namespace graphkiln

@@ -10,9 +10,6 @@
 
 namespace graphkiln {
 
-// The largest value of each symbol, by name.
-using Bounds = std::map<std::string, int64_t, std::less<>>;
-
 // A value past either limit counts as one of unknown size. So sums of sizes do not overflow.
 inline constexpr int64_t kMaxValueBytes = int64_t{1} << 48U;
 inline constexpr int64_t kMaxBytesOfAllValues = int64_t{1} << 58U;
@@ -33,5 +30,14 @@ class ValueSizes {
   SideTable<ValueId, int64_t> bytes_;  // One more than the size, or 0.
   std::set<std::string> symbols_;
 };
+
+// Where a run finds a symbol's value: an input that is that number, or else an axis of an input.
+struct SymbolSource {
+  ValueId input;
+  std::optional<int64_t> axis;
+};
+using SymbolSources = std::map<std::string, SymbolSource, std::less<>>;
+
+SymbolSources FindSymbolSources(const Graph& graph);
 
 }  // namespace graphkiln

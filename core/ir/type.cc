@@ -56,6 +56,7 @@ std::string ToString(const Type& type) {
   if (type.shape) text += ToString(*type.shape);
   if (type.elements) text += '{' + Join(*type.elements) + '}';
   if (type.strides) text += " strides" + ToString(*type.strides);
+  if (!type.device.empty()) text += " device(" + type.device + ')';
   return text;
 }
 
@@ -73,6 +74,7 @@ Type AsDeclared(Type type) {
 }
 
 bool HaveSameLayout(const Type& a, const Type& b) {
+  if (a.device != b.device) return false;
   return a.strides && b.strides ? ProvablyEqual(*a.strides, *b.strides) : !a.strides && !b.strides;
 }
 
@@ -100,6 +102,7 @@ std::optional<Type> Unify(const Type& a, const Type& b) {
   Type both = a;
   if (both.dtype == DType::kUnknown) both.dtype = b.dtype;
   if (b.dtype != DType::kUnknown && b.dtype != both.dtype) return std::nullopt;
+  if (both.device.empty()) both.device = b.device;
   if (!UnifyInto(both.shape, b.shape) || !UnifyInto(both.elements, b.elements) ||
       !UnifyInto(both.strides, b.strides))
     return std::nullopt;

@@ -19,8 +19,12 @@ struct Type {
   std::optional<Dims> elements;
   // In elements, where the caller states that the layout is not row-major. Registered ops ignore them.
   std::optional<Dims> strides;
+  // Such as "cuda:0", where the number is the caller's own tag. Empty for the CPU.
+  std::string device;
 
   std::optional<size_t> rank() const { return shape ? std::optional(shape->size()) : std::nullopt; }
+  // Among PyTorch's ops such a value is a plain integer, and no tensor.
+  bool is_number() const { return elements && rank() == 0; }
   // Unknown if there is no such axis. A negative one counts from the end.
   Dim dim(int64_t axis) const;
   std::optional<std::vector<int64_t>> static_shape() const {
@@ -52,7 +56,7 @@ Type WithoutLocals(Type type);
 // With its shape's symbols under the names that the model declares.
 Type AsDeclared(Type type);
 
-// Both are row-major, or their strides are provably equal.
+// They are on one device, and both are row-major or their strides are provably equal.
 bool HaveSameLayout(const Type& a, const Type& b);
 // Element type, shape and layout are all known, and equal.
 bool ProvablyAlike(const Type& a, const Type& b);

@@ -16,7 +16,12 @@ Status CheckCount(std::string_view noun, size_t count, Arity arity) {
   return Invalid("has {} {}{}, but the op takes {}", count, noun, count == 1 ? "" : "s", expected);
 }
 
-Status CheckAttributes(const Attributes& attributes) {
+bool HasUnknownSize(const Argument& argument) {
+  if (const auto* items = argument.as<Argument::List>()) return std::ranges::any_of(*items, HasUnknownSize);
+  return argument.as<Dim>() && !argument.as<Dim>()->known();
+}
+
+Status CheckAttributes(const Attributes& attributes, bool is_onnx) {
   absl::InlinedVector<std::string_view, 8> names;
   for (const Attribute& attribute : attributes) {
     names.push_back(attribute.name);
@@ -24,6 +29,14 @@ Status CheckAttributes(const Attributes& attributes) {
       if (const auto fault = FindFault(*tensor))
         return Invalid("attribute {}: {}", Cite(attribute.name), *fault);
     }
+    const auto* argument = std::get_if<Argument>(&attribute.value);
+    if (argument != nullptr && is_onnx) {
+      return Invalid(
+          "attribute {} mixes kinds of values, or is of a kind that ONNX lacks; write 1.0 for a float",
+          Cite(attribute.name));
+    }
+    if (argument != nullptr && HasUnknownSize(*argument))
+      return Invalid("attribute {} has a size that is unknown", Cite(attribute.name));
   }
   std::ranges::sort(names);
   const auto* const twice = std::ranges::adjacent_find(names);
@@ -109,7 +122,7 @@ class Verifier {
     }
     if (node.stage == Stage::kLoad && !CanRunAtLoad(id))
       return Invalid("it cannot be computed at the load stage");
-    return CheckAttributes(node.attributes);
+    return CheckAttributes(node.attributes, graph_.op(id).domain == kOnnxDomain);
   }
 
   bool CanRunAtLoad(NodeId id) const {

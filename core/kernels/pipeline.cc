@@ -89,6 +89,7 @@ StatusOr<bool> CanFuse(const Graph& graph) {
 Status MakeKernels(const Pipeline& pipeline, Graph& graph, LoweringContext& context,
                    std::span<PassObserver* const> observers) {
   context.libraries.clear();
+  graph.SetSizeHints(context.bounds);
   return RunPipeline(pipeline, graph, context, observers).status();
 }
 

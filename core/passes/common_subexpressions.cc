@@ -34,6 +34,17 @@ class Signature {
     Add(tensor.weight && fill == Fill::kOther ? int64_t{tensor.weight->id} : -1);
     Add(tensor.bytes.view());
   }
+  void Add(const Dim& size) { Add(size.ToString()); }
+  void Add(const Argument::Constant& constant) {
+    Add(constant.kind);
+    Add(constant.name);
+  }
+  void Add(const Argument& argument) {
+    Add(argument.value.index());
+    std::visit(
+        Overloaded{[](Argument::None) {}, [](Argument::Input) {}, [&](const auto& value) { Add(value); }},
+        argument.value);
+  }
 
   std::string Take() { return std::move(bytes_); }
 

@@ -100,6 +100,10 @@ class Folder {
     if (!Has(node.stated_traits, kFoldable) || node.stage == Stage::kLoad || !RegionsOf(node).empty() ||
         !type.static_shape() || !type.byte_size() || rewriter_.IsReturned(node.outputs[0]))
       return;
+    for (const Attribute& attribute : node.attributes) {
+      const auto* argument = std::get_if<Argument>(&attribute.value);
+      if (argument != nullptr && argument->Count<Dim>() > 0) return;  // It may differ from run to run.
+    }
     int64_t freed = 0;
     for (const ValueId input : node.inputs) {
       if (!input || !IsKnownAtLoad(graph_, input)) return;

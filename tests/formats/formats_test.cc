@@ -34,7 +34,7 @@ TEST(Text, ErrorsGiveThePlaceAndTheCause) {
               HasSubstr("needs 12 bytes, but the tensor has 8"));
   EXPECT_THAT(Refusal("g() -> k { const k = u8[]{256} }"), HasSubstr("does not fit the type u8"));
   EXPECT_THAT(Refusal("g() -> () { A() <a=[1, 2.5]> }"), HasSubstr("mixes kinds"));
-  EXPECT_THAT(Refusal("version 2 g() -> () {}"), HasSubstr("reads version 1"));
+  EXPECT_THAT(Refusal("version 3 g() -> () {}"), HasSubstr("up to version 2"));
 }
 
 TEST(Stored, LoadsBackTheSameGraph) {
@@ -45,7 +45,7 @@ TEST(Stored, LoadsBackTheSameGraph) {
 
   std::string newer = bytes;
   newer[newer.find("graphkiln") + 10] = kStoredVersion + 1;
-  EXPECT_THAT(ErrorOf(LoadGraph(newer, StandardOps())), HasSubstr("format version 2"));
+  EXPECT_THAT(ErrorOf(LoadGraph(newer, StandardOps())), HasSubstr("format version 3"));
 }
 
 TEST(Stored, TheSampleOfVersion1OpensWhole) {

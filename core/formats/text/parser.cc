@@ -5,6 +5,7 @@
 #include "core/base/text.h"
 #include "core/formats/binder.h"
 #include "core/formats/text.h"
+#include "core/formats/text/arguments.h"
 #include "core/formats/text/literals.h"
 #include "core/formats/text/types.h"
 
@@ -80,7 +81,7 @@ class Parser {
         Attribute& attribute = node.attributes.emplace_back();
         GK_ASSIGN_OR_RETURN(attribute.name, in_.Name());
         GK_RETURN_IF_ERROR(in_.Expect("="));
-        return in_.TryMark("[") ? ReadList(attribute.value) : ReadValue(attribute.value);
+        return ReadValue(attribute.value);
       }));
     }
     while (in_.TryMark("@")) GK_RETURN_IF_ERROR(ReadNote(node));
@@ -134,13 +135,10 @@ class Parser {
   }
 
   Status ReadValue(AttributeValue& value) {
-    if (in_.Peek() == '"') {
-      GK_ASSIGN_OR_RETURN(value, in_.QuotedString());
-    } else if (in_.TryKeyword("region")) {
-      const RegionId region = graph_.AddRegion();
-      value = std::vector{region};
-      return ReadRegion(region);
-    } else if (in_.TryKeyword("opaque")) {
+    Scanner ahead = in_;
+    ahead.TryMark("[");
+    if (ahead.TryKeyword("region")) return ReadRegions(value.emplace<std::vector<RegionId>>());
+    if (in_.TryKeyword("opaque")) {
       GK_RETURN_IF_ERROR(in_.Expect("("));
       GK_ASSIGN_OR_RETURN(value.emplace<OpaqueAttribute>().id, text::ReadTag(in_));
       return in_.Expect(")");
@@ -151,32 +149,19 @@ class Parser {
     } else if (ParseDType(absl::AsciiStrToLower(std::string(in_.PeekWord())))) {
       GK_ASSIGN_OR_RETURN(value, text::ReadTensor(in_));
     } else {
-      GK_ASSIGN_OR_RETURN(const text::Number number, text::ReadNumber(in_));
-      std::visit([&](auto content) { value = content; }, number);
+      GK_ASSIGN_OR_RETURN(Argument argument, text::ReadArgument(in_));
+      value = AsAttribute(std::move(argument));
     }
     return OkStatus();
   }
 
-  // The first item decides what kind of list it is.
-  Status ReadList(AttributeValue& list) {
-    list = std::vector<int64_t>();
-    bool first = true;
-    const auto append = [&]<typename T>(T item) {
-      if (std::exchange(first, false)) list = std::vector<T>();
-      auto* items = std::get_if<std::vector<T>>(&list);
-      if (items == nullptr) return Invalid("a list mixes kinds of values; write 1.0 for a float");
-      items->push_back(std::move(item));
-      return OkStatus();
+  // One, or a list.
+  Status ReadRegions(std::vector<RegionId>& regions) {
+    const auto read = [&] {
+      return in_.TryKeyword("region") ? ReadRegion(regions.emplace_back(graph_.AddRegion()))
+                                      : in_.Unexpected("a region");
     };
-    return in_.List("]", [&]() -> Status {
-      AttributeValue item;
-      GK_RETURN_IF_ERROR(ReadValue(item));
-      if (const auto* integer = std::get_if<int64_t>(&item)) return append(*integer);
-      if (const auto* real = std::get_if<double>(&item)) return append(*real);
-      if (const auto* string = std::get_if<std::string>(&item)) return append(*string);
-      if (const auto* regions = std::get_if<std::vector<RegionId>>(&item)) return append(regions->front());
-      return Invalid("a list holds numbers, strings or regions");
-    });
+    return in_.TryMark("[") ? in_.List("]", read) : read();
   }
 
   Status ReadNote(Node& node) {
@@ -218,8 +203,8 @@ class Parser {
 StatusOr<Opsets> ReadHeader(Scanner& in) {
   if (in.TryKeyword("version")) {
     GK_ASSIGN_OR_RETURN(const int64_t version, in.Integer());
-    if (version != kTextVersion)
-      return Invalid("this release reads version {} of the text form, not {}", kTextVersion, version);
+    if (version < 1 || version > kTextVersion)
+      return Invalid("this release reads up to version {} of the text form, not {}", kTextVersion, version);
   }
   Opsets opsets;
   while (in.TryKeyword("opset")) {

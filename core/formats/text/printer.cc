@@ -1,7 +1,9 @@
 #include <limits>
 
 #include "core/base/text.h"
+#include "core/formats/migration.h"
 #include "core/formats/text.h"
+#include "core/formats/text/arguments.h"
 #include "core/formats/text/literals.h"
 
 namespace graphkiln {
@@ -18,7 +20,7 @@ class Printer {
   std::string Take() { return std::move(out_); }
 
   void PrintGraph() {
-    out_ += fmt::format("version {}\n", kTextVersion);
+    out_ += fmt::format("version {}\n", FormatVersionFor(graph_));
     for (const auto& [domain, version] : graph_.opsets()) {
       out_ += fmt::format("opset {}{}\n", domain.empty() ? "" : Quote(domain) + ' ', version);
     }
@@ -99,6 +101,7 @@ class Printer {
   void PrintValue(const std::string& string) { out_ += Quote(Shorten(string, limit())); }
   void PrintValue(const Tensor& tensor) { out_ += text::FormatTensor(tensor, limit()); }
   void PrintValue(const OpaqueAttribute& opaque) { out_ += fmt::format("opaque({})", opaque.id); }
+  void PrintValue(const Argument& argument) { out_ += Shorten(text::FormatArgument(argument), limit()); }
   void PrintValue(RegionId region) {
     out_ += "region ";
     PrintRegion(region);

@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 
 #include "core/base/text.h"
+#include "core/ir/argument.h"
 
 namespace graphkiln::text {
 namespace {
@@ -61,6 +62,25 @@ Status ReadDims(Scanner& in, std::string_view close, Dims& dims) {
 
 }  // namespace
 
+StatusOr<Dim> ReadDim(Scanner& in) { return ReadSum(in, 0); }
+
+StatusOr<Dim> ParseDim(std::string_view text) {
+  Scanner in(text);
+  StatusOr<Dim> dim = ReadDim(in);
+  if (dim.ok() && !in.AtEnd()) dim = in.Unexpected("the end of the size");
+  return At("in the size " + Cite(text), std::move(dim));
+}
+
+StatusOr<std::string> ReadConstantName(Scanner& in) {
+  GK_RETURN_IF_ERROR(in.Expect("("));
+  Scanner before = in;
+  std::string name = absl::AsciiStrToLower(std::string(in.Word()));
+  if (in.TryMark(":")) name.append(":").append(in.Word());
+  if (!IsConstantName(name)) return before.Unexpected("a name such as f32, cuda:0 or channels_last");
+  GK_RETURN_IF_ERROR(in.Expect(")"));
+  return name;
+}
+
 StatusOr<Type> ReadShapedType(Scanner& in) {
   Type type;
   if (!in.TryMark("?")) {
@@ -79,6 +99,10 @@ StatusOr<Type> ReadType(Scanner& in) {
   if (in.TryKeyword("strides")) {
     GK_RETURN_IF_ERROR(in.Expect("["));
     GK_RETURN_IF_ERROR(ReadDims(in, "]", type.strides.emplace()));
+  }
+  if (in.TryKeyword("device")) {
+    GK_ASSIGN_OR_RETURN(type.device, ReadConstantName(in));
+    if (type.device == "cpu") type.device.clear();
   }
   return type;
 }

@@ -10,9 +10,9 @@ constexpr double kRootOfTwoByPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi
 constexpr double kGeluCubic = 0.044715;
 
 bool UsesTanh(const AtenCall& c) {
-  const std::string form = c.text("approximate", "'none'");
-  Require(form == "'none'" || form == "'tanh'");
-  return form == "'tanh'";
+  const std::string form = c.text("approximate", "none");
+  Require(form == "none" || form == "tanh");
+  return form == "tanh";
 }
 
 // Twice the share of x that GELU lets through, less 1.

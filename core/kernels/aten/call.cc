@@ -2,16 +2,12 @@
 
 #include <ranges>
 
+#include "core/ir/pytorch.h"
+
 namespace graphkiln::kernels {
 namespace {
 
 constexpr size_t kMostLoops = 12;
-
-// The client spells a tensor or a size inside a setting as "%".
-size_t InputsIn(const AttributeValue& setting) {
-  const auto* text = std::get_if<std::string>(&setting);
-  return text ? std::ranges::count(*text, '%') : 0;
-}
 
 int64_t FromFront(int64_t axis, int64_t rank) {
   Require(-rank <= axis && axis < rank);
@@ -30,24 +26,26 @@ AtenCall::AtenCall(ExprBuilder& builder, NodeId node, std::string_view signature
                    std::function<Expr(ValueId)> read)
     : builder_(builder), graph_(builder.graph()), node_(node), read_(std::move(read)) {
   std::span<const ValueId> inputs = graph_.node(node).inputs;
-  size_t in_settings = 0;
+  size_t marked = 0;
   for (const Attribute& attribute : graph_.node(node).attributes) {
-    if (attribute.name.starts_with("graphkiln.")) continue;
-    arguments_[attribute.name].setting = &attribute.value;
-    in_settings += InputsIn(attribute.value);
+    if (attribute.name.starts_with(kNotePrefix)) continue;
+    std::optional<Argument> stated = AsArgument(attribute.value);
+    Require(stated.has_value());
+    marked += stated->Count<Argument::Input>();
+    parameters_[attribute.name].stated = std::move(stated);
   }
   size_t named = 0;
   for (const auto word : std::views::split(signature, ' ')) {
-    Argument& argument = arguments_[std::string_view(word.begin(), word.end())];
-    const size_t in_setting = argument.setting ? InputsIn(*argument.setting) : 0;
-    const size_t count = argument.setting || inputs.size() <= in_settings ? in_setting : 1;
+    Parameter& parameter = parameters_[std::string_view(word.begin(), word.end())];
+    const size_t own_marks = parameter.stated ? parameter.stated->Count<Argument::Input>() : 0;
+    const size_t count = parameter.stated || inputs.size() <= marked ? own_marks : 1;
     Require(count <= inputs.size());
-    argument.inputs = inputs.first(count);
+    parameter.inputs = inputs.first(count);
     inputs = inputs.subspan(count);
-    in_settings -= in_setting;
+    marked -= own_marks;
     ++named;
   }
-  Require(named == arguments_.size() && inputs.empty());
+  Require(named == parameters_.size() && inputs.empty());
 }
 
 const Type& AtenCall::result(size_t position) const {
@@ -57,37 +55,35 @@ const Type& AtenCall::result(size_t position) const {
   return graph_.type(outputs[position]);
 }
 
-const AtenCall::Argument& AtenCall::Find(std::string_view name) const {
-  static const Argument kAbsent;
-  const auto found = arguments_.find(name);
-  return found == arguments_.end() ? kAbsent : found->second;
+const AtenCall::Parameter& AtenCall::Find(std::string_view name) const {
+  static const Parameter kAbsent;
+  const auto found = parameters_.find(name);
+  return found == parameters_.end() ? kAbsent : found->second;
 }
 
 bool AtenCall::has(std::string_view name) const {
-  const Argument& argument = Find(name);
-  return argument.setting ? *argument.setting != AttributeValue("None") : !argument.inputs.empty();
+  return Find(name).stated ? !Stated<Argument::None>(name) : !Find(name).inputs.empty();
 }
 
 std::optional<double> AtenCall::KnownNumber(std::string_view name) const {
-  const Argument& argument = Find(name);
-  if (argument.inputs.size() == 1) {
-    const Tensor* constant = graph_.constant(argument.inputs[0]);
+  if (const std::span<const ValueId> inputs = Find(name).inputs; inputs.size() == 1) {
+    const Tensor* constant = graph_.constant(inputs[0]);
     if (constant == nullptr || constant->weight || !constant->shape.empty() || !IsComputable(constant->dtype))
       return std::nullopt;
     return ReadElements<double>(*constant)[0];
   }
-  if (!argument.setting) return std::nullopt;
-  if (const auto* real = std::get_if<double>(argument.setting)) return *real;
-  if (const auto* whole = std::get_if<int64_t>(argument.setting)) return static_cast<double>(*whole);
-  if (*argument.setting == AttributeValue("True")) return 1;
-  return *argument.setting == AttributeValue("False") ? std::optional(0.0) : std::nullopt;
+  if (const auto* real = Stated<double>(name)) return *real;
+  if (const auto* whole = Stated<int64_t>(name)) return static_cast<double>(*whole);
+  if (const auto* flag = Stated<bool>(name)) return *flag ? 1 : 0;
+  return std::nullopt;
 }
 
 Expr AtenCall::operator[](std::string_view name) const {
   if (const std::optional<double> number = KnownNumber(name)) return builder_.Number(*number);
+  if (const auto* size = Stated<Dim>(name)) return builder_.Size(*size);
   Require(Find(name).inputs.size() == 1);
   const Type& type = graph_.type(Find(name).inputs[0]);
-  if (type.elements && type.rank() == 0) return builder_.Size((*type.elements)[0]);
+  if (type.is_number()) return builder_.Size(type.elements->front());
   const Expr operand = tensor(name);
   // Where PyTorch itself converts these to f32 first.
   const bool is_promoted =
@@ -134,27 +130,34 @@ double AtenCall::number(std::string_view name, double fallback) const {
 
 int64_t AtenCall::integer(std::string_view name, int64_t fallback) const {
   if (!has(name)) return fallback;
-  const auto* number = std::get_if<int64_t>(Find(name).setting);
+  const auto* number = Stated<int64_t>(name);
   Require(number != nullptr);
   return *number;
 }
 
 Axes AtenCall::integers(std::string_view name) const {
   if (!has(name)) return {};
-  const auto* given = std::get_if<Axes>(Find(name).setting);
-  return given ? *given : Axes{integer(name, 0)};
+  const auto* items = Stated<Argument::List>(name);
+  if (items == nullptr) return {integer(name, 0)};
+  Axes numbers;
+  for (const Argument& item : *items) {
+    Require(item.as<int64_t>() != nullptr);
+    numbers.push_back(*item.as<int64_t>());
+  }
+  return numbers;
 }
 
 std::string AtenCall::text(std::string_view name, const std::string& fallback) const {
   if (!has(name)) return fallback;
-  const auto* text = std::get_if<std::string>(Find(name).setting);
+  const auto* text = Stated<std::string>(name);
   Require(text != nullptr);
   return *text;
 }
 
 int64_t AtenCall::length(std::string_view name) const {
-  if (const auto* numbers = std::get_if<Axes>(Find(name).setting)) return std::ssize(*numbers);
-  return std::ranges::count(text(name, ""), ',') + 1;
+  const auto* items = Stated<Argument::List>(name);
+  Require(items != nullptr);
+  return std::ssize(*items);
 }
 
 int64_t AtenCall::axis(std::string_view name, int64_t rank, int64_t fallback) const {

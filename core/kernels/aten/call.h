@@ -39,7 +39,6 @@ class AtenCall {
   bool flag(std::string_view name, bool fallback = false) const {
     return number(name, fallback ? 1 : 0) != 0;
   }
-  // As Python would print it.
   std::string text(std::string_view name, const std::string& fallback) const;
   // How many items a list has, whether they are numbers or sizes.
   int64_t length(std::string_view name) const;
@@ -51,12 +50,17 @@ class AtenCall {
   Axes reduced_axes(std::string_view name, int64_t rank) const;
 
  private:
-  struct Argument {
-    const AttributeValue* setting = nullptr;
+  // An attribute, with the inputs that it marks; or one input; or neither, if it is left to its default.
+  struct Parameter {
+    std::optional<Argument> stated;
     std::span<const ValueId> inputs;
   };
 
-  const Argument& Find(std::string_view name) const;
+  const Parameter& Find(std::string_view name) const;
+  template <typename T>
+  const T* Stated(std::string_view name) const {
+    return Find(name).stated ? Find(name).stated->as<T>() : nullptr;
+  }
   std::optional<double> KnownNumber(std::string_view name) const;
   Expr Read(ValueId value) const;
 
@@ -64,7 +68,7 @@ class AtenCall {
   const Graph& graph_;
   NodeId node_;
   std::function<Expr(ValueId)> read_;
-  std::map<std::string_view, Argument> arguments_;
+  std::map<std::string_view, Parameter> parameters_;
 };
 
 // Its element type and all of its sizes and strides are known.

@@ -25,6 +25,7 @@ std::string KeyOf(const Attributes& attributes) {
                               [](double number) { return std::to_string(std::bit_cast<uint64_t>(number)); },
                               [](const std::string& text) { return text; },
                               [](const Axes& axes) { return fmt::format("{}", fmt::join(axes, ",")); },
+                              [](const Argument& size) { return size.size().ToString(); },
                               [](const auto&) -> std::string { throw Unsupported("an unknown setting"); }},
                    attribute.value);
     key += ';';
@@ -158,7 +159,8 @@ Expr Reduce(Prim prim, const Expr& x, Axes axes) {
   }
   Dims shape = x.shape();
   for (const int64_t axis : axes) shape[axis] = 1;
-  if (axes.size() > 1 && Product(shape).Is(1) && !IsSpread(prim) && x.size(last).Estimate() >= kLeastRow) {
+  if (axes.size() > 1 && Product(shape).Is(1) && !IsSpread(prim) &&
+      x.builder->graph().Estimate(x.size(last)) >= kLeastRow) {
     axes.pop_back();
     return Reduce(prim, Reduce(prim, x, {last}), axes);
   }

@@ -11,7 +11,7 @@ std::vector<double> Spacings(const Strided& tensor) {
   std::vector<double> spacings(tensor.shape.size() + 1);
   for (size_t axis = tensor.shape.size(); axis-- > 0;) {
     const bool varies = !tensor.shape[axis].Is(1) && !tensor.strides[axis].Is(0);
-    spacings[axis] = varies ? tensor.strides[axis].Estimate() : spacings[axis + 1];
+    spacings[axis] = varies ? tensor.graph->Estimate(tensor.strides[axis]) : spacings[axis + 1];
   }
   return spacings;
 }
@@ -43,7 +43,7 @@ Type StridedType(DType dtype, const Dims& shape, const Dims& strides) {
 
 Strided Strided::Whole(const Graph& graph, ValueId value) {
   const Type& type = graph.type(value);
-  return {value, *type.shape, type.strides ? *type.strides : RowMajor(*type.shape)};
+  return {&graph, value, *type.shape, type.strides ? *type.strides : RowMajor(*type.shape)};
 }
 
 Axes Strided::Order() const { return WidestFirst(Spacings(*this), shape.size()); }
@@ -51,14 +51,14 @@ Axes Strided::Order() const { return WidestFirst(Spacings(*this), shape.size());
 double Strided::Volume() const {
   double volume = 1;
   for (size_t axis = 0; axis < shape.size(); ++axis)
-    volume *= strides[axis].Is(0) ? 1 : shape[axis].Estimate();
+    volume *= strides[axis].Is(0) ? 1 : graph->Estimate(shape[axis]);
   return volume;
 }
 
 double Strided::Span() const {
   double span = 1;
   for (size_t axis = 0; axis < shape.size(); ++axis)
-    span += (shape[axis].Estimate() - 1) * strides[axis].Estimate();
+    span += (graph->Estimate(shape[axis]) - 1) * graph->Estimate(strides[axis]);
   return std::max(span, 0.0);
 }
 
@@ -72,7 +72,7 @@ bool Strided::LiesLike(const Dims& other_strides) const {
 bool Strided::IsDense() const { return LiesLike(DenseStrides(shape, Order())); }
 
 Strided Strided::Permuted(const Axes& axes) const {
-  return {buffer, ops::Permuted(shape, axes), ops::Permuted(strides, axes), offset};
+  return {graph, buffer, ops::Permuted(shape, axes), ops::Permuted(strides, axes), offset};
 }
 
 Strided Strided::BroadcastTo(const Dims& wider) const {
@@ -80,18 +80,18 @@ Strided Strided::BroadcastTo(const Dims& wider) const {
   for (size_t axis = 0, added = wider.size() - shape.size(); axis < shape.size(); ++axis) {
     if (!shape[axis].Is(1)) spread[added + axis] = strides[axis];
   }
-  return {buffer, wider, std::move(spread), offset};
+  return {graph, buffer, wider, std::move(spread), offset};
 }
 
 Strided Strided::Sliced(int64_t axis, int64_t start, int64_t step, const Dims& narrower) const {
-  Strided sliced{buffer, narrower, strides, offset + strides[axis] * start};
+  Strided sliced{graph, buffer, narrower, strides, offset + strides[axis] * start};
   sliced.strides[axis] = strides[axis] * step;
   return sliced;
 }
 
 // From the inside: each run of axes that follow each other in memory is shared out among new axes.
 std::optional<Strided> Strided::Reshaped(const Dims& other) const {
-  Strided reshaped{buffer, other, Dims(other.size(), 1), offset};
+  Strided reshaped{graph, buffer, other, Dims(other.size(), 1), offset};
   size_t next = other.size();
   for (size_t axis = shape.size(); axis > 0;) {
     if (shape[--axis].Is(1)) continue;

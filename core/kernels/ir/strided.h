@@ -6,6 +6,7 @@
 namespace graphkiln::kernels {
 
 struct Strided {
+  const Graph* graph = nullptr;  // For its estimates of symbolic sizes.
   ValueId buffer;
   Dims shape;
   Dims strides;

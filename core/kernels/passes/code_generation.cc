@@ -15,7 +15,7 @@ constexpr size_t kMostKernels = 4096;
 
 // The most elements that a value in the body can have.
 double ElementsAtMost(Graph& graph, const ValueSizes& sizes, ValueId value) {
-  const double estimate = Product(ShapeOf(graph, value)).Estimate();
+  const double estimate = graph.Estimate(Product(ShapeOf(graph, value)));
   if (graph.type(value).strides || !sizes.bytes(value)) return estimate;
   return 8.0 * static_cast<double>(*sizes.bytes(value)) / BitWidth(graph.type(value).dtype);
 }

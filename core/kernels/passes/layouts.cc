@@ -202,7 +202,7 @@ class LayoutChooser {
     const Dims& shape = ShapeOf(graph_, weight);
     const int64_t bytes = sizes_.bytes(weight).value_or(0);
     if (!is_backward) return 2 * bytes;
-    return shape[1].Is(1) && shape[3].Estimate() > 3 ? 256 * bytes : 3 * bytes;
+    return shape[1].Is(1) && graph_.Estimate(shape[3]) > 3 ? 256 * bytes : 3 * bytes;
   }
 
   void LayOutImages(NodeId id) {

@@ -20,7 +20,7 @@ Access AccessFor(const Graph& graph, ValueId value) {
 
 }  // namespace
 
-Cluster::Cluster(const Graph& graph, NodeId id) {
+Cluster::Cluster(const Graph& graph, NodeId id) : graph_(&graph) {
   const Node& node = graph.node(id);
   Member member{.node = id};
   for (const ValueId input : node.inputs) member.accesses.push_back(AccessFor(graph, input));
@@ -192,7 +192,8 @@ size_t Cluster::ChooseVectorLoop() {
     if (loops_[loop].role != (Has(Role::kRow) ? Role::kRow : Role::kPlain)) continue;
     double score = 0;
     ForEachAccess([&](const Access& access) { score += access.strides[loop].Is(1) ? 1 : 0; });
-    best = std::max(best, {(score + 0.1) * std::min(loops_[loop].size.Estimate(), kWidestVector), loop});
+    best =
+        std::max(best, {(score + 0.1) * std::min(graph_->Estimate(loops_[loop].size), kWidestVector), loop});
   }
   return best.second;
 }
@@ -213,7 +214,8 @@ Cluster::Nesting Cluster::Arrange(const std::function<bool(const Member&, const 
     places[loop].first = loop == vector_loop
                              ? 3
                              : static_cast<int>(role != Role::kPlain) + static_cast<int>(role == Role::kRow);
-    ForEachAccess([&](const Access& access) { places[loop].second -= access.strides[loop].Estimate(); });
+    ForEachAccess(
+        [&](const Access& access) { places[loop].second -= graph_->Estimate(access.strides[loop]); });
   }
   Axes order = AxesBetween(0, std::ssize(loops_));
   std::ranges::stable_sort(order, {}, [&](int64_t loop) { return places[loop]; });
@@ -223,7 +225,7 @@ Cluster::Nesting Cluster::Arrange(const std::function<bool(const Member&, const 
   if (Has(Role::kColumn)) {
     nesting.batch_loops = std::ranges::find(loops_, Role::kColumn, &Loop::role) - loops_.begin();
   } else if (!Has(Role::kRow) && loops_.size() > 2 &&
-             loops_[loops_.size() - 2].size.Estimate() <= kShortLoop) {
+             graph_->Estimate(loops_[loops_.size() - 2].size) <= kShortLoop) {
     nesting.inner_loops = 2;
   }
   return nesting;

@@ -75,6 +75,7 @@ class Cluster {
   bool IsSound() const;
   size_t ChooseVectorLoop();
 
+  const Graph* graph_ = nullptr;
   std::vector<Loop> loops_;
   std::vector<Member> members_;
 };

@@ -20,8 +20,8 @@ bool IsLayer(const Graph& graph, NodeId id) {
   if (PrimOf(graph, id) != Prim::kProduct) return false;
   const Node& node = graph.node(id);
   const Dims& shape = ShapeOf(graph, node.outputs[0]);
-  return shape.size() == 2 && shape[0].Estimate() >= kLeastRowsToMerge && shape[1].constant() &&
-         shape[1].Estimate() <= kWidestToMerge &&
+  return shape.size() == 2 && graph.Estimate(shape[0]) >= kLeastRowsToMerge && shape[1].constant() &&
+         graph.Estimate(shape[1]) <= kWidestToMerge &&
          std::ranges::all_of(std::span(node.inputs).subspan(1),
                              [&](ValueId input) { return IsWeight(graph, input); });
 }

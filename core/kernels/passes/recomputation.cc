@@ -104,7 +104,7 @@ class Recomputer {
   }
 
   double ElementsOf(ValueId value) const {
-    return graph_.type(value).shape ? Product(ShapeOf(graph_, value)).Estimate() : 0;
+    return graph_.type(value).shape ? graph_.Estimate(Product(ShapeOf(graph_, value))) : 0;
   }
 
   // With its gaps, and without its repeats.

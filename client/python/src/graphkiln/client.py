@@ -135,7 +135,7 @@ class Client:
             return
         request.graph.CopyFrom(source)
         request.eager = True  # This second compile of a graph must not replace its flight record.
-        stored = StoredFile(magic="graphkiln", version=1, request=request.SerializeToString())
+        stored = StoredFile(magic="graphkiln", version=2, request=request.SerializeToString())
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, Path(target).stem + ".dat")
             path.write_bytes(stored.SerializeToString())

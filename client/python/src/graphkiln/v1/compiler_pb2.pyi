@@ -1,3 +1,4 @@
+from graphkiln.v1 import executable_pb2 as _executable_pb2
 from graphkiln.v1 import graph_pb2 as _graph_pb2
 from graphkiln.v1 import ranks_pb2 as _ranks_pb2
 from google.protobuf.internal import containers as _containers
@@ -76,9 +77,10 @@ class CompileOptions(_message.Message):
     def __init__(self, pipeline: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ..., disable: _Optional[_Iterable[str]] = ..., fold_budget: _Optional[int] = ..., keep_rounding: bool = ..., target_opset: _Optional[int] = ..., memory_budget: _Optional[int] = ..., reserved_bytes: _Optional[int] = ..., bounds: _Optional[_Iterable[_Union[_graph_pb2.Bound, _Mapping]]] = ..., streams: _Optional[int] = ..., alignment: _Optional[int] = ..., keep_order: bool = ..., kernel_target: _Optional[str] = ...) -> None: ...
 
 class CompileRequest(_message.Message):
-    __slots__ = ["cache", "eager", "graph", "module", "name", "options", "save_graphs"]
+    __slots__ = ["cache", "eager", "executable", "graph", "module", "name", "options", "save_graphs"]
     CACHE_FIELD_NUMBER: _ClassVar[int]
     EAGER_FIELD_NUMBER: _ClassVar[int]
+    EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     MODULE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -86,12 +88,13 @@ class CompileRequest(_message.Message):
     SAVE_GRAPHS_FIELD_NUMBER: _ClassVar[int]
     cache: CacheMode
     eager: bool
+    executable: _executable_pb2.ExecutableOptions
     graph: _graph_pb2.Graph
     module: str
     name: str
     options: CompileOptions
     save_graphs: bool
-    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., options: _Optional[_Union[CompileOptions, _Mapping]] = ..., module: _Optional[str] = ..., name: _Optional[str] = ..., eager: bool = ..., save_graphs: bool = ..., cache: _Optional[_Union[CacheMode, str]] = ...) -> None: ...
+    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., options: _Optional[_Union[CompileOptions, _Mapping]] = ..., module: _Optional[str] = ..., name: _Optional[str] = ..., eager: bool = ..., save_graphs: bool = ..., cache: _Optional[_Union[CacheMode, str]] = ..., executable: _Optional[_Union[_executable_pb2.ExecutableOptions, _Mapping]] = ...) -> None: ...
 
 class CompileResponse(_message.Message):
     __slots__ = ["cache", "miss_reason", "pass_runs", "plan_microseconds", "record_path", "request_id", "result", "saved_graphs_directory", "warnings"]
@@ -116,7 +119,8 @@ class CompileResponse(_message.Message):
     def __init__(self, result: _Optional[_Union[CompileResult, _Mapping]] = ..., request_id: _Optional[str] = ..., pass_runs: _Optional[_Iterable[_Union[PassRun, _Mapping]]] = ..., record_path: _Optional[str] = ..., saved_graphs_directory: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., cache: _Optional[_Union[CacheResult, str]] = ..., miss_reason: _Optional[_Union[MissReason, str]] = ..., plan_microseconds: _Optional[int] = ...) -> None: ...
 
 class CompileResult(_message.Message):
-    __slots__ = ["graph", "libraries", "op_counts", "pipeline", "plan", "rewrite_counts", "rounds", "still_changing_passes", "unfused_counts"]
+    __slots__ = ["executable", "graph", "libraries", "op_counts", "pipeline", "plan", "rewrite_counts", "rounds", "still_changing_passes", "unfused_counts"]
+    EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     LIBRARIES_FIELD_NUMBER: _ClassVar[int]
     OP_COUNTS_FIELD_NUMBER: _ClassVar[int]
@@ -126,6 +130,7 @@ class CompileResult(_message.Message):
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
     STILL_CHANGING_PASSES_FIELD_NUMBER: _ClassVar[int]
     UNFUSED_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    executable: _executable_pb2.SealedExecutable
     graph: _graph_pb2.Graph
     libraries: _containers.RepeatedScalarFieldContainer[bytes]
     op_counts: _containers.RepeatedCompositeFieldContainer[OpCount]
@@ -135,7 +140,7 @@ class CompileResult(_message.Message):
     rounds: int
     still_changing_passes: _containers.RepeatedScalarFieldContainer[str]
     unfused_counts: _containers.RepeatedCompositeFieldContainer[UnfusedCount]
-    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., plan: _Optional[_Union[_graph_pb2.Plan, _Mapping]] = ..., op_counts: _Optional[_Iterable[_Union[OpCount, _Mapping]]] = ..., pipeline: _Optional[str] = ..., rounds: _Optional[int] = ..., still_changing_passes: _Optional[_Iterable[str]] = ..., rewrite_counts: _Optional[_Iterable[_Union[RewriteCount, _Mapping]]] = ..., libraries: _Optional[_Iterable[bytes]] = ..., unfused_counts: _Optional[_Iterable[_Union[UnfusedCount, _Mapping]]] = ...) -> None: ...
+    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., plan: _Optional[_Union[_graph_pb2.Plan, _Mapping]] = ..., op_counts: _Optional[_Iterable[_Union[OpCount, _Mapping]]] = ..., pipeline: _Optional[str] = ..., rounds: _Optional[int] = ..., still_changing_passes: _Optional[_Iterable[str]] = ..., rewrite_counts: _Optional[_Iterable[_Union[RewriteCount, _Mapping]]] = ..., libraries: _Optional[_Iterable[bytes]] = ..., unfused_counts: _Optional[_Iterable[_Union[UnfusedCount, _Mapping]]] = ..., executable: _Optional[_Union[_executable_pb2.SealedExecutable, _Mapping]] = ...) -> None: ...
 
 class ExportRecordsRequest(_message.Message):
     __slots__ = ["filter"]

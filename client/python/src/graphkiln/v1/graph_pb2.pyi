@@ -33,8 +33,46 @@ TRAIT_VIEW: Trait
 TRAIT_WRITES_INPUT: Trait
 TRAIT_ZERO_IS_NEUTRAL: Trait
 
+class Argument(_message.Message):
+    __slots__ = ["boolean", "device", "dtype", "input", "integer", "layout", "list", "memory_format", "none", "real", "size", "size_number", "text"]
+    class List(_message.Message):
+        __slots__ = ["items"]
+        ITEMS_FIELD_NUMBER: _ClassVar[int]
+        items: _containers.RepeatedCompositeFieldContainer[Argument]
+        def __init__(self, items: _Optional[_Iterable[_Union[Argument, _Mapping]]] = ...) -> None: ...
+    class Nothing(_message.Message):
+        __slots__ = []
+        def __init__(self) -> None: ...
+    BOOLEAN_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    INTEGER_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    LIST_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    NONE_FIELD_NUMBER: _ClassVar[int]
+    REAL_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    SIZE_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    boolean: bool
+    device: str
+    dtype: str
+    input: Argument.Nothing
+    integer: int
+    layout: str
+    list: Argument.List
+    memory_format: str
+    none: Argument.Nothing
+    real: float
+    size: str
+    size_number: int
+    text: bytes
+    def __init__(self, none: _Optional[_Union[Argument.Nothing, _Mapping]] = ..., input: _Optional[_Union[Argument.Nothing, _Mapping]] = ..., boolean: bool = ..., integer: _Optional[int] = ..., real: _Optional[float] = ..., text: _Optional[bytes] = ..., dtype: _Optional[str] = ..., device: _Optional[str] = ..., layout: _Optional[str] = ..., memory_format: _Optional[str] = ..., size: _Optional[str] = ..., list: _Optional[_Union[Argument.List, _Mapping]] = ..., size_number: _Optional[int] = ...) -> None: ...
+
 class Attribute(_message.Message):
-    __slots__ = ["float_value", "floats", "int_value", "ints", "name", "opaque", "regions", "string_value", "strings", "tensor"]
+    __slots__ = ["argument", "float_value", "floats", "int_value", "ints", "name", "opaque", "regions", "string_value", "strings", "tensor"]
     class Floats(_message.Message):
         __slots__ = ["values"]
         VALUES_FIELD_NUMBER: _ClassVar[int]
@@ -50,6 +88,7 @@ class Attribute(_message.Message):
         VALUES_FIELD_NUMBER: _ClassVar[int]
         values: _containers.RepeatedScalarFieldContainer[bytes]
         def __init__(self, values: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    ARGUMENT_FIELD_NUMBER: _ClassVar[int]
     FLOATS_FIELD_NUMBER: _ClassVar[int]
     FLOAT_VALUE_FIELD_NUMBER: _ClassVar[int]
     INTS_FIELD_NUMBER: _ClassVar[int]
@@ -60,6 +99,7 @@ class Attribute(_message.Message):
     STRINGS_FIELD_NUMBER: _ClassVar[int]
     STRING_VALUE_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
+    argument: Argument
     float_value: float
     floats: Attribute.Floats
     int_value: int
@@ -70,7 +110,7 @@ class Attribute(_message.Message):
     string_value: bytes
     strings: Attribute.Strings
     tensor: Tensor
-    def __init__(self, name: _Optional[str] = ..., int_value: _Optional[int] = ..., float_value: _Optional[float] = ..., string_value: _Optional[bytes] = ..., ints: _Optional[_Union[Attribute.Ints, _Mapping]] = ..., floats: _Optional[_Union[Attribute.Floats, _Mapping]] = ..., strings: _Optional[_Union[Attribute.Strings, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., opaque: _Optional[int] = ..., regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., int_value: _Optional[int] = ..., float_value: _Optional[float] = ..., string_value: _Optional[bytes] = ..., ints: _Optional[_Union[Attribute.Ints, _Mapping]] = ..., floats: _Optional[_Union[Attribute.Floats, _Mapping]] = ..., strings: _Optional[_Union[Attribute.Strings, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., opaque: _Optional[int] = ..., argument: _Optional[_Union[Argument, _Mapping]] = ..., regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ...) -> None: ...
 
 class Bound(_message.Message):
     __slots__ = ["most", "symbol"]

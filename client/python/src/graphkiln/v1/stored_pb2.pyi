@@ -1,3 +1,4 @@
+from graphkiln.v1 import executable_pb2 as _executable_pb2
 from graphkiln.v1 import graph_pb2 as _graph_pb2
 from graphkiln.v1 import ranks_pb2 as _ranks_pb2
 from google.protobuf import descriptor as _descriptor
@@ -7,18 +8,20 @@ from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Opti
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class StoredFile(_message.Message):
-    __slots__ = ["graph", "magic", "rank_report", "request", "version"]
+    __slots__ = ["executable", "graph", "magic", "rank_report", "request", "version"]
+    EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     MAGIC_FIELD_NUMBER: _ClassVar[int]
     RANK_REPORT_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    executable: _executable_pb2.SealedExecutable
     graph: _graph_pb2.Graph
     magic: str
     rank_report: StoredRankReport
     request: bytes
     version: int
-    def __init__(self, magic: _Optional[str] = ..., version: _Optional[int] = ..., graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., request: _Optional[bytes] = ..., rank_report: _Optional[_Union[StoredRankReport, _Mapping]] = ...) -> None: ...
+    def __init__(self, magic: _Optional[str] = ..., version: _Optional[int] = ..., graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., request: _Optional[bytes] = ..., rank_report: _Optional[_Union[StoredRankReport, _Mapping]] = ..., executable: _Optional[_Union[_executable_pb2.SealedExecutable, _Mapping]] = ...) -> None: ...
 
 class StoredRankReport(_message.Message):
     __slots__ = ["caller", "job", "report", "serial"]
