@@ -1,5 +1,5 @@
-// From a graph and its options to a checked result. Nothing else has a say in it, but for the C compiler: no
-// clock, no state, no caller.
+// From a graph and its options to a checked result. Nothing else has a say in it, but for the kernels'
+// compiler: no clock, no state, no caller.
 #pragma once
 
 #include "core/ir/search.h"

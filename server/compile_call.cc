@@ -106,7 +106,8 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     GK_ASSIGN_OR_RETURN(const GraphIdentity identity, Identify(request.graph, graph));
     if (cache_mode_ != CacheMode::kBypass) cache_key_ = {identity.digest, DigestOf(settings_)};
     if (settings_.kernel_target != nullptr) {
-      GK_ASSIGN_OR_RETURN(cache_key_.compiler, service_.kernels_.compiler().Get(context_.stop));
+      GK_ASSIGN_OR_RETURN(cache_key_.compiler, service_.kernels_.compilers().Get(
+                                                   settings_.kernel_target->compiler(), context_.stop));
     }
     if (key_.name.empty()) {
       key_.name = identity.name;
@@ -141,7 +142,8 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     if (!compilation.outcome.still_changing.empty()) service_.metrics_.FixedPointMissed(compilation.pipeline);
     if (!compilation.fusion.fault.ok()) service_.metrics_.FusionFellBack();
     const bool has_other_compiler = !compilation.fusion.libraries.empty() &&
-                                    !service_.kernels_.compiler().IsStill(cache_key_.compiler, stop);
+                                    !service_.kernels_.compilers().IsStill(
+                                        settings_.kernel_target->compiler(), cache_key_.compiler, stop);
     CachedResult result{.warnings = WarningsAbout(compilation, settings_),
                         .steps = compilation.plan.steps.size(),
                         .is_uncacheable = !compilation.fusion.fault.ok() || has_other_compiler};

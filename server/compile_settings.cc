@@ -74,7 +74,7 @@ std::string DigestOf(const CompileSettings& settings) {
                                  pipeline.options.target_opset, fmt::join(disabled, "-"));
   for (const Pass* pass : pipeline.passes) text.append(" ").append(pass->name);
   if (settings.kernel_target != nullptr) {
-    text.append("; ").append(settings.kernel_target->name);
+    text.append("; ").append(settings.kernel_target->name());
     for (const Pass* pass : settings.kernel_pipeline.passes) text.append(" ").append(pass->name);
   }
   const PlanOptions& planning = settings.planning;

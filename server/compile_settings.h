@@ -22,8 +22,8 @@ struct CompileSettings {
 
 StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options);
 
-// With our build and the C compiler, these two digests stand for all that decides the result: the graph as we
-// would encode it, and the settings once resolved.
+// With our build and the kernels' compiler, these two digests stand for all that decides the result: the
+// graph as we would encode it, and the settings once resolved.
 std::string DigestOf(const Graph& graph);
 std::string DigestOf(const CompileSettings& settings);
 

@@ -55,7 +55,8 @@ StatusOr<Plan> FuseAndPlan(Graph& graph, const CompileSettings& settings, const 
     StatusOr<Plan> plan = CheckedPlan(*fused, settings, help);
     if (!absl::IsInvalidArgument(plan.status())) {
       graph = *std::move(fused);
-      fusion.libraries = std::move(lowering.libraries);
+      for (kernels::CompiledKernel& kernel : lowering.kernels)
+        fusion.libraries.push_back(std::move(kernel.binary));
       return plan;
     }
     if (over_budget.ok() || SmallestPeakIn(plan.status()) < SmallestPeakIn(over_budget))

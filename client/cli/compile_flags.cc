@@ -1,6 +1,7 @@
 #include <absl/strings/numbers.h>
 
 #include "client/cli/flags.h"
+#include "core/kernels/targets/target.h"
 #include "core/plan/plan.h"
 
 namespace graphkiln::cli {
@@ -93,7 +94,7 @@ void AddCompileOptions(CLI::App& app, v1::CompileOptions& options, client::FileO
       app, "--fold-budget", [&](uint64_t bytes) { options.set_fold_budget(bytes); },
       "How much folding may add. By default 5% of the weights, at least 64KiB");
   AddText(app, "--kernel-target", options.mutable_kernel_target(),
-          "Fuse a saved PyTorch graph's ops for x86-64, x86-64-v3 or x86-64-v4");
+          "Fuse a saved PyTorch graph's ops for " + kernels::ListTargets("or"));
   AddPlanOptions(app, options);
 }
 

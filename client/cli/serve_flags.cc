@@ -84,7 +84,7 @@ void AddStorageFlags(CLI::App& app, ServiceOptions& service) {
 
 void AddKernelFlags(CLI::App& app, ServiceOptions& service) {
   app.option_defaults()->group("Kernels");
-  app.add_option("--kernel-compiler", service.toolchain.compiler, "The C compiler for fused kernels")
+  app.add_option("--kernel-compiler", service.toolchain.c_compiler, "The C compiler for fused kernels")
       ->type_name("PROGRAM")
       ->capture_default_str();
   AddSeconds(app, "--kernel-timeout", service.toolchain.time_limit, 1, "How long it may take for one kernel");

@@ -63,12 +63,6 @@ Pipeline WithoutRecomputation(Pipeline pipeline) {
   return pipeline;
 }
 
-StatusOr<const Target*> FindTarget(std::string_view name) {
-  const auto* found = std::ranges::find(kTargets, name, &Target::name);
-  if (found != kTargets.end()) return found;
-  return Invalid("the kernel target {} is none of x86-64, x86-64-v3 and x86-64-v4", Cite(name));
-}
-
 StatusOr<bool> CanFuse(const Graph& graph) {
   bool has_aten = false;
   bool has_bodies = false;
@@ -88,7 +82,7 @@ StatusOr<bool> CanFuse(const Graph& graph) {
 
 Status MakeKernels(const Pipeline& pipeline, Graph& graph, LoweringContext& context,
                    std::span<PassObserver* const> observers) {
-  context.libraries.clear();
+  context.kernels.clear();
   graph.SetSizeHints(context.bounds);
   return RunPipeline(pipeline, graph, context, observers).status();
 }

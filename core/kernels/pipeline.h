@@ -16,8 +16,6 @@ Pipeline ChooseKernelPipeline(std::vector<std::string>& disabled);
 // budget.
 Pipeline WithoutRecomputation(Pipeline pipeline);
 
-StatusOr<const Target*> FindTarget(std::string_view name);
-
 // Whether the pipeline could change the graph. An error if it has ops that only the pipeline may make.
 StatusOr<bool> CanFuse(const Graph& graph);
 

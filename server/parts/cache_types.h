@@ -16,7 +16,7 @@ struct CacheKey {
   std::string options;
   std::string compiler;  // Empty if no kernels are asked for.
 
-  // Of the request alone. The caches add what would answer it: the C compiler, and on disk our build.
+  // Of the request alone. The caches add what would answer it: the kernels' compiler, and on disk our build.
   std::string text() const { return graph + "-" + options; }
 };
 
@@ -26,7 +26,7 @@ struct CachedResult {
   std::vector<std::string> warnings;
   std::shared_ptr<const std::string> order;  // Null if nothing could ever record it.
   size_t steps = 0;
-  bool is_uncacheable = false;  // A fault or a change of C compiler shaped it, so it is not kept.
+  bool is_uncacheable = false;  // A fault or a change of compiler shaped it, so it is not kept.
 };
 
 // These three are numbered as v1::CacheMode, v1::CacheResult and v1::MissReason.

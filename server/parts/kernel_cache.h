@@ -6,6 +6,7 @@
 #include <mutex>
 #include <span>
 
+#include "core/kernels/targets/target.h"
 #include "server/parts/compiler_identity.h"
 #include "server/parts/lru.h"
 
@@ -22,11 +23,11 @@ class KernelCache {
   // `count` hears how each kernel fared, on any thread.
   KernelCache(kernels::Toolchain toolchain, size_t max_bytes, std::function<void(KernelOutcome)> count)
       : toolchain_(std::move(toolchain)),
-        compiler_(toolchain_),
+        compilers_(toolchain_),
         count_(std::move(count)),
-        libraries_(max_bytes) {}
+        binaries_(max_bytes) {}
 
-  CompilerIdentity& compiler() { return compiler_; }
+  CompilerIdentities& compilers() { return compilers_; }
 
   // `compiler` is the identity that the request began with.
   std::vector<StatusOr<std::string>> Get(std::span<const std::string> sources, const kernels::Target& target,
@@ -39,10 +40,10 @@ class KernelCache {
                                const std::string& compiler, const std::stop_token& stop);
 
   const kernels::Toolchain toolchain_;
-  CompilerIdentity compiler_;
+  CompilerIdentities compilers_;
   const std::function<void(KernelOutcome)> count_;
-  std::mutex mutex_;  // Guards the libraries.
-  Lru<std::string> libraries_;
+  std::mutex mutex_;  // Guards the binaries.
+  Lru<std::string> binaries_;
 };
 
 }  // namespace graphkiln

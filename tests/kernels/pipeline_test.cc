@@ -18,19 +18,19 @@ namespace {
 struct Fused {
   Status status;
   std::vector<std::string> steps;  // A kernel goes by its primitives. Views are left out.
-  std::vector<std::string> sources;
+  std::vector<CompiledKernel> kernels;
 };
 
-// "$" stands for a pure op's traits, and "&" for a view's. The sources take the place of libraries.
+// "$" stands for a pure op's traits, and "&" for a view's. The sources take the place of binaries.
 Fused FuseText(const std::string& text, std::vector<std::string> disabled = {}) {
   StatusOr<Graph> graph = ParseText(
       absl::StrReplaceAll(text, {{"$", "@traits(pure)"}, {"&", "@traits(pure, view)"}}), StandardOps());
   if (!graph.ok()) return {graph.status()};
   LoweringContext context{
-      {FoldBudget(*graph, 0)}, kTargets.data(), {}, [](std::span<const std::string> sources, const Target&) {
+      {FoldBudget(*graph, 0)}, AllTargets()[0], {}, [](std::span<const std::string> sources, const Target&) {
         return std::vector<StatusOr<std::string>>(sources.begin(), sources.end());
       }};
-  Fused fused{MakeKernels(ChooseKernelPipeline(disabled), *graph, context), {}, context.libraries};
+  Fused fused{MakeKernels(ChooseKernelPipeline(disabled), *graph, context), {}, context.kernels};
   if (!fused.status.ok()) return fused;
   fused.status = CheckPlan(*graph, Unwrap(MakePlan(*graph, {}, {})));
   for (const NodeId id : AllNodes(*graph)) {
@@ -104,7 +104,7 @@ TEST(Kernels, WhatReadsWrittenMemoryStays) {
 TEST(Kernels, SiblingProductsMergeAndEqualKernelsAreOne) {
   const Fused fused = FuseText(kTwoLayers);
   EXPECT_THAT(fused.steps, ElementsAre("concat", "product", "exp", "exp"));
-  EXPECT_EQ(fused.sources.size(), 1);
+  EXPECT_EQ(fused.kernels.size(), 1);
   EXPECT_THAT(KernelStepsOf(kTwoLayers, {"product_merging"}),
               ElementsAre("product", "product", "exp", "exp"));
 }
@@ -122,7 +122,7 @@ TEST(Kernels, OnlyTheServerMakesItsOpsAndMarks) {
     EXPECT_THAT(ErrorOf(CanFuse(GraphOf("g(x: f32[9]) -> y { y = aten::sin(x) <" + mark + "=9> }"))),
                 HasSubstr(mark + "\" is the server's"));
   }
-  EXPECT_THAT(ErrorOf(FindTarget("x86-64 -o /tmp")), HasSubstr("is none of"));
+  EXPECT_THAT(ErrorOf(FindTarget("x86-64 -o /tmp")), HasSubstr("is none of x86-64, x86-64-v3 and x86-64-v4"));
 }
 
 // A caller may state any types and arguments. Under the sanitizers, this shows that none is trusted.

@@ -103,7 +103,7 @@ Expr ExprBuilder::Number(double number) {
 
 Expr ExprBuilder::Size(const Dim& size) {
   Require(size.known(), kUnprovedShape);
-  return Make(Prim::kSize, {}, DType::kF32, {}, {{"size", size.ToString()}});
+  return Make(Prim::kSize, {}, DType::kF32, {}, {{"size", SizeAttribute(size)}});
 }
 
 Expr ExprBuilder::Position(const Dim& count) { return Make(Prim::kPosition, {}, DType::kF32, {count}); }

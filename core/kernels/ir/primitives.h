@@ -22,7 +22,7 @@ enum class Kind : uint8_t {
 enum class Prim : uint8_t {
   kNone,
   kScalar,    // "value"
-  kSize,      // "size", the text of a dimension.
+  kSize,      // "size", a dimension.
   kPosition,  // 0, 1, 2 and so on.
   kCopy,
   kAdd,
@@ -62,6 +62,7 @@ enum class Prim : uint8_t {
   kRelayout,   // A copy, for elements that kernels do not store.
   kAttention,
   kAttentionBackward,
+  kLoad,   // Only in a loop nest.
   kStore,  // Gives fresh memory with its type's strides.
   kView,   // Its type's shape and strides, from "offset" in its input.
   kKernel,
@@ -71,7 +72,8 @@ struct Primitive {
   Prim id;
   std::string_view name;
   Kind kind = Kind::kOther;
-  int work = 0;  // The time for an element, in multiply-adds of a matrix product.
+  size_t arity = 0;  // Its operands in a loop nest.
+  int work = 0;      // The time for an element, in multiply-adds of a matrix product.
 };
 
 const Primitive& InfoOf(Prim prim);
@@ -87,9 +89,12 @@ inline bool IsFusible(Prim prim) {
 
 inline bool IsSpread(Prim prim) { return prim == Prim::kVariance || prim == Prim::kDeviation; }
 
-// What kernels can write. They also read i32, i64 and f64.
+// What kernels can compute and write.
 inline bool IsStorable(DType dtype) {
   return dtype == DType::kF32 || dtype == DType::kBF16 || dtype == DType::kBool;
+}
+inline bool IsLoadable(DType dtype) {
+  return IsStorable(dtype) || dtype == DType::kF64 || dtype == DType::kI32 || dtype == DType::kI64;
 }
 
 inline constexpr std::string_view kAxes = "axes";

@@ -10,14 +10,14 @@
 namespace graphkiln::kernels {
 namespace {
 
-// Past these, a kernel spills its registers, or follows more streams of memory than the processor can.
-constexpr size_t kMostMembers = 96;
-constexpr size_t kMostStreams = 20;
-
 class Clusterer {
  public:
   Clusterer(Graph& graph, LoweringContext& context)
-      : graph_(graph), context_(context), nodes_(graph.region(kMainRegion).nodes), clusters_(nodes_.size()) {
+      : graph_(graph),
+        context_(context),
+        limits_(context.target->limits()),
+        nodes_(graph.region(kMainRegion).nodes),
+        clusters_(nodes_.size()) {
     for (size_t place = 0; place < nodes_.size(); ++place) {
       const NodeId id = nodes_[place];
       original_places_[id] = places_[id] = place;
@@ -53,7 +53,7 @@ class Clusterer {
       Cluster& cluster = clusters_[original_places_[id]];
       if (cluster.members().empty()) return;
       cluster.SortMembers([&](NodeId member) { return original_places_[member]; });
-      ReplaceByKernel(editor, std::move(cluster), [&](ValueId value) { return is_kept[value]; });
+      ReplaceByKernel(editor, std::move(cluster), limits_, [&](ValueId value) { return is_kept[value]; });
     });
     return has_kernels || graph_.region(kMainRegion).nodes != nodes_;
   }
@@ -136,7 +136,7 @@ class Clusterer {
     const std::vector<Member>& ours = clusters_[first].members();
     const std::vector<Member>& theirs = clusters_[second].members();
     const bool is_backward = first > backward_start_;
-    if (ours.empty() || ours.size() + theirs.size() > kMostMembers ||
+    if (ours.empty() || ours.size() + theirs.size() > limits_.most_primitives ||
         is_backward != (second > backward_start_) ||
         (!is_backward &&
          RecomputePolicyOf(graph_.node(ours[0].node)) != RecomputePolicyOf(graph_.node(theirs[0].node))))
@@ -145,7 +145,7 @@ class Clusterer {
                                                                             : std::min(first, second);
     if (!CanStandAt(place, first, second)) return std::nullopt;
     std::optional<Cluster> joined = Cluster::Join(clusters_[first], clusters_[second], shared);
-    if (!joined || CountStreams(*joined) > kMostStreams) return std::nullopt;
+    if (!joined || CountStreams(*joined) > limits_.most_streams) return std::nullopt;
     clusters_[first] = clusters_[second] = {};
     clusters_[place] = *std::move(joined);
     for (const Member& member : clusters_[place].members()) places_[member.node] = place;
@@ -154,6 +154,7 @@ class Clusterer {
 
   Graph& graph_;
   LoweringContext& context_;
+  const FusionLimits limits_;
   const std::vector<NodeId> nodes_;
   std::vector<Cluster> clusters_;  // By place. Empty where none stands.
   size_t backward_start_ = SIZE_MAX;

@@ -1,11 +1,14 @@
-// Compiles each distinct kernel once. Its nodes lose their bodies, and get what the caller and the planner
-// need.
+// Makes a loop nest of each kernel node, and has the target compile each distinct source once. The nodes lose
+// their bodies, and get what the caller and the planner need.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "core/kernels/ir/nest_verifier.h"
 #include "core/kernels/ir/queries.h"
 #include "core/kernels/ir/strided.h"
+#include "core/kernels/passes/nest_building.h"
 #include "core/kernels/passes/outlining.h"
 #include "core/kernels/passes/passes.h"
-#include "core/kernels/targets/cpu/prelude.h"
-#include "core/kernels/targets/cpu/source.h"
 #include "core/plan/plan.h"
 
 namespace graphkiln::kernels {
@@ -14,39 +17,42 @@ namespace {
 constexpr size_t kMostKernels = 4096;
 
 // The most elements that a value in the body can have.
-double ElementsAtMost(Graph& graph, const ValueSizes& sizes, ValueId value) {
+double ElementsAtMost(const Graph& graph, const ValueSizes& sizes, ValueId value) {
   const double estimate = graph.Estimate(Product(ShapeOf(graph, value)));
   if (graph.type(value).strides || !sizes.bytes(value)) return estimate;
   return 8.0 * static_cast<double>(*sizes.bytes(value)) / BitWidth(graph.type(value).dtype);
 }
 
-Attributes Summarise(Graph& graph, const ValueSizes& sizes, const Region& body, const KernelSource& source) {
-  std::string ops;
-  double elements = 0;
-  double work = 0;
-  double columns = 0;
+NestExtent ExtentOf(const Graph& graph, const ValueSizes& sizes, const Region& body) {
+  NestExtent extent;
   for (const NodeId id : body.nodes) {
-    const Primitive& primitive = InfoOf(PrimOf(graph, id));
-    if (!IsFusible(primitive.id)) continue;
-    if (ops.find(fmt::format(" {} ", primitive.name)) == std::string::npos)
-      ops += fmt::format("{}{} ", ops.empty() ? " " : "", primitive.name);
+    if (!IsFusible(PrimOf(graph, id))) continue;
     const Node& node = graph.node(id);
-    work += primitive.work;
-    elements = std::max(elements, ElementsAtMost(graph, sizes, node.inputs[0]));
+    extent.points = std::max(extent.points, ElementsAtMost(graph, sizes, node.inputs[0]));
     const Axes axes = IntsOf(node, kAxes);
     if (!axes.empty() && axes.back() + 1 < std::ssize(ShapeOf(graph, node.outputs[0])))
-      columns = ElementsAtMost(graph, sizes, node.outputs[0]);
+      extent.columns = ElementsAtMost(graph, sizes, node.outputs[0]);
   }
-  const double partials = std::min(kMostChunks * columns, elements / kLeastRowsInChunk + columns);
-  const auto capped = [](double number) {
-    return static_cast<int64_t>(std::min<double>(number, kMaxValueBytes));
-  };
-  return {{"ops", ops.empty() ? "copy" : ops.substr(1, ops.size() - 2)},
-          {"numbers", source.numbers},
-          {std::string(kOperationsAttribute), capped(elements * work)},
-          {std::string(kScratchAttribute),
-           capped(partials * sizeof(double) * static_cast<double>(source.column_accumulators))}};
+  return extent;
 }
+
+// The names of its arithmetic, each once.
+std::string OpsIn(const LoopNest& nest) {
+  std::vector<std::string_view> names;
+  for (const Instruction& instruction : nest.instructions) {
+    const std::string_view name = InfoOf(instruction.prim).name;
+    if (IsFusible(instruction.prim) && std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  return names.empty() ? "copy" : fmt::to_string(fmt::join(names, " "));
+}
+
+double WorkPerPoint(const LoopNest& nest) {
+  double work = 0;
+  for (const Instruction& instruction : nest.instructions) work += InfoOf(instruction.prim).work;
+  return work;
+}
+
+int64_t CappedCost(double cost) { return static_cast<int64_t>(std::min<double>(cost, kMaxValueBytes)); }
 
 std::vector<int64_t> OriginsIn(const Graph& graph, const Region& body) {
   std::vector<int64_t> origins;
@@ -58,8 +64,8 @@ std::vector<int64_t> OriginsIn(const Graph& graph, const Region& body) {
 
 // Pairs of an output and an input whose memory it can take: each element is read for the last time before it
 // is written.
-Axes FindOverwrites(const Graph& graph, const Node& node, const Region& body, const KernelSource& source) {
-  const auto offsets = AttributeOr(node.attributes, kOffsets, std::vector<std::string>());
+Axes FindOverwrites(const Graph& graph, const Node& node, const Region& body, const KernelCode& code) {
+  const Dims offsets = SizesOf(node.attributes, kOffsets);
   const auto is_dense = [&](ValueId buffer, ValueId access) {
     const Strided whole = Strided::Whole(graph, buffer);
     return whole.IsDense() && ProvablyEqual(Product(whole.shape), Product(ShapeOf(graph, access)));
@@ -68,8 +74,8 @@ Axes FindOverwrites(const Graph& graph, const Node& node, const Region& body, co
   for (size_t output = 0; output < node.outputs.size(); ++output) {
     for (size_t input = 0; input < node.inputs.size(); ++input) {
       if (ProvablyAlike(graph.type(body.params[input]), graph.type(body.results[output])) &&
-          offsets[input] == "0" && std::ranges::count(node.inputs, node.inputs[input]) == 1 &&
-          source.passes[input] <= source.passes[node.inputs.size() + output] &&
+          offsets[input].Is(0) && std::ranges::count(node.inputs, node.inputs[input]) == 1 &&
+          code.passes[input] <= code.passes[node.inputs.size() + output] &&
           is_dense(node.inputs[input], body.params[input]) &&
           is_dense(node.outputs[output], body.results[output]))
         pairs.insert(pairs.end(), {static_cast<int64_t>(output), static_cast<int64_t>(input)});
@@ -78,47 +84,101 @@ Axes FindOverwrites(const Graph& graph, const Node& node, const Region& body, co
   return pairs;
 }
 
+// The caller reads a kernel's numbers and a view's offset as text.
+void PrintSizes(Graph& graph) {
+  for (const NodeId id : graph.region(kMainRegion).nodes) {
+    const Attributes& attributes = graph.node(id).attributes;
+    if (PrimOf(graph, id) == Prim::kView)
+      graph.SetAttribute(id, kOffset, SizeOf(attributes, kOffset).ToString());
+    if (PrimOf(graph, id) != Prim::kKernel) continue;
+    std::vector<std::string> numbers;
+    for (const Dim& number : SizesOf(attributes, "numbers")) numbers.push_back(number.ToString());
+    graph.SetAttribute(id, "numbers", std::move(numbers));
+  }
+}
+
+class CodeGenerator {
+ public:
+  CodeGenerator(Graph& graph, LoweringContext& context)
+      : graph_(graph),
+        context_(context),
+        target_(*context.target),
+        sizes_(graph, context.bounds),
+        editor_(graph, context) {}
+
+  StatusOr<bool> Run() {
+    Status status;
+    const bool changed = editor_.Sweep([&](NodeId id) {
+      if (status.ok() && PrimOf(graph_, id) == Prim::kKernel) status = Generate(id);
+    });
+    GK_RETURN_IF_ERROR(status);
+    GK_RETURN_IF_ERROR(CompileAll());
+    PrintSizes(graph_);
+    return changed;
+  }
+
+ private:
+  Status Generate(NodeId id) {
+    const Node node = graph_.node(id);
+    const Region& body = graph_.region(RegionsOf(node)[0]);
+    auto [nest, arguments] = BuildLoopNest(graph_, node);
+    GK_RETURN_IF_ERROR(Verify(nest));
+    KernelCode code = target_.Generate(nest);
+    const auto [entry, is_new] = positions_.try_emplace(code.source, kernels_.size());
+    const NestExtent extent = ExtentOf(graph_, sizes_, body);
+    const std::vector<int64_t> origins = OriginsIn(graph_, body);
+    Attributes attributes = {
+        {"library", static_cast<int64_t>(entry->second)},
+        {"ops", OpsIn(nest)},
+        {"numbers", SizesAttribute(arguments)},
+        {std::string(kOperationsAttribute), CappedCost(extent.points * WorkPerPoint(nest))},
+        {std::string(kScratchAttribute), CappedCost(target_.ScratchBytes(nest, extent))},
+        {"origins", origins},
+        {"overwrites", FindOverwrites(graph_, node, body, code)}};
+    if (is_new) {
+      Require(kernels_.size() < kMostKernels, "the graph is over the limit of 4,096 distinct kernels");
+      kernels_.push_back({std::move(nest), std::move(code)});
+      origins_.emplace_back();
+    }
+    origins_[entry->second].insert(origins.begin(), origins.end());
+    graph_.EraseNode(id);
+    editor_.Define(Prim::kKernel, node.inputs, node.outputs, std::move(attributes));
+    return OkStatus();
+  }
+
+  Status CompileAll() {
+    const std::string prelude = target_.Prelude() + '\n';
+    std::vector<std::string> texts;
+    texts.reserve(kernels_.size());
+    for (const CompiledKernel& kernel : kernels_) texts.push_back(prelude + kernel.code.source);
+    std::vector<StatusOr<std::string>> binaries = context_.compile(texts, target_);
+    Status status;
+    for (size_t i = 0; i < binaries.size(); ++i) {
+      status.Update(binaries[i].status());
+      if (binaries[i].ok()) {
+        kernels_[i].binary = *std::move(binaries[i]);
+      } else {
+        context_.kept_origins.merge(origins_[i]);
+      }
+    }
+    if (status.ok()) context_.kernels = std::move(kernels_);
+    return status;
+  }
+
+  Graph& graph_;
+  LoweringContext& context_;
+  const Target& target_;
+  const ValueSizes sizes_;
+  Editor editor_;
+  std::vector<CompiledKernel> kernels_;
+  std::vector<std::set<uint32_t>> origins_;             // By kernel: the request's nodes that it computes.
+  absl::flat_hash_map<std::string, size_t> positions_;  // Of the kernels, by source.
+};
+
 }  // namespace
 
 StatusOr<bool> GenerateCode(Graph& graph, LoweringContext& context) {
-  const ValueSizes sizes(graph, context.bounds);
-  std::vector<std::string> sources;
-  std::vector<std::vector<uint32_t>> origins;  // By source.
-  absl::flat_hash_map<std::string, size_t> indices;
-  Editor editor(graph, context);
-  const bool changed = editor.Sweep([&](NodeId id) {
-    if (PrimOf(graph, id) != Prim::kKernel) return;
-    const Node node = graph.node(id);
-    const Region& body = graph.region(RegionsOf(node)[0]);
-    const KernelSource source = WriteSource(graph, id, *context.target);
-    const auto [entry, is_new] = indices.try_emplace(source.text, sources.size());
-    if (is_new) {
-      Require(sources.size() < kMostKernels, "the graph is over the limit of 4,096 distinct kernels");
-      sources.push_back(source.text);
-      origins.emplace_back();
-    }
-    const std::vector<int64_t> own_origins = OriginsIn(graph, body);
-    std::ranges::copy(own_origins, std::back_inserter(origins[entry->second]));
-    Attributes attributes = Summarise(graph, sizes, body, source);
-    attributes.push_back({"origins", own_origins});
-    attributes.insert(attributes.begin(), {"library", static_cast<int64_t>(entry->second)});
-    attributes.push_back({"overwrites", FindOverwrites(graph, node, body, source)});
-    graph.EraseNode(id);
-    editor.Define(Prim::kKernel, node.inputs, node.outputs, std::move(attributes));
-  });
-
-  Status status;
-  std::vector<StatusOr<std::string>> libraries = context.compile(sources, *context.target);
-  for (size_t i = 0; i < libraries.size(); ++i) {
-    status.Update(libraries[i].status());
-    if (libraries[i].ok()) {
-      context.libraries.push_back(*std::move(libraries[i]));
-      continue;
-    }
-    context.kept_origins.insert(origins[i].begin(), origins[i].end());
-  }
-  GK_RETURN_IF_ERROR(status);
-  return changed;
+  return CodeGenerator(graph, context).Run();
 }
 
 }  // namespace graphkiln::kernels

@@ -75,7 +75,7 @@ class LayoutChooser {
     Require(tensor.offset.known(), "strides that are too intricate");
     if (tensor.offset.Is(0) && type == graph_.type(tensor.buffer)) return tensor.buffer;
     return editor_.Emit(Prim::kView, {tensor.buffer}, type,
-                        {{std::string(kOffset), tensor.offset.ToString()}});
+                        {{std::string(kOffset), SizeAttribute(tensor.offset)}});
   }
 
   static Prim CopyOf(DType dtype) { return IsStorable(dtype) ? Prim::kCopy : Prim::kRelayout; }
@@ -273,7 +273,7 @@ class LayoutChooser {
   void HandOver(ValueId buffer, ValueId stored) {
     is_free_[buffer] = false;
     editor_.Define(Prim::kView, {buffer}, {stored},
-                   {{std::string(kOffset), "0"}, {std::string(kOwns), int64_t{1}}});
+                   {{std::string(kOffset), SizeAttribute(0)}, {std::string(kOwns), int64_t{1}}});
   }
 
   Graph& graph_;

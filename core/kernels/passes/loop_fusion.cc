@@ -7,14 +7,11 @@ namespace graphkiln::kernels {
 namespace {
 
 constexpr size_t kMostLoopsInNest = 16;
-constexpr double kWidestVector = 16;
-// Short loops join the inner ones, so that a row is worth the work of finding its start.
-constexpr double kShortLoop = 8;
 
 Access AccessFor(const Graph& graph, ValueId value) {
   Access access{.buffer = RootOf(graph, value), .strides = Strided::Whole(graph, value).strides};
   if (access.buffer != value)
-    access.offset = AttributeOr(graph.node(graph.value(value).producer).attributes, kOffset, std::string());
+    access.offset = SizeOf(graph.node(graph.value(value).producer).attributes, kOffset);
   return access;
 }
 
@@ -186,19 +183,20 @@ bool Cluster::IsSound() const {
   });
 }
 
-size_t Cluster::ChooseVectorLoop() {
+size_t Cluster::ChooseVectorLoop(double widest_vector) {
   std::pair<double, size_t> best(-1, 0);
   for (size_t loop = 0; loop < loops_.size(); ++loop) {
     if (loops_[loop].role != (Has(Role::kRow) ? Role::kRow : Role::kPlain)) continue;
     double score = 0;
     ForEachAccess([&](const Access& access) { score += access.strides[loop].Is(1) ? 1 : 0; });
     best =
-        std::max(best, {(score + 0.1) * std::min(graph_->Estimate(loops_[loop].size), kWidestVector), loop});
+        std::max(best, {(score + 0.1) * std::min(graph_->Estimate(loops_[loop].size), widest_vector), loop});
   }
   return best.second;
 }
 
-Cluster::Nesting Cluster::Arrange(const std::function<bool(const Member&, const Access&)>& goes_to_memory) {
+Cluster::Nesting Cluster::Arrange(const FusionLimits& limits,
+                                  const std::function<bool(const Member&, const Access&)>& goes_to_memory) {
   for (Member& member : members_) {
     for (Access& access : member.accesses) {
       if (!goes_to_memory(member, access)) std::ranges::fill(access.strides, 0);
@@ -207,7 +205,7 @@ Cluster::Nesting Cluster::Arrange(const std::function<bool(const Member&, const 
   Coalesce();
   if (loops_.empty()) Reorder({-1});
 
-  const size_t vector_loop = ChooseVectorLoop();
+  const size_t vector_loop = ChooseVectorLoop(limits.widest_vector);
   std::vector<std::pair<int, double>> places(loops_.size());
   for (size_t loop = 0; loop < loops_.size(); ++loop) {
     const Role role = loops_[loop].role;
@@ -225,7 +223,7 @@ Cluster::Nesting Cluster::Arrange(const std::function<bool(const Member&, const 
   if (Has(Role::kColumn)) {
     nesting.batch_loops = std::ranges::find(loops_, Role::kColumn, &Loop::role) - loops_.begin();
   } else if (!Has(Role::kRow) && loops_.size() > 2 &&
-             graph_->Estimate(loops_[loops_.size() - 2].size) <= kShortLoop) {
+             graph_->Estimate(loops_[loops_.size() - 2].size) <= limits.short_loop) {
     nesting.inner_loops = 2;
   }
   return nesting;

@@ -8,6 +8,7 @@
 #include <functional>
 
 #include "core/kernels/ir/axes.h"
+#include "core/kernels/targets/target.h"
 
 namespace graphkiln::kernels {
 
@@ -22,7 +23,7 @@ struct Loop {
 
 struct Access {
   ValueId buffer;
-  std::string offset = "0";
+  Dim offset = 0;
   Dims strides;  // By loop.
 
   friend bool operator==(const Access&, const Access&) = default;
@@ -53,7 +54,8 @@ class Cluster {
     int64_t batch_loops = 0;
     int64_t inner_loops = 1;
   };
-  Nesting Arrange(const std::function<bool(const Member&, const Access&)>& goes_to_memory);
+  Nesting Arrange(const FusionLimits& limits,
+                  const std::function<bool(const Member&, const Access&)>& goes_to_memory);
 
   const std::vector<Loop>& loops() const { return loops_; }
   const std::vector<Member>& members() const { return members_; }
@@ -73,7 +75,7 @@ class Cluster {
   static bool PairLoops(Cluster& first, Cluster& second, ValueId shared, Axes& partners);
   static bool PairOtherLoops(const Cluster& first, const Cluster& second, Axes& partners);
   bool IsSound() const;
-  size_t ChooseVectorLoop();
+  size_t ChooseVectorLoop(double widest_vector);
 
   const Graph* graph_ = nullptr;
   std::vector<Loop> loops_;

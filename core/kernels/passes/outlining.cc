@@ -39,7 +39,7 @@ class BodyBuilder {
     editor_.InheritFrom(cluster_.members().back().node);
     for (const Member& member : cluster_.members()) graph_.EraseNode(member.node);
     editor_.Define(Prim::kKernel, inputs_, outputs_,
-                   {{std::string(kOffsets), offsets_},
+                   {{std::string(kOffsets), SizesAttribute(offsets_)},
                     {std::string(kBatchLoops), nesting.batch_loops},
                     {std::string(kInnerLoops), nesting.inner_loops},
                     {std::string(kBody), std::vector{body_}}});
@@ -77,7 +77,7 @@ class BodyBuilder {
     ValueId value;
     if (KindOf(prim) == Kind::kLeaf) {
       Attributes attributes = graph_.node(graph_.value(access.buffer).producer).attributes;
-      if (prim == Prim::kPosition) attributes.push_back({std::string(kOffset), access.offset});
+      if (prim == Prim::kPosition) attributes.push_back({std::string(kOffset), SizeAttribute(access.offset)});
       if (prim == Prim::kScalar) return Scalar(AttributeOr(attributes, "value", 0.0));
       value = Emit(prim, {}, prim == Prim::kPosition ? TypeOf(access) : graph_.type(access.buffer),
                    std::move(attributes));
@@ -97,7 +97,7 @@ class BodyBuilder {
   Dims loops_;
   ValueList inputs_;
   ValueList outputs_;
-  std::vector<std::string> offsets_;
+  Dims offsets_;
   std::vector<std::pair<Access, ValueId>> read_;
   absl::flat_hash_map<ValueId, ValueId> computed_;
   absl::flat_hash_map<uint64_t, ValueId> scalars_;
@@ -106,10 +106,11 @@ class BodyBuilder {
 
 }  // namespace
 
-void ReplaceByKernel(Editor& editor, Cluster cluster, const std::function<bool(ValueId)>& is_kept) {
+void ReplaceByKernel(Editor& editor, Cluster cluster, const FusionLimits& limits,
+                     const std::function<bool(ValueId)>& is_kept) {
   absl::flat_hash_set<ValueId> computed;
   for (const Member& member : cluster.members()) computed.insert(member.write().buffer);
-  const Cluster::Nesting nesting = cluster.Arrange([&](const Member& member, const Access& access) {
+  const Cluster::Nesting nesting = cluster.Arrange(limits, [&](const Member& member, const Access& access) {
     return &access == &member.write() ? is_kept(access.buffer) : !computed.contains(access.buffer);
   });
   BodyBuilder builder(editor, cluster);

@@ -14,6 +14,7 @@ inline constexpr std::string_view kBatchLoops = "batch_loops";
 inline constexpr std::string_view kInnerLoops = "inner_loops";
 
 // Takes the place of the members, which come in order. `is_kept` says which of their outputs others read.
-void ReplaceByKernel(Editor& editor, Cluster cluster, const std::function<bool(ValueId)>& is_kept);
+void ReplaceByKernel(Editor& editor, Cluster cluster, const FusionLimits& limits,
+                     const std::function<bool(ValueId)>& is_kept);
 
 }  // namespace graphkiln::kernels

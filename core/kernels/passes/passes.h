@@ -10,9 +10,15 @@
 
 namespace graphkiln::kernels {
 
-// Gives a shared library for each C source.
+// Gives a binary for each source, which starts with the target's prelude.
 using CompileSources = std::function<std::vector<StatusOr<std::string>>(std::span<const std::string> sources,
                                                                         const Target& target)>;
+
+struct CompiledKernel {
+  LoopNest nest;
+  KernelCode code;
+  std::string binary;
+};
 
 struct LoweringContext : PassContext {
   const Target* target = nullptr;
@@ -20,7 +26,7 @@ struct LoweringContext : PassContext {
   CompileSources compile;
   std::set<uint32_t> kept_origins;  // These ATen nodes stay. A kernel that fails to compile adds its own.
 
-  std::vector<std::string> libraries;  // As kernel nodes number them.
+  std::vector<CompiledKernel> kernels;  // As kernel nodes number them.
 };
 
 StatusOr<bool> LowerOps(Graph& graph, LoweringContext& context);

@@ -1,4 +1,4 @@
-// A temporary folder and a process group for the C compiler. Neither outlives this process, however it ends.
+// A temporary folder and a process group for a compiler. Neither outlives this process, however it ends.
 #pragma once
 
 #include <sys/types.h>

@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
-namespace graphkiln::kernels {
+namespace graphkiln::kernels::cpu {
 
 // It includes no header: immintrin.h alone would take longer to read than a kernel takes to compile.
-std::string Prelude(const Target& target) {
+std::string PreludeFor(int lanes) {
   const std::string settings = fmt::format("#define LANES {}\n#define MOST_CHUNKS {}\n#define LEAST_ROWS {}",
-                                           target.lanes, kMostChunks, kLeastRowsInChunk);
+                                           lanes, kMostChunks, kLeastRowsInChunk);
   return settings + R"c(
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline, unused))
@@ -204,4 +204,4 @@ INLINE int run(Job job, int whole_rows, i64 accumulators, Work* work, Work* fini
 )c";
 }
 
-}  // namespace graphkiln::kernels
+}  // namespace graphkiln::kernels::cpu

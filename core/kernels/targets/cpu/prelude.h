@@ -3,15 +3,14 @@
 
 #include <string>
 
-#include "core/kernels/targets/target.h"
+namespace graphkiln::kernels::cpu {
 
-namespace graphkiln::kernels {
-
-// A reduction by columns goes by chunks of rows. Each chunk has an f64 of its own for each accumulator and
-// result.
+// A reduction across rows goes by chunks of rows. Each chunk has an f64 of its own for each accumulator and
+// column.
 inline constexpr int kMostChunks = 64;
 inline constexpr int kLeastRowsInChunk = 32;
 
-std::string Prelude(const Target& target);
+// For vectors of that many floats.
+std::string PreludeFor(int lanes);
 
-}  // namespace graphkiln::kernels
+}  // namespace graphkiln::kernels::cpu
