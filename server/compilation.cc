@@ -6,6 +6,9 @@
 #include <fmt/ranges.h>
 
 #include "core/base/text.h"
+#include "core/executable/builder.h"
+#include "core/executable/checker.h"
+#include "core/executable/seal.h"
 #include "core/formats/wire.h"
 #include "core/ops/standard_ops.h"
 
@@ -20,18 +23,35 @@ std::string CiteSome(std::span<const std::string> names) {
   return names.size() > kMostNamed ? text + " and more" : text;
 }
 
+StatusOr<v1::SealedExecutable> MakeExecutable(const Graph& graph, const Plan& plan,
+                                              const executable::Kernels& kernels,
+                                              const v1::ExecutableOptions& options) {
+  GK_ASSIGN_OR_RETURN(const v1::Executable built, executable::Build(graph, plan, kernels, options));
+  if (const Status checked = executable::Check(built); !checked.ok()) return Internal("{}", Message(checked));
+  return executable::Seal(built);
+}
+
 }  // namespace
 
 StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings, const CompileHelp& help) {
   OpCounts before = CountOps(graph);
+  const bool makes_executable = settings.executable.version() > 0 && executable::CanBeExecutable(graph);
   PassContext context{FoldBudget(graph, settings.fold_budget), help.stop};
   GK_ASSIGN_OR_RETURN(PipelineOutcome outcome,
                       RunPipeline(settings.pipeline, graph, context, help.observers));
   Fusion fusion;
+  executable::Kernels kernels{
+      settings.kernel_target, {}, makes_executable ? executable::ListOps(graph) : executable::OpsByOrigin()};
   GK_ASSIGN_OR_RETURN(Plan plan, FuseAndPlan(graph, settings, help, fusion));
+  kernels.compiled = fusion.kernels;
+  std::optional<v1::SealedExecutable> sealed;
+  if (makes_executable) {
+    GK_ASSIGN_OR_RETURN(sealed, MakeExecutable(graph, plan, kernels, settings.executable));
+  }
   OpCounts after = CountOps(graph);
-  return Compilation{std::move(graph),  std::move(plan),  settings.pipeline.name,   std::move(outcome),
-                     std::move(before), std::move(after), std::move(context.fired), std::move(fusion)};
+  return Compilation{std::move(graph),         std::move(plan),   settings.pipeline.name,
+                     std::move(outcome),       std::move(before), std::move(after),
+                     std::move(context.fired), std::move(fusion), std::move(sealed)};
 }
 
 std::string EncodeResult(const Compilation& compilation) {
@@ -49,7 +69,7 @@ std::string EncodeResult(const Compilation& compilation) {
     count.set_rewrite(std::string(rewrite));
     count.set_count(times);
   }
-  for (const std::string& library : compilation.fusion.libraries) result.add_libraries(library);
+  if (compilation.executable) *result.mutable_executable() = *compilation.executable;
   for (const auto& [cause, nodes] : kernels::CountUnfused(compilation.graph)) {
     v1::UnfusedCount& count = *result.add_unfused_counts();
     count.set_op(cause.first);

@@ -16,6 +16,7 @@ struct Compilation {
   OpCounts after;
   std::map<std::string_view, uint32_t> fired;
   Fusion fusion;
+  std::optional<v1::SealedExecutable> executable;
 };
 
 StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings, const CompileHelp& help);

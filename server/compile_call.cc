@@ -98,7 +98,7 @@ class Service::Call : public std::enable_shared_from_this<Call> {
       return absl::FailedPreconditionError(
           "save_graphs needs a dump directory; start the server with --dump-dir");
     }
-    GK_ASSIGN_OR_RETURN(settings_, ReadOptions(fields.options()));
+    GK_ASSIGN_OR_RETURN(settings_, ReadOptions(fields));
     eager_ = fields.eager();
     if (!fields.save_graphs() && service_.cache_.is_on())
       cache_mode_ = static_cast<CacheMode>(fields.cache());
@@ -141,7 +141,7 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     service_.metrics_.GraphCompiled(Total(compilation.before), Total(compilation.after));
     if (!compilation.outcome.still_changing.empty()) service_.metrics_.FixedPointMissed(compilation.pipeline);
     if (!compilation.fusion.fault.ok()) service_.metrics_.FusionFellBack();
-    const bool has_other_compiler = !compilation.fusion.libraries.empty() &&
+    const bool has_other_compiler = !compilation.fusion.kernels.empty() &&
                                     !service_.kernels_.compilers().IsStill(
                                         settings_.kernel_target->compiler(), cache_key_.compiler, stop);
     CachedResult result{.warnings = WarningsAbout(compilation, settings_),
@@ -171,6 +171,8 @@ class Service::Call : public std::enable_shared_from_this<Call> {
                                }};
     StatusOr<Compilation> compilation = graphkiln::Compile(std::move(graph), settings_, help);
     if (compilation.ok()) NotePlan(compilation->plan, planning);
+    if (saver_ && compilation.ok() && compilation->executable)
+      saver_->SaveExecutable(*compilation->executable);
     if (saver_ && Kept("the graphs", saver_->status()))
       response_.set_saved_graphs_directory(AsUtf8(saver_->path()));
     return compilation;

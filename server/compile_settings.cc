@@ -8,6 +8,7 @@
 
 #include "core/base/digest.h"
 #include "core/base/text.h"
+#include "core/executable/size_table.h"
 #include "core/formats/wire.h"
 
 namespace graphkiln {
@@ -43,8 +44,10 @@ StatusOr<PlanOptions> ReadPlanOptions(const v1::CompileOptions& options) {
 
 }  // namespace
 
-StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options) {
-  CompileSettings settings;
+StatusOr<CompileSettings> ReadOptions(const v1::CompileRequest& request) {
+  const v1::CompileOptions& options = request.options();
+  CompileSettings settings{.executable = request.executable()};
+  GK_RETURN_IF_ERROR(At("the executable's options", executable::CheckSizes(settings.executable.sizes())));
   std::vector<std::string> disabled(options.disable().begin(), options.disable().end());
   settings.kernel_pipeline = kernels::ChooseKernelPipeline(disabled);
   if (!options.kernel_target().empty()) {
@@ -81,7 +84,7 @@ std::string DigestOf(const CompileSettings& settings) {
   text += fmt::format("; {} {} {} {} {}", planning.streams, planning.memory_budget.value_or(-1),
                       planning.keeps_order, planning.terms.alignment, planning.terms.reserved_bytes);
   for (const auto& [symbol, most] : planning.terms.bounds) text += fmt::format(" {}={}", Quote(symbol), most);
-  return Digest(text);
+  return Digest(text + "; " + settings.executable.SerializeAsString());
 }
 
 }  // namespace graphkiln

@@ -18,9 +18,10 @@ struct CompileSettings {
   PlanOptions planning;
   const kernels::Target* kernel_target = nullptr;  // Null for no kernels.
   Pipeline kernel_pipeline;
+  v1::ExecutableOptions executable;
 };
 
-StatusOr<CompileSettings> ReadOptions(const v1::CompileOptions& options);
+StatusOr<CompileSettings> ReadOptions(const v1::CompileRequest& request);
 
 // With our build and the kernels' compiler, these two digests stand for all that decides the result: the
 // graph as we would encode it, and the settings once resolved.

@@ -1,5 +1,6 @@
 #include "server/fusion.h"
 
+#include "core/executable/size_table.h"
 #include "core/formats/wire.h"
 #include "core/plan/checker.h"
 
@@ -41,11 +42,17 @@ StatusOr<Plan> FuseAndPlan(Graph& graph, const CompileSettings& settings, const 
                            Fusion& fusion) {
   GK_ASSIGN_OR_RETURN(const bool can_fuse, settings.kernel_target ? kernels::CanFuse(graph) : false);
   if (!can_fuse) return CheckedPlan(graph, settings, help);
+  if (settings.executable.version() == 0) {
+    return Invalid(
+        "kernels come in an executable, and this client asks for none; upgrade the client, or set "
+        "the request's executable.version");
+  }
 
   kernels::LoweringContext lowering{{FoldBudget(graph, 0), help.stop},
                                     settings.kernel_target,
                                     settings.planning.terms.bounds,
-                                    help.compile_sources};
+                                    help.compile_sources,
+                                    executable::DefinedSymbols(settings.executable.sizes())};
   const std::string encoded = EncodeGraph(graph);  // A graph cannot be copied, and each try needs its own.
   Status over_budget;
   for (const Pipeline& pipeline : PipelinesToTry(settings.kernel_pipeline)) {
@@ -55,8 +62,7 @@ StatusOr<Plan> FuseAndPlan(Graph& graph, const CompileSettings& settings, const 
     StatusOr<Plan> plan = CheckedPlan(*fused, settings, help);
     if (!absl::IsInvalidArgument(plan.status())) {
       graph = *std::move(fused);
-      for (kernels::CompiledKernel& kernel : lowering.kernels)
-        fusion.libraries.push_back(std::move(kernel.binary));
+      fusion.kernels = std::move(lowering.kernels);
       return plan;
     }
     if (over_budget.ok() || SmallestPeakIn(plan.status()) < SmallestPeakIn(over_budget))

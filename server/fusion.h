@@ -6,7 +6,7 @@
 namespace graphkiln {
 
 struct Fusion {
-  std::vector<std::string> libraries;
+  std::vector<kernels::CompiledKernel> kernels;
   Status fault;                 // Why some or all ops were left as they were.
   bool is_over_budget = false;  // Only a plan without kernels was found to fit.
 };

@@ -1,5 +1,6 @@
 #include "server/graph_saver.h"
 
+#include "core/executable/seal.h"
 #include "core/formats/dot.h"
 #include "core/formats/stored.h"
 #include "core/formats/text.h"
@@ -10,21 +11,25 @@ void GraphSaver::AfterVerified(const PassRun& run, const Graph& graph) {
   if (status_.ok()) status_ = Save(run, graph);
 }
 
+void GraphSaver::SaveExecutable(const v1::SealedExecutable& sealed) {
+  if (status_.ok()) status_ = Write("executable", ".dat", executable::StoreFile(sealed));
+}
+
+Status GraphSaver::Write(const std::string& name, std::string_view extension, std::string_view content) {
+  bytes_ += content.size();
+  if (bytes_ > directory_.max_bytes()) {  // Going on would delete the first graphs.
+    return absl::ResourceExhaustedError(fmt::format(
+        "from {} on, they are over the dump directory's limit of {} bytes", name, directory_.max_bytes()));
+  }
+  return directory_.Write({folder_, name + std::string(extension)}, content).status();
+}
+
 Status GraphSaver::Save(const PassRun& run, const Graph& graph) {
-  const auto write = [&](const char* extension, std::string_view content) {
-    bytes_ += content.size();
-    if (bytes_ > directory_.max_bytes()) {  // Going on would delete the first graphs.
-      return absl::ResourceExhaustedError(
-          fmt::format("from {} on, they are over the dump directory's limit of {} bytes", run.full_name(),
-                      directory_.max_bytes()));
-    }
-    return directory_.Write({folder_, run.full_name() + extension}, content).status();
-  };
-  GK_RETURN_IF_ERROR(write(".ir", PrintText(graph)));
+  GK_RETURN_IF_ERROR(Write(run.full_name(), ".ir", PrintText(graph)));
   GK_ASSIGN_OR_RETURN(const Drawable drawable, AsSubmitted(graph));
-  GK_RETURN_IF_ERROR(write(".dot", ToDot(drawable)));
+  GK_RETURN_IF_ERROR(Write(run.full_name(), ".dot", ToDot(drawable)));
   GK_ASSIGN_OR_RETURN(const std::string stored, StoreGraph(graph));
-  return write(".dat", stored);
+  return Write(run.full_name(), ".dat", stored);
 }
 
 }  // namespace graphkiln

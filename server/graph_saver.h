@@ -1,10 +1,11 @@
-// Saves the graph after each pass under the run's full name, as .ir, .dot and .dat.
+// Saves the graph after each pass under the run's full name, as .ir, .dot and .dat, and the executable.
 #pragma once
 
 #include <string>
 #include <utility>
 
 #include "core/passes/pass_manager.h"
+#include "graphkiln/v1/executable.pb.h"
 #include "server/parts/dump_directory.h"
 
 namespace graphkiln {
@@ -15,6 +16,7 @@ class GraphSaver : public PassObserver {
       : directory_(directory), folder_(std::move(folder)) {}
 
   void AfterVerified(const PassRun& run, const Graph& graph) override;
+  void SaveExecutable(const v1::SealedExecutable& sealed);
 
   std::string path() const { return directory_.PathOf({.folder = folder_}); }
   // The first failure, after which nothing more is saved.
@@ -22,6 +24,7 @@ class GraphSaver : public PassObserver {
 
  private:
   Status Save(const PassRun& run, const Graph& graph);
+  Status Write(const std::string& name, std::string_view extension, std::string_view content);
 
   DumpDirectory& directory_;
   std::string folder_;

@@ -12,7 +12,7 @@ function(graphkiln_tests name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 120 NO_PRETTY_VALUES)
 endfunction()
 
-graphkiln_tests(core_tests FOLDERS ir passes plan kernels ranks formats USES graphkiln_formats graphkiln_kernels)
+graphkiln_tests(core_tests FOLDERS ir passes plan kernels executable ranks formats USES graphkiln_executable)
 graphkiln_tests(server_tests FOLDERS server USES graphkiln_server_parts)
 if(NOT GRAPHKILN_CORE_ONLY)
   graphkiln_tests(client_tests FOLDERS client USES graphkiln_client graphkiln_edge)

@@ -39,6 +39,7 @@ struct CompileCommand {
   client::FileOptions file_options;
   std::string save_request;
   std::string plan;
+  std::string executable;
   bool json = false;
 };
 
@@ -62,6 +63,7 @@ struct PackCommand {
 struct ReplayCommand {
   Target target;
   std::string input;
+  std::string executable;
   bool json = false;
 };
 

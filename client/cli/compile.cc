@@ -9,6 +9,7 @@
 #include "client/cli/progress.h"
 #include "client/cli/target.h"
 #include "core/base/files.h"
+#include "core/executable/seal.h"
 #include "core/formats/stored.h"
 
 namespace graphkiln::cli {
@@ -29,24 +30,44 @@ class SavingBackend : public client::Backend {
   std::string path_;
 };
 
+// A request for an executable, if there is a path to save one to.
+v1::CompileRequest Asking(const std::string& path) {
+  v1::CompileRequest request;
+  if (!path.empty()) request.mutable_executable()->set_version(kExecutableVersion);
+  return request;
+}
+
+Status SaveExecutable(const client::Report& report, const std::string& path) {
+  if (path.empty()) return OkStatus();
+  const v1::CompileResult& result = report.response.result();
+  if (!result.has_executable())
+    return Invalid("--executable needs a graph of PyTorch's ops, without regions");
+  GK_RETURN_IF_ERROR(executable::Unseal(result.executable()).status());
+  return AtFile(path, WriteFile(path, executable::StoreFile(result.executable())));
+}
+
 StatusOr<client::Report> CompileShowingProgress(client::Backend& backend, const CompileCommand& command,
                                                 std::string& plan_file) {
   ProgressLine line;
   client::FileOptions options = command.file_options;
   options.other_files = {FilesReadFor(command.target),
-                         {{"--save-request", command.save_request}, {"--plan", command.plan}}};
+                         {{"--save-request", command.save_request},
+                          {"--plan", command.plan},
+                          {"--executable", command.executable}}};
   if (!command.plan.empty())
     options.observer = [&](const client::Compiled& compiled) {
       plan_file = Dump(PlanAsJson(compiled)) + '\n';
     };
   if (ProgressLine::IsWanted()) options.progress = std::bind_front(&ProgressLine::Show, &line);
-  return client::CompileFile(backend, command.input, command.output, command.settings, options);
+  v1::CompileRequest settings = command.settings;
+  settings.MergeFrom(Asking(command.executable));
+  return client::CompileFile(backend, command.input, command.output, std::move(settings), options);
 }
 
-StatusOr<client::Compiled> Replay(client::Backend& backend, const std::string& path) {
-  GK_ASSIGN_OR_RETURN(const Bytes content, Bytes::MapFile(path));
+StatusOr<client::Compiled> Replay(client::Backend& backend, const ReplayCommand& command) {
+  GK_ASSIGN_OR_RETURN(const Bytes content, Bytes::MapFile(command.input));
   GK_ASSIGN_OR_RETURN(const std::string request, LoadRequest(content.view()));
-  return client::SendRequest(backend, request);
+  return client::SendRequest(backend, request + Asking(command.executable).SerializeAsString());
 }
 
 }  // namespace
@@ -65,14 +86,18 @@ Status Run(const CompileCommand& command) {
   std::string plan_file;
   GK_ASSIGN_OR_RETURN(const client::Report report, CompileShowingProgress(backend, command, plan_file));
   if (!command.plan.empty()) GK_RETURN_IF_ERROR(AtFile(command.plan, WriteFile(command.plan, plan_file)));
+  GK_RETURN_IF_ERROR(SaveExecutable(report, command.executable));
   PrintReport(report, command.json);
   return OkStatus();
 }
 
 Status Run(const ReplayCommand& command) {
+  FileUses files{FilesReadFor(command.target), {{"--executable", command.executable}}};
+  files.reads.push_back({"the input", command.input});
+  GK_RETURN_IF_ERROR(CheckOverwrites(files));
   GK_ASSIGN_OR_RETURN(const std::unique_ptr<client::Backend> backend, OpenBackend(command.target));
-  GK_ASSIGN_OR_RETURN(const client::Compiled compiled,
-                      AtFile(command.input, Replay(*backend, command.input)));
+  GK_ASSIGN_OR_RETURN(const client::Compiled compiled, AtFile(command.input, Replay(*backend, command)));
+  GK_RETURN_IF_ERROR(SaveExecutable(compiled.report, command.executable));
   PrintReport(compiled.report, command.json);
   return OkStatus();
 }

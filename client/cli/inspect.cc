@@ -7,7 +7,11 @@
 #include "client/cli/output.h"
 #include "client/cli/typed_graph.h"
 #include "client/cpp/model_file.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/executable/printer.h"
+#include "core/executable/seal.h"
+#include "core/formats/stored.h"
 #include "core/formats/text.h"
 #include "core/ir/search.h"
 
@@ -102,9 +106,23 @@ void PrintLayers(const Findings& found) {
   PrintTable(">><", rows);
 }
 
+Status InspectExecutable(const InspectCommand& command, std::string_view bytes) {
+  if (command.json || command.layers || !command.criteria.empty())
+    return Invalid("it holds an executable, which is only printed whole; leave out the options");
+  GK_ASSIGN_OR_RETURN(const v1::Executable loaded, executable::LoadFile(bytes));
+  fmt::print("{}", executable::Print(loaded));
+  return OkStatus();
+}
+
 }  // namespace
 
 Status Run(const InspectCommand& command) {
+  if (std::error_code ignored;
+      std::filesystem::is_regular_file(command.input, ignored)) {  // A pipe is read only once.
+    GK_ASSIGN_OR_RETURN(const Bytes content, AtFile(command.input, Bytes::MapFile(command.input)));
+    if (IsStoredExecutable(content.view()))
+      return AtFile(command.input, InspectExecutable(command, content.view()));
+  }
   GK_ASSIGN_OR_RETURN(const NodeFilter filter, NodeFilter::Create(command.criteria));
   GK_ASSIGN_OR_RETURN(client::Model model, client::ReadModel(command.input));
   const Graph graph = WithTypes(std::move(model.graph), command.input);

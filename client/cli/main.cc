@@ -17,6 +17,7 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
 constexpr const char* kInputHelp = "An ONNX model, a graph as text (.ir) or a stored graph (.dat)";
+constexpr const char* kExecutableHelp = "Save the executable of a PyTorch graph, for `graphkiln inspect`";
 
 void AddServer(CLI::App& app, Target& target, const std::string& help) {
   app.add_option("--server", target.server, help)->envname("GRAPHKILN_SERVER")->type_name("HOST:PORT");
@@ -94,6 +95,7 @@ void AddFlags(CLI::App& app, CompileCommand& command) {
   app.add_option("--save-request", command.save_request, "Save all that is sent, for `graphkiln replay`")
       ->type_name("FILE");
   AddFile(app, "--plan", command.plan, "Save the plan as JSON: order, streams and offsets");
+  AddFile(app, "--executable", command.executable, kExecutableHelp);
   AddJson(app, command.json);
 }
 
@@ -122,11 +124,14 @@ void AddFlags(CLI::App& app, ReplayCommand& command) {
       ->required()
       ->type_name("FILE");
   AddTarget(app, command.target);
+  AddFile(app, "--executable", command.executable, kExecutableHelp);
   AddJson(app, command.json);
 }
 
 void AddFlags(CLI::App& app, InspectCommand& command) {
-  app.add_option("input", command.input, kInputHelp)->required()->type_name("FILE");
+  app.add_option("input", command.input, "A model, as for compile, or an executable")
+      ->required()
+      ->type_name("FILE");
   AddCriteria(app, command.criteria, "List");
   app.add_flag("--layers", command.layers, "Count the ops of each layer");
   CLI::Option* json = AddJson(app, command.json);
@@ -248,7 +253,7 @@ int Main(int argc, char** argv) {
                             " model.onnx -o plan.html --bound batch=8", outcome);
   AddCommand<PackCommand>(app, "pack", "Give buffers their offsets in one arena",
                           " buffers.csv -o placed.csv", outcome);
-  AddCommand<InspectCommand>(app, "inspect", "Count a model's ops and layers, or search it",
+  AddCommand<InspectCommand>(app, "inspect", "Count or search a model's ops, or print an executable",
                              " model.onnx --op MatMul --layer 3", outcome);
   AddCommand<DrawCommand>(app, "draw", "Draw a model with Graphviz", " model.onnx -o model.svg --op Softmax",
                           outcome);

@@ -9,6 +9,7 @@
 #include "client/cpp/weight_checks.h"
 #include "client/cpp/weight_vault.h"
 #include "core/base/files.h"
+#include "core/formats/stored.h"
 #include "core/formats/wire.h"
 #include "core/ir/load_stage.h"
 #include "core/ops/standard_ops.h"
@@ -24,6 +25,18 @@ std::string MakeRequest(Graph&& graph, v1::CompileRequest settings) {
   const std::string encoded = EncodeGraph(Graph(std::move(graph)));
   AppendField(request, v1::CompileRequest::kGraphFieldNumber, encoded);
   return request;
+}
+
+// Kernels come only in an executable, which a request from an earlier release does not know to ask for. Gives
+// what to append to it, since messages in a row are read as one.
+std::string AskForExecutable(std::string_view request) {
+  v1::CompileRequest fields;
+  if (!ParseExcept({request}, v1::CompileRequest::kGraphFieldNumber, fields) ||
+      fields.options().kernel_target().empty() || fields.executable().version() > 0)
+    return "";
+  v1::CompileRequest addition;
+  addition.mutable_executable()->set_version(kExecutableVersion);
+  return addition.SerializeAsString();
 }
 
 StatusOr<Compiled> ReadResponse(std::string_view bytes) {
@@ -117,7 +130,9 @@ StatusOr<Compiled> ReadAndCompile(Backend& backend, const std::filesystem::path&
 }  // namespace
 
 StatusOr<Compiled> SendRequest(Backend& backend, const std::string& request) {
-  GK_ASSIGN_OR_RETURN(const std::string response, backend.Compile(request));
+  const std::string addition = AskForExecutable(request);
+  GK_ASSIGN_OR_RETURN(const std::string response,
+                      addition.empty() ? backend.Compile(request) : backend.Compile(request + addition));
   StatusOr<Compiled> compiled = ReadResponse(response);
   if (!compiled.ok()) return Internal("the server's answer is not valid: {}", Message(compiled.status()));
   compiled->report.request_bytes = request.size();

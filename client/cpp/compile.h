@@ -49,7 +49,8 @@ StatusOr<Report> CompileFile(Backend& backend, const std::filesystem::path& inpu
                              const std::filesystem::path& output, v1::CompileRequest settings = {},
                              const FileOptions& options = {});
 
-// Sends a serialised request as it is, and checks the answer. Its weights remain references.
+// Sends a serialised request, and checks the answer. Its weights remain references. With a kernel target, it
+// asks for an executable.
 StatusOr<Compiled> SendRequest(Backend& backend, const std::string& request);
 
 }  // namespace graphkiln::client

@@ -12,6 +12,7 @@
 namespace graphkiln {
 
 inline constexpr int kStoredVersion = 2;
+inline constexpr uint32_t kExecutableVersion = 1;
 
 bool IsStoredFile(std::string_view bytes);
 

@@ -15,7 +15,8 @@ import onnx
 
 import peers
 from common import finish, header, row, start
-from graphkiln import Error, verify
+from graphkiln import Error
+from graphkiln.onnx import verify
 from onnx_models import EXPORTED, PUBLISHED, count_ops, inputs_of, obtain
 
 TOLERANCE = 1e-3

@@ -16,6 +16,7 @@ import grpc
 
 import graphkiln
 from graphkiln.v1 import compiler_pb2 as pb
+from graphkiln.v1.executable_pb2 import Executable
 
 ROOT = Path(__file__).parents[2]
 BINARY = ROOT / "build" / "graphkiln"
@@ -59,7 +60,11 @@ def long_chain(length, **fields):
 def one_kernel(size=9):
     build, tensor = graphkiln.GraphBuilder(), f"f32[{size}]"
     graph = build.finish(build.op("aten::neg", build.input("x", tensor), type=tensor, traits=["pure"]))
-    return pb.CompileRequest(graph=graph, options={"kernel_target": "x86-64"})
+    return pb.CompileRequest(graph=graph, options={"kernel_target": "x86-64"}, executable={"version": 1})
+
+
+def executable_of(response):
+    return Executable.FromString(response.result.executable.content)
 
 
 def script(path, text):

@@ -20,7 +20,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from graphkiln.pytorch.eager_types import eager_types
+from graphkiln.pytorch.capture.eager_types import eager_types
 
 NAMES = """
 add sub rsub mul true_divide addcmul addcdiv maximum minimum clamp clamp_min clamp_max lerp pow __rpow__

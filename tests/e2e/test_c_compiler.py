@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from graphkiln.v1 import compiler_pb2 as pb
-from harness import Server, chain, one_kernel, script, wait_until
+from harness import Server, chain, executable_of, one_kernel, script, wait_until
 
 
 def marking(path, mark):
@@ -18,20 +18,22 @@ def marking(path, mark):
 def test_no_cache_serves_the_code_of_a_compiler_that_was_replaced(tmp_path):
     compiler = marking(tmp_path / "compiler", "first-mark")
     with Server(f"--kernel-compiler={compiler}") as server:
-        assert b"first-mark" in server.send(one_kernel()).result.libraries[0]
+        assert b"first-mark" in executable_of(server.send(one_kernel())).kernels[0].binary
         server.send(chain(["Relu"]))
         marking(compiler, "other-mark")
         same_graph, same_kernel = server.send(one_kernel()), server.send(one_kernel(10))
         assert server.send(chain(["Relu"])).cache == pb.CACHE_RESULT_HIT
     assert same_graph.miss_reason == pb.MISS_REASON_OTHER_VERSION
-    assert all(b"other-mark" in response.result.libraries[0] for response in (same_graph, same_kernel))
+    assert all(
+        b"other-mark" in executable_of(response).kernels[0].binary for response in (same_graph, same_kernel)
+    )
 
 
 def test_the_disk_cache_goes_by_the_compiler_and_not_by_its_name(tmp_path):
     def ask(compiler, *flags):
         with Server(f"--kernel-compiler={compiler}", "--cache-dir", tmp_path / "cache", *flags) as server:
             response = server.send(one_kernel())
-        return response.cache == pb.CACHE_RESULT_HIT, b"mark" in response.result.libraries[0]
+        return response.cache == pb.CACHE_RESULT_HIT, b"mark" in executable_of(response).kernels[0].binary
 
     (tmp_path / "alias").symlink_to(shutil.which("cc"))
     wrapper = script(tmp_path / "wrapper", f'exec {tmp_path}/inner "$@"')

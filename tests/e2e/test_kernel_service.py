@@ -12,8 +12,8 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 import graphkiln
 from browser import visit
 from cluster import make_certificate
-from graphkiln.pytorch.fused import target
-from harness import BINARY, Server, run, run_json
+from graphkiln.pytorch.runtime import target
+from harness import BINARY, Server, executable_of, run, run_json
 from torch_harness import assert_near, assert_same, fused, latest_ops, planned_ops
 from torch_models import Stack
 
@@ -78,11 +78,10 @@ def test_kernels_compile_side_by_side(tmp_path):
 def test_two_servers_give_the_same_bytes():
     with Server() as one, Server() as other:
         first, second = (
-            graphkiln.Client(s.address).compile(one_op(), kernel_target="x86-64-v4").result
-            for s in (one, other)
+            graphkiln.Client(s.address).compile(one_op(), kernel_target="x86-64-v4") for s in (one, other)
         )
-    assert first == second
-    assert first.libraries[0].startswith(b"\x7fELF")
+    assert first.result == second.result
+    assert executable_of(first).kernels[0].binary.startswith(b"\x7fELF")
 
 
 def test_no_text_of_a_request_reaches_the_compiler(tmp_path):
@@ -90,7 +89,7 @@ def test_no_text_of_a_request_reaches_the_compiler(tmp_path):
     with Server(compiler_that(tmp_path, f'(echo "$@"; env; cat "$source") >>{tmp_path}/seen')) as server:
         client = graphkiln.Client(server.address)
         graph = one_op(text, "aten::mul.Tensor", '"marker; size",77777', other=0.5)
-        assert client.compile(graph, kernel_target="x86-64", module=text).result.libraries
+        assert executable_of(client.compile(graph, kernel_target="x86-64", module=text)).kernels
         [left] = client.compile(
             one_op(op="aten::mul.Tensor", other=text), kernel_target="x86-64"
         ).result.unfused_counts
@@ -173,7 +172,7 @@ def test_another_device_keeps_its_op(caplog):
     with Server() as server, caplog.at_level(logging.INFO, "graphkiln"):
         fused(lambda x, y: (x.exp(), y.sin()), server)(torch.ones(3), torch.ones(3, device="meta"))
         assert sorted(latest_ops(server)) == ["kernel", "sin", "view"]
-    assert "1 of aten::sin stay unfused: it is not on the CPU alone" in caplog.text
+    assert "1 of aten::sin stay unfused: it is not on the target's device alone" in caplog.text
 
 
 def test_clusters_can_be_printed_drawn_and_found(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from graphkiln import verify
+from graphkiln.onnx import verify
 from oracle import floats, ops_of, parse, session, with_weights
 
 HEAD = "s = Shape(x)  z = Gather(s, last)  f = Cast<to=1>(z)  k = Sqrt(f)"

@@ -5,7 +5,7 @@ import json
 import onnx
 import pytest
 
-from graphkiln import verify
+from graphkiln.onnx import verify
 from harness import run, run_json
 from oracle import assert_same_results, floats, ops_of, parse
 from test_optimiser import refusal, shapes_of

@@ -20,7 +20,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from browser import visit
 from graphkiln.pytorch import backend
-from graphkiln.pytorch.rehearsal import Product
+from graphkiln.pytorch.memory.rehearsal import Product
 from harness import BINARY
 from torch_harness import assert_near, assert_same, compiled, fused, planned_ops, smallest_budget, train
 from torch_harness import fresh_server as fresh_server
@@ -208,7 +208,7 @@ def test_a_declared_bound_is_planned_for_at_once(server, plans):
 def test_a_rehearsal_counts_what_blas_keeps():
     script = """if True:
         import ctypes, torch
-        from graphkiln.pytorch.rehearsal import Product, rehearse
+        from graphkiln.pytorch.memory.rehearsal import Product, rehearse
         def heap():
             fields = type("Heap", (ctypes.Structure,), {"_fields_": [("at", ctypes.c_size_t * 10)]})
             statistics = ctypes.CFUNCTYPE(fields)(("mallinfo2", ctypes.CDLL(None)))()

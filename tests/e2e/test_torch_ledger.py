@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from graphkiln.pytorch.ledger import Ledger, find_group
+from graphkiln.pytorch.ranks.ledger import Ledger, find_group
 from torch_harness import DEVICES, assert_same, compiled
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from graphkiln.pytorch import traits
+from graphkiln.pytorch.capture import traits
 from graphkiln.v1 import graph_pb2 as pb
 from torch_harness import assert_same, compiled, fused, sharing
 from torch_harness import session_server as session_server

@@ -35,7 +35,7 @@ class WithoutToolchain : public client::Backend {
  public:
   StatusOr<std::string> Compile(const std::string& bytes) override {
     GK_ASSIGN_OR_RETURN(const ReceivedRequest request, ReceiveRequest(bytes, kMostNodes));
-    GK_ASSIGN_OR_RETURN(const CompileSettings settings, ReadOptions(request.fields.options()));
+    GK_ASSIGN_OR_RETURN(const CompileSettings settings, ReadOptions(request.fields));
     GK_ASSIGN_OR_RETURN(Graph graph, DecodeGraph(request.graph, StandardOps()));
     const CompileHelp help = {.note_planning = [](auto) {},
                               .compile_sources =

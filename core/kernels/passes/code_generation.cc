@@ -84,19 +84,6 @@ Axes FindOverwrites(const Graph& graph, const Node& node, const Region& body, co
   return pairs;
 }
 
-// The caller reads a kernel's numbers and a view's offset as text.
-void PrintSizes(Graph& graph) {
-  for (const NodeId id : graph.region(kMainRegion).nodes) {
-    const Attributes& attributes = graph.node(id).attributes;
-    if (PrimOf(graph, id) == Prim::kView)
-      graph.SetAttribute(id, kOffset, SizeOf(attributes, kOffset).ToString());
-    if (PrimOf(graph, id) != Prim::kKernel) continue;
-    std::vector<std::string> numbers;
-    for (const Dim& number : SizesOf(attributes, "numbers")) numbers.push_back(number.ToString());
-    graph.SetAttribute(id, "numbers", std::move(numbers));
-  }
-}
-
 class CodeGenerator {
  public:
   CodeGenerator(Graph& graph, LoweringContext& context)
@@ -113,7 +100,6 @@ class CodeGenerator {
     });
     GK_RETURN_IF_ERROR(status);
     GK_RETURN_IF_ERROR(CompileAll());
-    PrintSizes(graph_);
     return changed;
   }
 
@@ -128,13 +114,13 @@ class CodeGenerator {
     const NestExtent extent = ExtentOf(graph_, sizes_, body);
     const std::vector<int64_t> origins = OriginsIn(graph_, body);
     Attributes attributes = {
-        {"library", static_cast<int64_t>(entry->second)},
+        {std::string(kKernelAttribute), static_cast<int64_t>(entry->second)},
         {"ops", OpsIn(nest)},
-        {"numbers", SizesAttribute(arguments)},
+        {std::string(kNumbers), SizesAttribute(arguments)},
         {std::string(kOperationsAttribute), CappedCost(extent.points * WorkPerPoint(nest))},
         {std::string(kScratchAttribute), CappedCost(target_.ScratchBytes(nest, extent))},
-        {"origins", origins},
-        {"overwrites", FindOverwrites(graph_, node, body, code)}};
+        {std::string(kOrigins), origins},
+        {std::string(kOverwrites), FindOverwrites(graph_, node, body, code)}};
     if (is_new) {
       Require(kernels_.size() < kMostKernels, "the graph is over the limit of 4,096 distinct kernels");
       kernels_.push_back({std::move(nest), std::move(code)});

@@ -225,7 +225,6 @@ class LayoutChooser {
     graph_.SetInputs(id, std::move(inputs));
     graph_.RemoveAttribute(id, kChannelsLastAttribute);
     graph_.RemoveAttribute(id, kFollowsAttribute);
-    graph_.SetAttribute(id, "graphkiln.relaid", int64_t{1});
     for (const ValueId output : node.outputs) {
       const Type& type = graph_.type(output);
       if (IsKnownTensor(type))

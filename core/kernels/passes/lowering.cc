@@ -39,6 +39,7 @@ class Lowerer {
       if (StartsBackward(graph_, id)) return builder_.ForgetAll();
       builder_.ForgetArithmetic();
       if (graph_.node(id).stage == Stage::kLoad || IsSnapshot(graph_, id)) return;
+      if (const char* reason = FindObstacle(id)) return graph_.SetAttribute(id, kUnfusedAttribute, reason);
       try {
         Expand(id);
       } catch (const Unsupported& reason) {
@@ -49,6 +50,43 @@ class Lowerer {
   }
 
  private:
+  // What keeps even a view out of the later passes' hands. Null if nothing does.
+  const char* FindObstacle(NodeId id) const {
+    const Node& node = graph_.node(id);
+    ValueList values = node.inputs;
+    values.insert(values.end(), node.outputs.begin(), node.outputs.end());
+    values.erase(std::ranges::remove(values, ValueId()).begin(), values.end());
+    const auto* pins_memory = FindAttribute<Argument>(node.attributes, "pin_memory");
+    if ((pins_memory != nullptr && *pins_memory == Argument{true}) ||
+        !std::ranges::all_of(values, [&](ValueId value) { return IsOnTarget(graph_.type(value)); }))
+      return "it is not on the target's device alone";
+    const auto states_computable_size = [&](const Attribute& attribute) {
+      const auto* argument = std::get_if<Argument>(&attribute.value);
+      return argument == nullptr || !argument->as<Dim>() || IsComputable(*argument->as<Dim>());
+    };
+    const bool are_known =
+        std::ranges::all_of(node.attributes, states_computable_size) &&
+        std::ranges::all_of(values, [&](ValueId value) { return HasComputableSizes(graph_.type(value)); });
+    return are_known ? nullptr : "a size depends on data";
+  }
+
+  bool IsOnTarget(const Type& type) const {
+    return type.device.empty() || type.device.substr(0, type.device.find(':')) == context_.target->device();
+  }
+
+  bool IsComputable(const Dim& size) const {
+    return size.AllSymbols([&](const std::string& symbol) {
+      return sources_.contains(symbol) || context_.defined_symbols.contains(symbol);
+    });
+  }
+
+  bool HasComputableSizes(const Type& type) const {
+    const auto is_computable = [&](const Dim& size) { return IsComputable(size); };
+    return std::ranges::all_of(
+        std::array{&type.shape, &type.strides, &type.elements},
+        [&](const auto* sizes) { return !*sizes || std::ranges::all_of(**sizes, is_computable); });
+  }
+
   const Formula& Admit(NodeId id) const {
     const Node& node = graph_.node(id);
     if (const auto* reason = FindAttribute<std::string>(node.attributes, kUnfusedAttribute))
@@ -112,6 +150,7 @@ class Lowerer {
   Editor editor_;
   ExprBuilder builder_{editor_};
   const SharedMemory memory_;
+  const SymbolSources sources_ = FindSymbolSources(graph_);
   SideTable<ValueId, ValueId> expr_of_;
 };
 

@@ -24,6 +24,7 @@ struct LoweringContext : PassContext {
   const Target* target = nullptr;
   Bounds bounds;
   CompileSources compile;
+  std::set<std::string> defined_symbols;  // A run can work these out, although no input gives them.
   std::set<uint32_t> kept_origins;  // These ATen nodes stay. A kernel that fails to compile adds its own.
 
   std::vector<CompiledKernel> kernels;  // As kernel nodes number them.

@@ -51,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> int:
     arguments = _parser().parse_args()
     try:
-        from graphkiln.verify import compare
+        from graphkiln.onnx.verify import compare
 
         differences = compare(
             arguments.original,

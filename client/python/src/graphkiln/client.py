@@ -20,8 +20,11 @@ from graphkiln.errors import CompileError
 from graphkiln.private_server import find_binary, private_address
 from graphkiln.retries import HEALTH_TIMEOUT, Retries
 from graphkiln.v1 import compiler_pb2 as pb
+from graphkiln.v1.executable_pb2 import ExecutableOptions
 from graphkiln.v1.graph_pb2 import Graph
 from graphkiln.v1.stored_pb2 import StoredFile
+
+EXECUTABLE_VERSION = 1
 
 _Path = str | os.PathLike[str]
 _Response = TypeVar("_Response", bound=Message)
@@ -45,6 +48,7 @@ class CompileOptions(TypedDict, total=False):
     alignment: int
     keep_order: bool
     kernel_target: str
+    executable: bool | ExecutableOptions
     module: str
     name: str
     eager: bool
@@ -208,6 +212,10 @@ def _request_with(options: CompileOptions) -> pb.CompileRequest:
     for name, value in options.items():
         if name not in CompileOptions.__annotations__:
             raise TypeError(f"there is no option named {name!r}")
+        if name == "executable":
+            if isinstance(value, ExecutableOptions):
+                request.executable.CopyFrom(value)
+            continue
         if name == "cache":
             if value not in ("use", "bypass", "refresh"):
                 raise ValueError(f"the option 'cache' needs 'use', 'bypass' or 'refresh', not {value!r}")
@@ -219,6 +227,8 @@ def _request_with(options: CompileOptions) -> pb.CompileRequest:
             json_format.ParseDict({name: list(value) if isinstance(value, tuple) else value}, owner)
         except json_format.ParseError as error:
             raise ValueError(f"the option {name!r}: {error}") from None
+    if options.get("executable") or options.get("kernel_target"):
+        request.executable.version = EXECUTABLE_VERSION
     return request
 
 

@@ -13,9 +13,14 @@ from torch.fx import GraphModule
 
 from graphkiln.client import Client
 from graphkiln.errors import CompileError, CredentialsError, ServerUnavailableError
-from graphkiln.pytorch.answer import Answer, Routine
-from graphkiln.pytorch.budget import BudgetWatch, warn_if_split
-from graphkiln.pytorch.collectives import has_collectives
+from graphkiln.pytorch.audit import check_effects, check_only_traced_calls
+from graphkiln.pytorch.capture.arguments import Input, with_inputs
+from graphkiln.pytorch.capture.bounds import LargestSizes, find_declared_bounds
+from graphkiln.pytorch.capture.eager_types import eager_types
+from graphkiln.pytorch.capture.export import Export
+from graphkiln.pytorch.capture.hints import add_hints, overhead_of, products_on_cpu
+from graphkiln.pytorch.capture.joint import mark_halves
+from graphkiln.pytorch.capture.value_types import is_plain
 from graphkiln.pytorch.compat import (
     aot_autograd,
     boxed_nop,
@@ -24,22 +29,19 @@ from graphkiln.pytorch.compat import (
     invoke_subgraph,
     tree_leaves,
 )
-from graphkiln.pytorch.eager_types import eager_types
-from graphkiln.pytorch.export import Export
-from graphkiln.pytorch.fused.target import choose_target
-from graphkiln.pytorch.gate import GatedProgram
 from graphkiln.pytorch.halves import is_half, split
-from graphkiln.pytorch.hints import add_hints, mark_unfusable, overhead_of, products_on_cpu
-from graphkiln.pytorch.job import Job, current_job, default_group
-from graphkiln.pytorch.joint import mark_halves
+from graphkiln.pytorch.memory.budget import BudgetWatch, warn_if_split
+from graphkiln.pytorch.memory.rehearsal import rehearse
 from graphkiln.pytorch.options import Options, check_mode, read_options
-from graphkiln.pytorch.program import Program
-from graphkiln.pytorch.rehearsal import rehearse
-from graphkiln.pytorch.reporter import Reporter
-from graphkiln.pytorch.sizes import Sizes, find_declared_bounds
-from graphkiln.pytorch.value_types import is_plain
+from graphkiln.pytorch.ranks.collectives import has_collectives
+from graphkiln.pytorch.ranks.gate import GatedRoutine
+from graphkiln.pytorch.ranks.job import Job, current_job, default_group
+from graphkiln.pytorch.ranks.reporter import Reporter
+from graphkiln.pytorch.runtime.executable import Program, unseal
+from graphkiln.pytorch.runtime.target import choose_target
 from graphkiln.v1.compiler_pb2 import CompileResponse
-from graphkiln.v1.graph_pb2 import Graph, Region
+from graphkiln.v1.executable_pb2 import Executable, Routine
+from graphkiln.v1.graph_pb2 import Graph, PlanSummary, Region
 
 _log = logging.getLogger("graphkiln")
 _reporters: dict[tuple[str, Job], Reporter] = {}
@@ -88,11 +90,12 @@ class _Compiler:
         """AOTAutograd calls this for each nested region, and last for the whole graph."""
         self._watch = None
         with self._or_as_traced("training"):
-            graph = mark_halves(joint, num_fwd_outputs, self.budget is not None)
-            answer = self._compile(Export(joint, "training", graph))
-            forward, backward = split(joint, answer, num_fwd_outputs, functools.partial(self._load, answer))
+            export = Export(joint, "training", mark_halves(joint, num_fwd_outputs, self.budget is not None))
+            program, summary = self._compile(export)
+            load = functools.partial(self._load, program)
+            forward, backward = split(joint, export, program.executable, num_fwd_outputs, load)
             if self.budget is not None:
-                self._watch = BudgetWatch(self.budget, answer.summary, forward, num_fwd_outputs)
+                self._watch = BudgetWatch(self.budget, summary, forward, num_fwd_outputs)
             return forward, backward
         return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **others)
 
@@ -102,8 +105,9 @@ class _Compiler:
 
     def run_inference(self, module: GraphModule, example_inputs: Any) -> Callable[..., Any]:
         with self._or_as_traced("inference"):
-            answer = self._compile(Export(module, "inference"))
-            return _boxed(self._load(answer, answer.whole))
+            export = Export(module, "inference")
+            program, _ = self._compile(export)
+            return _returning(export.results, self._load(program, program.executable.forward))
         return boxed_nop(module, example_inputs)
 
     @contextlib.contextmanager
@@ -127,17 +131,17 @@ class _Compiler:
             cause = error if isinstance(error, CompileError) else repr(error)
             _log.warning("graphkiln: the %s graph runs uncompiled, as it was traced: %s", kind, cause)
 
-    def _load(self, answer: Answer, routine: Routine) -> Callable[[list[Any]], Any]:
-        if reporter := _find_reporter(self._options, self._client, current_job(), answer.export):
-            return GatedProgram(answer, routine, reporter, self._options.rank_timeout)
-        return Program(answer, routine)
+    def _load(self, program: Program, routine: Routine) -> Callable[[list[Any]], Any]:
+        if reporter := _find_reporter(self._options, self._client, current_job(), program.executable):
+            return _boxed(GatedRoutine(program, routine, reporter, self._options.rank_timeout))
+        return program.function(routine)
 
-    def _compile(self, export: Export) -> Answer:
+    def _compile(self, export: Export) -> tuple[Program, PlanSummary]:
         options, client, job, kind = self._options, self._client, current_job(), export.graph.main.name
         if options.on_unreachable == "uncompiled" and client.server in _unreachable:
             impatient: dict[str, Any] = {"connect_timeout": 0}
             client = Client(**options.client | impatient)
-        sizes = Sizes(export, self._declared_bounds, are_guarded=self.budget is not None)
+        sizes = LargestSizes(export, self._declared_bounds, are_guarded=self.budget is not None)
         add_hints(export, sizes)
         request = options.request | {"module": job.id, "name": f"rank_{job.rank}", "bounds": sizes.bounds}
         request["reserved_bytes"] = int(request.get("reserved_bytes", 0)) + overhead_of(export, sizes)
@@ -145,14 +149,17 @@ class _Compiler:
             request["reserved_bytes"] += rehearse(products_on_cpu(export, sizes))
         if target := options.fusion and _has_cpu_tensors(export) and choose_target(client):
             request["kernel_target"] = target
-            mark_unfusable(export)
+        request["executable"] = export.executable_options()
         response = client.compile(export.graph, **request)
         _log_response(kind, response)
         if options.report:
             client.report(export.graph, _next_report(options.report, job), **request | {"save_graphs": False})
-        for name in _uncompiled_regions(export):
-            export.held[name] = self._region(export.held[name])
-        return Answer(export, response.result)
+        executable = unseal(response.result.executable)
+        check_effects(executable, export)
+        if not target:
+            check_only_traced_calls(executable, export)
+        regions = {name: self._region(export.slots[name]) for name in _uncompiled_regions(export)}
+        return Program(executable, export.slots | regions), response.result.plan.summary
 
 
 def _log_response(kind: str, response: CompileResponse) -> None:
@@ -173,7 +180,7 @@ def _uncompiled_regions(export: Export) -> list[str]:
     bodies = (
         node for node in export.attributes if any(user.target is invoke_subgraph for user in node.users)
     )
-    held = ((node.name, export.held[node.name]) for node in bodies)
+    held = ((node.name, export.slots[node.name]) for node in bodies)
     return [name for name, body in held if isinstance(body, GraphModule) and not is_half(body)]
 
 
@@ -192,6 +199,17 @@ def _boxed(program: Callable[[list[Any]], Any]) -> Callable[..., Any]:
     return run
 
 
+def _returning(results: Any, run: Callable[[list[Any]], Any]) -> Callable[..., Any]:
+    """A routine gives a flat tuple, without the constants among the graph's results."""
+    if isinstance(results, tuple | list) and all(result is Input for result in results):
+        return run
+    return _boxed(lambda arguments: _as_mutable(with_inputs(results, iter(run(arguments)))))
+
+
+def _as_mutable(results: Any) -> Any:
+    return list(results) if isinstance(results, list) else results  # FX's lists cannot be changed.
+
+
 def _next_report(given: str | os.PathLike[str], job: Job) -> Path:
     path = Path(given).absolute()
     _reports[path] += 1
@@ -199,11 +217,11 @@ def _next_report(given: str | os.PathLike[str], job: Job) -> Path:
     return path.with_stem(path.stem + rank + (f"-{_reports[path]}" if _reports[path] > 1 else ""))
 
 
-def _find_reporter(options: Options, client: Client, job: Job, export: Export) -> Reporter | None:
+def _find_reporter(options: Options, client: Client, job: Job, executable: Executable) -> Reporter | None:
     if not options.check_ranks or job.world_size == 1 or default_group() is None:
         return None
     if client.server is None:
-        if has_collectives(export):
+        if has_collectives(executable):
             _warn_of_private_servers()
         return None
     if (client.server, job) not in _reporters:

@@ -13,6 +13,7 @@ try:
     from torch._C import _DisableAutocast as DisableAutocast
     from torch._C import _distributed_c10d as c10d
     from torch._C import _get_mkldnn_enabled as is_onednn_enabled
+    from torch._C import _is_any_autocast_enabled as is_autocasting
     from torch._C import _SchemaInfo as SchemaInfo
     from torch._C._autograd import _profiler_enabled as is_profiling
     from torch._C._distributed_c10d import _resolve_process_group as resolve_process_group
@@ -42,7 +43,6 @@ try:
     from torch.fx.experimental.proxy_tensor import is_sym_node
     from torch.utils._pytree import tree_leaves
     from torch.utils._sympy.functions import FloorDiv
-    from torch.utils._sympy.printers import PythonPrinter
     from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
     # Inductor's own, which skip the dispatcher.
@@ -61,7 +61,6 @@ __all__ = [
     "DisableAutocast",
     "FloorDiv",
     "OpOverload",
-    "PythonPrinter",
     "RecordFunction",
     "SchemaInfo",
     "ValueRanges",
@@ -77,6 +76,7 @@ __all__ = [
     "extract_halves",
     "has_recomputable_ops",
     "invoke_subgraph",
+    "is_autocasting",
     "is_backward_seed",
     "is_impure",
     "is_onednn_enabled",
@@ -93,6 +93,11 @@ __all__ = [
     "unset_fake_temporarily",
     "world",
 ]
+
+
+def without_wrapper(op: OpOverload) -> Any:
+    """What calling the op calls, a Python frame sooner. A subclass may do more."""
+    return op._op if type(op) is OpOverload else op
 
 
 def extract_halves(

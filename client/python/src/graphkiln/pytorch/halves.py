@@ -1,18 +1,21 @@
-"""From the plan of a joint graph to the forward and backward graphs that AOTAutograd asks for. Each is one
-call of a program, so that PyTorch can also run it by itself, as it does for a nested region."""
+"""The forward and the backward graph that AOTAutograd asks a partitioner for. Each is one call of a routine,
+so that PyTorch can also run it by itself, as it does for a nested region."""
 
+import contextlib
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from graphkiln.pytorch import compat, traits
-from graphkiln.pytorch.answer import Answer, Routine
-from graphkiln.pytorch.export import Input
-from graphkiln.pytorch.joint import tangents_of
-from graphkiln.v1 import graph_pb2 as pb
+from graphkiln.pytorch import compat
+from graphkiln.pytorch.capture.arguments import Input
+from graphkiln.pytorch.capture.export import Export
+from graphkiln.pytorch.capture.joint import tangents_of
+from graphkiln.pytorch.dtypes import DTYPES
+from graphkiln.pytorch.runtime.sizes import evaluator, symbol_variables
+from graphkiln.v1.executable_pb2 import Executable, Routine
 
 Run = Callable[[list[Any]], Any]
 
@@ -20,24 +23,30 @@ _OF_A_SAVED_VALUE = ("val", "saved_tensor_with_no_vc_check")
 
 
 def split(
-    joint: GraphModule, answer: Answer, forward_outputs: int, load: Callable[[Routine], Run]
+    joint: GraphModule,
+    export: Export,
+    executable: Executable,
+    forward_outputs: int,
+    load: Callable[[Routine], Run],
 ) -> tuple[GraphModule, GraphModule]:
-    traced, names = compat.tree_leaves(joint.graph.output_node().args), iter(answer.whole.outputs)
-    results = [next(names) if result is Input else None for result in answer.whole.results[: len(traced)]]
-    forward, backward, saved = _cut(answer, results[:forward_outputs], results[forward_outputs:])
+    forward, backward = executable.forward, executable.backward
+    traced = compat.tree_leaves(joint.graph.output_node().args)
+    variables = iter([*forward.results[: executable.result_count], *backward.results])
+    results = [next(variables) if result is Input else None for result in export.results[: len(traced)]]
+    saved = backward.arguments[: executable.saved_count]
 
     graph = Graph()
     inputs = {node: graph.node_copy(node) for node in joint.graph.find_nodes(op="placeholder")}
     tangents = [inputs.pop(node) for node in tangents_of(joint.graph)]
     primals = dict(zip(forward.arguments, inputs.values(), strict=True))
-    metas = _metas_of(answer, forward.steps, set(saved))
-    metas |= {name: _meta_of(node.meta) for name, node in zip(results, traced, strict=True) if name}
-    early = _add_half(graph, "forward", load(forward), primals.values(), forward.outputs, metas)
-    saved_nodes = [primals.get(name) or early[name] for name in saved]
-    late = _add_half(graph, "backward", load(backward), saved_nodes + tangents, backward.outputs, metas)
+    metas = _metas_of([each for each in saved if each not in primals], export, executable)
+    metas |= {each: node.meta for each, node in zip(results, traced, strict=True) if each is not None}
+    early = _add_half(graph, "forward", load(forward), primals.values(), forward.results, metas)
+    saved_nodes = [primals.get(each) or early[each] for each in saved]
+    late = _add_half(graph, "backward", load(backward), saved_nodes + tangents, backward.results, metas)
     outputs = [
-        (early if position < forward_outputs else late)[name] if name else constant
-        for position, (name, constant) in enumerate(zip(results, traced, strict=True))
+        constant if each is None else (early if position < forward_outputs else late)[each]
+        for position, (each, constant) in enumerate(zip(results, traced, strict=True))
     ]
     graph.output(outputs).meta.update(joint.graph.output_node().meta)
     return compat.extract_halves(GraphModule(joint, graph), saved_nodes, forward_outputs)
@@ -47,52 +56,32 @@ def is_half(module: GraphModule) -> bool:
     return bool(module.graph.find_nodes(op="call_function", target=_box))
 
 
-def _cut(
-    answer: Answer, forward_results: Sequence[str | None], gradients: Sequence[str | None]
-) -> tuple[Routine, Routine, list[str]]:
-    """Both routines, and what the backward one takes from the forward one or from its arguments."""
-    arguments, steps, *_ = answer.whole
-    calls = map(answer.call_of, steps)
-    start = next(i for i, call in enumerate(calls) if call and call.node.target is traits.start_backward)
-    tangents = [value.name for value in steps[start].outputs]
-    at_hand = {*tangents, *answer.export.held, *answer.loading.outputs}
-    saved = dict.fromkeys(source.name for source in answer.dimensions.sources.values())
-    for step in steps[start + 1 :]:
-        saved.update(dict.fromkeys(name for name in step.inputs if name not in at_hand))
-        at_hand.update(value.name for value in step.outputs)
-    saved.update(dict.fromkeys(name for name in gradients if name and name not in at_hand))
-    given = set(arguments)
-    made = [*filter(None, forward_results), *(name for name in saved if name not in given)]
-    return (
-        Routine.giving_list(arguments, steps[:start], dict.fromkeys(made)),
-        Routine.giving_list([*saved, *tangents], steps[start + 1 :], dict.fromkeys(filter(None, gradients))),
-        list(saved),
-    )
+def _metas_of(saved: Iterable[int], export: Export, executable: Executable) -> dict[int, Mapping[str, Any]]:
+    """AOTAutograd needs a fake value for each one that is saved. The trace has none for the server's own."""
+    by_name = {str(symbol): traced for symbol, traced in export.symbols.items()}
+    symbols = {each: by_name[name] for each, name in symbol_variables(executable.sizes).items()}
+    size = evaluator(executable.sizes, symbols)
+    calls = (step.call for step in executable.forward.steps if not step.call.op.startswith("graphkiln::"))
+    of_calls = {each for call in calls for each in call.outputs}
+    fake_mode: Any = compat.detect_fake_mode([meta.get("val") for meta in export.metas.values()])
 
+    def meta_of(number: int) -> Mapping[str, Any]:
+        variable = executable.variables[number]
+        if number in symbols:
+            return {"val": symbols[number]}
+        if number in of_calls and variable.name in export.metas:
+            return export.metas[variable.name]
+        layout, sizes = executable.layouts[variable.layout], fake_mode.shape_env
+        with fake_mode, sizes.suppress_guards() if sizes else contextlib.nullcontext():
+            shape, strides = list(map(size, layout.shape)), list(map(size, layout.strides))
+            device = export.slots.get(layout.device, layout.device or "cpu")
+            return {"val": torch.empty_strided(shape, strides, dtype=DTYPES[layout.dtype], device=device)}
 
-def _meta_of(traced: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: traced[key] for key in _OF_A_SAVED_VALUE if key in traced}
-
-
-def _metas_of(answer: Answer, steps: Iterable[pb.Node], wanted: set[str]) -> dict[str, dict[str, Any]]:
-    """AOTAutograd needs a traced value for each one that is saved."""
-    metas = {source.name: {"val": source.traced} for source in answer.dimensions.sources.values()}
-    for step in steps:
-        call = answer.call_of(step)
-        for index, value in enumerate(step.outputs):
-            if value.name not in wanted:
-                continue
-            if call is None or any(attribute.name == "graphkiln.relaid" for attribute in step.attributes):
-                metas[value.name] = {"val": answer.dimensions.traced_tensor(value.type)}
-            elif call.gives_sequence:
-                metas[value.name] = {"val": call.node.meta["val"][index]}
-            else:
-                metas[value.name] = _meta_of(call.node.meta)
-    return metas
+    return {number: meta_of(number) for number in saved}
 
 
 def _box(*values: Any) -> list[Any]:
-    """The graph lets go of them here, so that the program can free each after its last use."""
+    """The graph lets go of them here, so that the routine can free each after its last use."""
     return list(values)
 
 
@@ -101,17 +90,21 @@ def _add_half(
     half: str,
     run: Run,
     arguments: Iterable[Node],
-    outputs: Iterable[str],
-    metas: Mapping[str, dict[str, Any]],
-) -> dict[str, Node]:
-    def program(box: list[Any]) -> Any:
+    results: Iterable[int],
+    metas: Mapping[int, Mapping[str, Any]],
+) -> dict[int, Node]:
+    def routine(box: list[Any]) -> Any:
         return run(box)
 
-    opaque = torch.compiler.disable(program)  # Compiled autograd would trace into it.
+    opaque = torch.compiler.disable(routine)  # Compiled autograd would trace into it.
     box = graph.call_function(_box, tuple(arguments))
     call = graph.create_node("call_function", opaque, (box,), name=half)
     box.meta["partitioner_tag"] = call.meta["partitioner_tag"] = f"must_be_in_{half}"
-    items = {name: graph.call_function(operator.getitem, (call, i)) for i, name in enumerate(outputs)}
-    for name, item in items.items():
-        item.meta.update(metas[name])
+    items: dict[int, Node] = {}
+    for position, result in enumerate(results):
+        if result not in items:
+            items[result] = graph.call_function(operator.getitem, (call, position))
+            items[result].meta |= {
+                key: metas[result][key] for key in _OF_A_SAVED_VALUE if key in metas[result]
+            }
     return items

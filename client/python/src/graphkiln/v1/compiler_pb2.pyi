@@ -119,10 +119,9 @@ class CompileResponse(_message.Message):
     def __init__(self, result: _Optional[_Union[CompileResult, _Mapping]] = ..., request_id: _Optional[str] = ..., pass_runs: _Optional[_Iterable[_Union[PassRun, _Mapping]]] = ..., record_path: _Optional[str] = ..., saved_graphs_directory: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., cache: _Optional[_Union[CacheResult, str]] = ..., miss_reason: _Optional[_Union[MissReason, str]] = ..., plan_microseconds: _Optional[int] = ...) -> None: ...
 
 class CompileResult(_message.Message):
-    __slots__ = ["executable", "graph", "libraries", "op_counts", "pipeline", "plan", "rewrite_counts", "rounds", "still_changing_passes", "unfused_counts"]
+    __slots__ = ["executable", "graph", "op_counts", "pipeline", "plan", "rewrite_counts", "rounds", "still_changing_passes", "unfused_counts"]
     EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
-    LIBRARIES_FIELD_NUMBER: _ClassVar[int]
     OP_COUNTS_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
@@ -132,7 +131,6 @@ class CompileResult(_message.Message):
     UNFUSED_COUNTS_FIELD_NUMBER: _ClassVar[int]
     executable: _executable_pb2.SealedExecutable
     graph: _graph_pb2.Graph
-    libraries: _containers.RepeatedScalarFieldContainer[bytes]
     op_counts: _containers.RepeatedCompositeFieldContainer[OpCount]
     pipeline: str
     plan: _graph_pb2.Plan
@@ -140,7 +138,7 @@ class CompileResult(_message.Message):
     rounds: int
     still_changing_passes: _containers.RepeatedScalarFieldContainer[str]
     unfused_counts: _containers.RepeatedCompositeFieldContainer[UnfusedCount]
-    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., plan: _Optional[_Union[_graph_pb2.Plan, _Mapping]] = ..., op_counts: _Optional[_Iterable[_Union[OpCount, _Mapping]]] = ..., pipeline: _Optional[str] = ..., rounds: _Optional[int] = ..., still_changing_passes: _Optional[_Iterable[str]] = ..., rewrite_counts: _Optional[_Iterable[_Union[RewriteCount, _Mapping]]] = ..., libraries: _Optional[_Iterable[bytes]] = ..., unfused_counts: _Optional[_Iterable[_Union[UnfusedCount, _Mapping]]] = ..., executable: _Optional[_Union[_executable_pb2.SealedExecutable, _Mapping]] = ...) -> None: ...
+    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., plan: _Optional[_Union[_graph_pb2.Plan, _Mapping]] = ..., op_counts: _Optional[_Iterable[_Union[OpCount, _Mapping]]] = ..., pipeline: _Optional[str] = ..., rounds: _Optional[int] = ..., still_changing_passes: _Optional[_Iterable[str]] = ..., rewrite_counts: _Optional[_Iterable[_Union[RewriteCount, _Mapping]]] = ..., unfused_counts: _Optional[_Iterable[_Union[UnfusedCount, _Mapping]]] = ..., executable: _Optional[_Union[_executable_pb2.SealedExecutable, _Mapping]] = ...) -> None: ...
 
 class ExportRecordsRequest(_message.Message):
     __slots__ = ["filter"]

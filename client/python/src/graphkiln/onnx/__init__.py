@@ -1,0 +1,1 @@
+"""What works on ONNX files."""

@@ -1,0 +1,64 @@
+"""What a job makes sure of before it runs an answer."""
+
+from collections.abc import Iterator
+
+from graphkiln.errors import CompileError
+from graphkiln.pytorch.capture import traits
+from graphkiln.pytorch.capture.export import Export
+from graphkiln.v1.executable_pb2 import Executable, Routine, Step
+from graphkiln.v1.graph_pb2 import Argument, Attribute
+
+
+def check_effects(executable: Executable, export: Export) -> None:
+    """Each runs once, in the traced order and in its own pass."""
+    traced: list[list[int]] = [[]]
+    for origin, call in export.calls.items():
+        if call.node.target is traits.start_backward:
+            traced.append([])
+        elif traits.has_effects(call.traits):
+            traced[-1].append(origin)
+    effects = {origin for origins in traced for origin in origins}
+
+    def planned(routine: Routine) -> list[int]:
+        return [step.origin for step in routine.steps if step.HasField("call") and step.origin in effects]
+
+    if list(map(planned, _routines(executable))) != [[], *traced, []][:3]:
+        raise CompileError("the server's plan drops or reorders a collective, a random op or a write")
+
+
+def check_only_traced_calls(executable: Executable, export: Export) -> None:
+    """A server that was not asked for kernels may be anybody. It may arrange the job's own calls, but gets to
+    name no other op and no other text, such as a file, and to touch no memory directly."""
+    nodes = {node.origin: node for node in export.graph.main.nodes}
+
+    def is_allowed(step: Step) -> bool:
+        if step.HasField("free") or (step.call.op == "aten::sym_size.int" and not step.call.slot):
+            return True
+        node = nodes.get(step.origin)
+        return (
+            node is not None
+            and step.call.op == f"{node.domain}::{node.op}"
+            and step.call.slot in ("", f"call {step.origin}")
+            and _texts(*step.call.arguments) == _texts(*node.attributes)
+        )
+
+    if not all(is_allowed(step) for routine in _routines(executable) for step in routine.steps):
+        raise CompileError("the server's answer has a step that is none of the graph's own calls")
+
+
+def _routines(executable: Executable) -> tuple[Routine, ...]:
+    return executable.load, executable.forward, executable.backward
+
+
+def _texts(*attributes: Attribute) -> list[tuple[str, bytes]]:
+    def inside(argument: Argument) -> Iterator[bytes]:
+        yield argument.text
+        for item in argument.list.items:
+            yield from inside(item)
+
+    return [
+        (each.name, text)
+        for each in attributes
+        for text in (each.string_value, *each.strings.values, *inside(each.argument))
+        if text and not each.name.startswith("graphkiln.")
+    ]

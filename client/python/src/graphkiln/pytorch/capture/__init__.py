@@ -1,0 +1,1 @@
+"""From the graphs that AOTAutograd traces to a request."""

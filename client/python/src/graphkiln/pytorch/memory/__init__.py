@@ -1,0 +1,1 @@
+"""The memory budget of a step."""

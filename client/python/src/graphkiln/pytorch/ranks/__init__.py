@@ -1,0 +1,1 @@
+"""Checks that the ranks of a job issue collectives that match."""

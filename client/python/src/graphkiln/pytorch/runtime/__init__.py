@@ -1,0 +1,1 @@
+"""From an executable to a callable. Nothing here needs a traced graph."""

@@ -1,0 +1,39 @@
+"""Loads kernels into this process, from memory."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from graphkiln.errors import CompileError
+from graphkiln.pytorch.compat import NATIVE_LIBRARY
+
+Entry = Callable[[bytes, bytes, int], int]
+
+
+@functools.cache
+def load(binary: bytes) -> Entry:
+    with open(os.memfd_create("graphkiln-kernel"), "wb") as memory, tempfile.TemporaryDirectory() as folder:
+        memory.write(binary)
+        memory.flush()
+        # The loader knows a library by its path, and the descriptor's number will come again.
+        path = Path(folder, hashlib.sha256(binary).hexdigest())
+        path.symlink_to(f"/proc/self/fd/{memory.fileno()}")
+        try:
+            entry = ctypes.CDLL(str(path)).kernel
+        except (OSError, AttributeError) as error:
+            raise CompileError(
+                f"cannot load a kernel: {error}; the option fusion=False does without"
+            ) from error
+    entry.argtypes = (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p)
+    return entry
+
+
+@functools.cache
+def parallel_for() -> int:
+    """The address of PyTorch's own, so that kernels share its threads and obey torch.set_num_threads."""
+    function = ctypes.CDLL(NATIVE_LIBRARY).torch_parallel_for
+    return ctypes.cast(function, ctypes.c_void_p).value or 0

@@ -1,0 +1,121 @@
+"""Turns a routine into a Python function. After a large op the interpreter runs from cold caches, so its
+lines call as little as they can."""
+
+import functools
+import struct
+from collections.abc import Callable, Collection
+from typing import Any
+
+from graphkiln.pytorch import compat
+from graphkiln.pytorch.runtime import kernels, tensors
+from graphkiln.pytorch.runtime.calls import write_call
+from graphkiln.pytorch.runtime.sizes import symbol_variables
+from graphkiln.pytorch.runtime.source import Source
+from graphkiln.v1 import executable_pb2 as pb
+
+
+class RoutineWriter:
+    def __init__(self, source: Source, routine: pb.Routine) -> None:
+        self._source, self._routine, self._executable = source, routine, source.executable
+        self._steps: dict[int, pb.Step] = {}  # By line.
+
+    def write(self, hooked: Collection[int], load: Callable[[], list[Any]] | None) -> Callable[..., Any]:
+        source, routine = self._source, self._routine
+        source.add(f"[{source.define(*routine.arguments)}] = arguments; arguments.clear()")
+        if load:
+            source.add(f"[{source.define(*self._executable.load.results)}] = {source.hold(load)}()")
+        symbols = symbol_variables(self._executable.sizes)
+        for position, step in enumerate(routine.steps):
+            if position in hooked:
+                source.add(f"hook({position}, {{{', '.join(f'{v}: {source.read(v)}' for v in symbols)}}})")
+            first_line = source.next_line
+            self._write_step(step)
+            self._steps.update(dict.fromkeys(range(first_line, source.next_line), step))
+        source.add(f"return ({''.join(f'{source.read(result)}, ' for result in routine.results)})")
+        return self._guarded(*source.finish())
+
+    def _guarded(self, plain: Callable[..., Any], profiled: Callable[..., Any]) -> Callable[..., Any]:
+        steps, executable = self._steps, self._executable
+        # The job's autocast could reach a backward pass that was traced without it, and change a type.
+        relies_on_types = any(step.HasField("conform") or step.HasField("launch") for step in steps.values())
+        is_profiling, is_autocasting = compat.is_profiling, compat.is_autocasting
+
+        def run(arguments: list[Any], hook: Any = None) -> Any:
+            function = profiled if is_profiling() else plain
+            try:
+                if not (relies_on_types and is_autocasting()):
+                    return function(arguments, hook)
+                with compat.DisableAutocast():
+                    return function(arguments, hook)
+            except Exception as error:
+                inside = error.__traceback__ and error.__traceback__.tb_next
+                if step := inside and steps.get(inside.tb_lineno):
+                    error.add_note(
+                        f"in the node {name_of(step, executable)}, from {step.source or 'an unknown line'}"
+                    )
+                raise
+
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
+
+    def _write_step(self, step: pb.Step) -> None:
+        source = self._source
+        match step.WhichOneof("action"):
+            case "free":
+                source.add(f"del {', '.join(map(source.read, step.free.variables))}")
+            case "call":
+                call, outputs = write_call(source, step.call), source.define(*step.call.outputs)
+                source.add(f"[{outputs}] = {call}" if step.call.unpacks else f"{outputs} = {call}")
+            case "launch":
+                self._write_launch(step.launch)
+            case "view":
+                view = self._view(
+                    step.view.source, step.view.output, source.size(step.view.offset), step.view.is_tracked
+                )
+                source.add(f"{source.define(step.view.output)} = {view}")
+            case "allocate":
+                source.add(f"{source.define(step.allocate)} = {source.allocation(step.allocate)}")
+            case "conform":
+                tensor, layout = source.read(step.conform), ", ".join(source.layout_of(step.conform))
+                source.add(
+                    f"{source.define(step.conform)} = {source.hold(tensors.conform)}({tensor}, {layout})"
+                )
+
+    def _view(self, viewed: int, output: int, offset: str = "0", is_tracked: bool = False) -> str:
+        source = self._source
+        shape, strides, _ = source.layout_of(output)
+        function = source.hold(tensors.tracked_view if is_tracked else compat.reinterpret)
+        return f"{function}({source.read(viewed)}, {shape}, {strides}, {offset})"
+
+    def _write_launch(self, launch: pb.Launch) -> None:
+        source, variables = self._source, self._executable.variables
+        for reuse in launch.reuses:
+            donor, output = launch.inputs[reuse.input], launch.outputs[reuse.output]
+            is_alike = variables[donor].layout == variables[output].layout
+            source.add(
+                f"{source.define(output)} = {source.read(donor) if is_alike else self._view(donor, output)}"
+            )
+        pack = _packer(f"{len(launch.numbers)}q")
+        if source.are_constant(launch.numbers):
+            numbers = source.hold(pack(*(self._executable.sizes[n].integer for n in launch.numbers)))
+        else:
+            numbers = source.once(f"{source.hold(pack)}({', '.join(map(source.size, launch.numbers))})")
+        pointers = [f"{source.read(each)}.data_ptr()" for each in (*launch.inputs, *launch.outputs)]
+        data = f"{source.hold(_packer(f'{len(pointers)}P'))}({', '.join(pointers)})"
+        label = f"graphkiln::kernel({', '.join(launch.ops)})"
+        entry = source.hold_profiled(kernels.load(self._executable.kernels[launch.kernel].binary), label)
+        call = f"{entry}({data}, {numbers}, {source.hold(kernels.parallel_for())})"
+        source.add(f"if {call}: {source.hold(tensors.out_of_memory)}()")
+
+
+def name_of(step: pb.Step, executable: pb.Executable) -> str:
+    """That of the traced node, where the step is a call."""
+    outputs = [*step.call.outputs, *step.launch.outputs] or [
+        step.allocate or step.conform or step.view.output
+    ]
+    return executable.variables[outputs[0]].name.partition(".")[0]
+
+
+@functools.cache
+def _packer(layout: str) -> Callable[..., bytes]:
+    return struct.Struct(layout).pack

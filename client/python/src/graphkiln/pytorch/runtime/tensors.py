@@ -1,0 +1,48 @@
+"""What a routine calls to check, view and copy tensors."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from graphkiln.pytorch.compat import allocate
+
+_ALIGNMENT = 64  # In bytes, of PyTorch's allocator.
+
+
+def conform(tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """Kernels trust strides, and PyTorch does not promise those that it traced."""
+    if tensor.shape != shape or not tensor.is_cpu:
+        raise RuntimeError(
+            f"graphkiln: a tensor of {list(tensor.shape)} on {tensor.device} "
+            f"was traced as {list(shape)} on the CPU"
+        )
+    is_as_it_seems = tensor.dtype is dtype and not tensor.is_neg() and not tensor._is_zerotensor()
+    actual = tensor.stride()
+    if is_as_it_seems and (
+        actual == strides or all(n == 1 or a == b for n, a, b in zip(shape, actual, strides, strict=True))
+    ):
+        return tensor
+    copy: Tensor = allocate(shape, strides, dtype)
+    once = tuple(slice(None) if stride else slice(1) for stride in strides)
+    copy[once] = tensor[once]
+    return copy
+
+
+def tracked_view(tensor: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Tensor:
+    """Autograd notices a write to either tensor. Detaching lifts its limits on writing to a view."""
+    return tensor.as_strided(shape, strides, tensor.storage_offset() + offset).detach()
+
+
+def snapshot(tensor: Tensor) -> Tensor:
+    """A copy with the same strides and alignment, so that any op computes the same bits from it."""
+    if not tensor.numel() or (tensor.is_contiguous() and not tensor.storage_offset()):
+        return tensor.clone()
+    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    lead = tensor.storage_offset() % (_ALIGNMENT // tensor.itemsize)
+    memory = tensor.as_strided([lead + span], [1], tensor.storage_offset() - lead).clone()
+    return memory.as_strided(tensor.shape, tensor.stride(), lead)
+
+
+def out_of_memory() -> None:
+    raise MemoryError("graphkiln: a kernel found no memory for its partial sums")

@@ -1,0 +1,1 @@
+graphkiln_library(executable USES graphkiln_formats graphkiln_kernels)

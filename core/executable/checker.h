@@ -1,0 +1,20 @@
+// Checks an executable by playing it. It shares no code with what builds one, but for the table of sizes.
+#pragma once
+
+#include "core/base/status.h"
+#include "graphkiln/v1/executable.pb.h"
+
+namespace graphkiln::executable {
+
+//  1. Each position lies within its table, and each launch fits its kernel.
+//  2. A variable gets a value once, before it is read and never after it is freed. Each is freed or given
+//  back.
+//  3. The backward routine takes only what the forward one had or gave, and then new tangents.
+//  4. A step computes only with sizes whose symbols are at hand.
+//  5. A kernel, a view or a library call reads only tensors that are known to have their layouts.
+//  6. A view that reaches the job, or an op that may keep it, is tracked.
+//  7. An output reuses only memory that this routine made, that nothing else may hold, and that nothing reads
+//     afterwards. It covers that memory exactly, and the kernel reads each element before it writes it.
+Status Check(const v1::Executable& executable);
+
+}  // namespace graphkiln::executable
