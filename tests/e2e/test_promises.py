@@ -12,14 +12,45 @@ import pytest
 import graphkiln
 import public_names
 from graphkiln.v1.compiler_pb2 import CompileOptions
-from harness import ROOT, SAMPLES, Server, run, run_json
+from harness import BINARY, EXAMPLE, ROOT, SAMPLES, Server, run, run_json
 from oracle import session
 
 
-def test_no_public_name_is_gone_and_each_is_listed():
-    current, promised = public_names.current(), public_names.promised()
-    assert sorted(promised - current) == [], "these would break programs"
-    assert sorted(current - promised) == [], "./run generate adds them"
+@pytest.fixture(scope="module")
+def names():
+    return public_names.current()
+
+
+def protos_with(folder, old, new):
+    shutil.copytree(ROOT / "proto", folder, dirs_exist_ok=True)
+    for schema in folder.glob("graphkiln/v1/*.proto"):
+        schema.write_text(schema.read_text().replace(old, new))
+    return set(public_names.of_protos(folder))
+
+
+def test_no_listed_name_is_gone(names):
+    assert public_names.gone(public_names.listed(), names) == [], "see tests/samples/README.md"
+
+
+def test_each_name_that_the_manual_promises_is_listed(names):
+    assert sorted(public_names.promised(names) - public_names.listed()) == [], "./run generate adds them"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Give --effort to pack.", []),
+        ("`--outputs a,b`", ["flag --outputs"]),
+        ("```sh\nrun --effort 3\n```", ["flag --effort"]),
+        ("`--max-nodes`", ["environment GRAPHKILN_SERVE_MAX_NODES", "setting --max-nodes"]),
+        ("`Client().list_passes()`", ["python Client", "python Client.list_passes"]),
+        ("`queue_wait_seconds`", ["metric graphkiln_queue_wait_seconds_bucket{le}"]),
+    ],
+)
+def test_a_name_is_promised_once_the_manual_shows_it(names, tmp_path, text, expected):
+    page = tmp_path / "page.md"
+    page.write_text(text)
+    assert sorted(public_names.promised(names, [page]) - public_names.promised(names, [])) == expected
 
 
 @pytest.mark.parametrize(
@@ -31,19 +62,56 @@ def test_no_public_name_is_gone_and_each_is_listed():
         ("bool eager = 5;", "string eager = 5;", "eager"),
         ("bool eager = 5;", "repeated bool eager = 5;", "eager"),
         ("bool eager = 5;", "oneof mode { bool eager = 5; }", "eager"),
+        ("bool eager = 5;", 'bool eager = 5 [json_name = "lazy"];', "eager"),
+        ("bool eager = 5;", 'reserved 5; reserved "eager";', "eager"),
         ("optional uint64 memory_budget", "uint64 memory_budget", "memory_budget"),
         ("CACHE_MODE_REFRESH = 2", "CACHE_MODE_REFRESH = 3", "CACHE_MODE_REFRESH"),
         ("returns (CompileResponse)", "returns (stream CompileResponse)", "Compiler.Compile"),
         ("rpc PurgeCache", "rpc Purge", "Compiler.PurgeCache"),
+        ("string sha256 = 3;", "bytes sha256 = 3;", "SealedExecutable.sha256"),
     ],
 )
 def test_a_breaking_change_to_the_api_is_seen(tmp_path, old, new, named):
-    shutil.copytree(ROOT / "proto", tmp_path, dirs_exist_ok=True)
-    before = set(public_names.of_protos(tmp_path)) & public_names.promised()
-    schema = tmp_path / "graphkiln/v1/compiler.proto"
-    schema.write_text(schema.read_text().replace(old, new))
-    [broken] = before - set(public_names.of_protos(tmp_path))
+    lines = public_names.listed() & {line for (line,) in public_names.of_protos()}
+    [broken] = public_names.gone(lines, protos_with(tmp_path, old, new))
     assert named in broken
+
+
+@pytest.mark.parametrize(
+    ("old", "line"),
+    [
+        ("bool eager = 5;", "reserved CompileRequest.eager = 5"),
+        ("CACHE_MODE_REFRESH = 2;", "reserved CacheMode.CACHE_MODE_REFRESH = 2"),
+    ],
+)
+def test_what_is_removed_must_have_its_number_and_name_reserved(tmp_path, old, line):
+    name, number = line.split(".")[1].split(" = ")
+    both = f'reserved {number}; reserved "{name}";'
+    assert public_names.gone([line], protos_with(tmp_path, old, both)) == []
+    for less in (old, "", f"reserved {number};", f'reserved 99; reserved "{name}";'):
+        assert public_names.gone([line], protos_with(tmp_path, old, less)) == [line]
+
+
+def test_the_changelog_names_each_field_that_was_removed():
+    removed = re.findall(r"^reserved \S+\.(\w+) ", public_names.LISTED.read_text(), re.MULTILINE)
+    assert set(removed) <= public_names.words_in_code([ROOT / "CHANGELOG.md"])
+
+
+def test_the_released_manuals_python_client_works(server, tmp_path):
+    """It passes arguments by position, which the list of names does not record."""
+    client = graphkiln.Client(server=server.address, binary=BINARY)
+    assert client.compile_onnx(EXAMPLE, tmp_path / "out.onnx", pipeline="quick").result.pipeline == "quick"
+    client.report(EXAMPLE, tmp_path / "plan.html")
+    assert "<html" in (tmp_path / "plan.html").read_text()
+
+    build = graphkiln.GraphBuilder()
+    x = build.input("x", "f32[batch,3]")
+    y = build.op("MatMul", build.op("Relu", x), build.weight(0, "f32", [3, 8]))
+    result = client.compile(build.finish(y)).result
+    assert result.graph.main.nodes[-1].outputs[0].type == "f32[batch,8]"
+
+    for name in ("Compile", "ServerUnavailable", "Credentials", "CollectiveMismatch"):
+        assert issubclass(getattr(graphkiln, f"{name}Error"), graphkiln.Error)
 
 
 def test_a_compile_option_has_one_name():
