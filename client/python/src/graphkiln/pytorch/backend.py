@@ -23,6 +23,7 @@ from graphkiln.pytorch.capture.joint import mark_halves
 from graphkiln.pytorch.capture.value_types import is_plain
 from graphkiln.pytorch.compat import (
     aot_autograd,
+    boxed,
     boxed_nop,
     default_partition,
     detect_fake_mode,
@@ -101,7 +102,7 @@ class _Compiler:
 
     def run_forward(self, module: GraphModule, example_inputs: Any) -> Callable[..., Any]:
         run = boxed_nop(module, example_inputs)
-        return _boxed(self._watch.around(run)) if self._watch else run
+        return boxed(self._watch.around(run)) if self._watch else run
 
     def run_inference(self, module: GraphModule, example_inputs: Any) -> Callable[..., Any]:
         with self._or_as_traced("inference"):
@@ -133,7 +134,7 @@ class _Compiler:
 
     def _load(self, program: Program, routine: Routine) -> Callable[[list[Any]], Any]:
         if reporter := _find_reporter(self._options, self._client, current_job(), program.executable):
-            return _boxed(GatedRoutine(program, routine, reporter, self._options.rank_timeout))
+            return boxed(GatedRoutine(program, routine, reporter, self._options.rank_timeout))
         return program.function(routine)
 
     def _compile(self, export: Export) -> tuple[Program, PlanSummary]:
@@ -191,19 +192,11 @@ def _has_cpu_tensors(export: Export) -> bool:
     )
 
 
-def _boxed(program: Callable[[list[Any]], Any]) -> Callable[..., Any]:
-    def run(arguments: list[Any]) -> Any:
-        return program(arguments)
-
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
-
-
 def _returning(results: Any, run: Callable[[list[Any]], Any]) -> Callable[..., Any]:
     """A routine gives a flat tuple, without the constants among the graph's results."""
     if isinstance(results, tuple | list) and all(result is Input for result in results):
         return run
-    return _boxed(lambda arguments: _as_mutable(with_inputs(results, iter(run(arguments)))))
+    return boxed(lambda arguments: _as_mutable(with_inputs(results, iter(run(arguments)))))
 
 
 def _as_mutable(results: Any) -> Any:

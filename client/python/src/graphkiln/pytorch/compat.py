@@ -1,6 +1,7 @@
 """The one door to PyTorch's private names, which any of its releases may move."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 from torch.fx import GraphModule, Node
@@ -48,6 +49,8 @@ try:
     # Inductor's own, which skip the dispatcher.
     _guards: Any = torch._C._dynamo.guards
     allocate, reinterpret = _guards._empty_strided_cpu, _guards._reinterpret_tensor
+    is_zero_tensor = torch.Tensor._is_zerotensor
+    backend_of, devices_of = c10d.ProcessGroup._get_backend, c10d.ProcessGroup._device_types.__get__
     # Its symbols are those of all the libraries that it loads.
     NATIVE_LIBRARY: str = torch._C.__file__
 except (ImportError, AttributeError) as error:
@@ -93,6 +96,30 @@ __all__ = [
     "unset_fake_temporarily",
     "world",
 ]
+
+
+def schema_of(op: OpOverload) -> torch.FunctionSchema:
+    return op._schema
+
+
+def declared_ranges(example: object) -> Any:
+    """What `mark_dynamic` has said of a tensor's axes."""
+    return getattr(example, "_dynamo_dynamic_range", ())
+
+
+def count_collectives(backend: Any) -> int:
+    return int(backend._get_sequence_number_for_group())
+
+
+def onednn_linear(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    result: torch.Tensor = torch.ops.mkldnn._linear_pointwise.default(rows, weight, bias, "none", [], "")
+    return result
+
+
+def boxed(function: Any) -> Callable[..., Any]:
+    """Tells AOTAutograd that it takes its arguments as one list."""
+    function._boxed_call = True
+    return cast(Callable[..., Any], function)
 
 
 def without_wrapper(op: OpOverload) -> Any:

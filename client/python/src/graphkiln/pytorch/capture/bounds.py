@@ -10,14 +10,14 @@ from torch.fx import GraphModule
 from graphkiln.pytorch.capture.export import Export
 from graphkiln.pytorch.capture.symbols import server_symbols
 from graphkiln.pytorch.capture.value_types import expression, is_plain, symbolic_sizes
-from graphkiln.pytorch.compat import ValueRanges, bound_sympy
+from graphkiln.pytorch.compat import ValueRanges, bound_sympy, declared_ranges
 
 
 def find_declared_bounds(module: GraphModule, example_inputs: Sequence[Any]) -> dict[Any, int]:
     """What `mark_dynamic(tensor, dim, min=..., max=...)` has said, by symbol."""
     bounds = {}
     for node, example in zip(module.graph.find_nodes(op="placeholder"), example_inputs, strict=False):
-        for declared in getattr(example, "_dynamo_dynamic_range", ()):
+        for declared in declared_ranges(example):
             if isinstance(declared.max, int):
                 bounds[expression(node.meta["example_value"].shape[declared.dim])] = declared.max
     return bounds

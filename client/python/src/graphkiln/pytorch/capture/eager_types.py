@@ -16,7 +16,7 @@ import torch
 from torch import Tag, Tensor
 
 from graphkiln.pytorch.capture.value_types import is_plain
-from graphkiln.pytorch.compat import DisableAutocast, OpOverload, no_python_dispatcher
+from graphkiln.pytorch.compat import DisableAutocast, OpOverload, no_python_dispatcher, schema_of
 
 # Besides pointwise ops, these still make sense when every size is at most 2.
 _SHRINKABLE = re.compile(
@@ -70,11 +70,11 @@ def _is_shrinkable(op: object) -> bool:
     if not isinstance(op, OpOverload) or op.namespace != "aten" or Tag.nondeterministic_seeded in op.tags:
         return False
     is_named = Tag.pointwise in op.tags or _SHRINKABLE.fullmatch(op.overloadpacket.__name__)
-    return bool(is_named) and not any(result.alias_info for result in op._schema.returns)
+    return bool(is_named) and not any(result.alias_info for result in schema_of(op).returns)
 
 
 def _corrected(result: Any, op: OpOverload, args: Any, kwargs: Any) -> Any:
-    named = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
+    named = dict(zip((each.name for each in schema_of(op).arguments), args, strict=False)) | kwargs
     small = {name: _shrunk(value, name) for name, value in named.items()}
     if "HxW" in small:
         small["HxW"] = math.prod(small["input"].shape[2:])

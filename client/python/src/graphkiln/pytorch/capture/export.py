@@ -16,7 +16,7 @@ from graphkiln.pytorch.capture.arguments import Dimension, Input, attribute_of, 
 from graphkiln.pytorch.capture.provenance import scope_of, source_of
 from graphkiln.pytorch.capture.symbols import define, dimension, server_symbols
 from graphkiln.pytorch.capture.value_types import DeviceNames, expression, is_plain, symbolic_sizes, type_of
-from graphkiln.pytorch.compat import OpOverload, tree_leaves
+from graphkiln.pytorch.compat import OpOverload, schema_of, tree_leaves
 from graphkiln.pytorch.runtime.operators import find_operator, name_of
 from graphkiln.v1 import graph_pb2 as pb
 from graphkiln.v1.executable_pb2 import ExecutableOptions
@@ -98,7 +98,7 @@ class Export:
     def _add_arguments(self, node: Node, proto: pb.Node, takes_scalar: bool) -> None:
         """Inputs come in the schema's order. One that is a whole positional argument needs no attribute."""
         target, has_schema = node.target, isinstance(node.target, OpOverload)
-        names = [each.name for each in target._schema.arguments] if isinstance(target, OpOverload) else []
+        names = [each.name for each in schema_of(target).arguments] if isinstance(target, OpOverload) else []
         names += [f"arg{i}" for i in range(len(names), len(node.args))]
         keywords = {name: node.kwargs[name] for name in names if name in node.kwargs} | dict(node.kwargs)
 

@@ -9,7 +9,7 @@ from torch import Tag
 from torch.fx import Node
 
 from graphkiln.pytorch.capture.value_types import expression, is_plain, is_row_major
-from graphkiln.pytorch.compat import OpOverload, SchemaInfo, is_impure, tree_leaves
+from graphkiln.pytorch.compat import OpOverload, SchemaInfo, is_impure, schema_of, tree_leaves
 from graphkiln.pytorch.runtime.tensors import snapshot
 from graphkiln.v1 import graph_pb2 as pb
 
@@ -79,7 +79,7 @@ def addresses_storage(op: object) -> bool:
     return isinstance(op, OpOverload) and (
         op in _NEED_ALIGNMENT
         or "storage_offset" in op.name()
-        or any(a.name == "storage_offset" for a in op._schema.arguments)
+        or any(a.name == "storage_offset" for a in schema_of(op).arguments)
     )
 
 
@@ -130,7 +130,7 @@ def _exposes_only_first_input(node: Node) -> bool:
     if op.name() == "_c10d_functional::wait_tensor":
         return True
     declared = _declared_traits(op)
-    first, *others = op._schema.arguments or [None]
+    first, *others = schema_of(op).arguments or [None]
     if pb.TRAIT_VIEW not in declared or op.namespace not in _BUILT_IN or any(a.alias_info for a in others):
         return False
     if pb.TRAIT_WRITES_INPUT in declared and not (first and first.alias_info and first.alias_info.is_write):
@@ -162,13 +162,13 @@ def _declared_traits(op: OpOverload) -> Traits:
         return _UNKNOWN
     traits = {trait for tag, trait in _TAGS.items() if tag in op.tags}
     # A custom op's schema shows what it writes, but no hidden draw or message. A tag rules those out.
-    if (op.namespace in _BUILT_IN or traits) and not is_impure(op) and op._schema.returns:
+    if (op.namespace in _BUILT_IN or traits) and not is_impure(op) and schema_of(op).returns:
         traits.add(pb.TRAIT_PURE)
     # Unlike the schema, this knows that most batch norms write their statistics.
-    if SchemaInfo(op._schema).is_mutable() or op.name().startswith(_HIDE_THEIR_WRITES):
+    if SchemaInfo(schema_of(op)).is_mutable() or op.name().startswith(_HIDE_THEIR_WRITES):
         traits |= _UNKNOWN
     hides_its_alias = op.name().startswith(_HIDE_THEIR_ALIAS) and "_copy" not in op.name()
-    if hides_its_alias or any(r.alias_info for r in op._schema.returns):
+    if hides_its_alias or any(r.alias_info for r in schema_of(op).returns):
         traits.add(pb.TRAIT_VIEW)
     return frozenset(traits)
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from graphkiln.pytorch.compat import c10d, world
+from graphkiln.pytorch.compat import backend_of, c10d, count_collectives, devices_of, world
 from graphkiln.v1.ranks_pb2 import Channel, Collective
 
 _Entry = dict[str, Any]
@@ -53,7 +53,7 @@ Route = Group | Link
 
 def find_group(group: dist.ProcessGroup, device: torch.device) -> Group | None:
     """None for a backend whose collectives cannot be counted."""
-    backend = _BACKENDS.get(type(group._get_backend(device)).__name__)
+    backend = _BACKENDS.get(type(backend_of(group, device)).__name__)
     return Group(group.group_name, backend, tuple(dist.get_process_group_ranks(group))) if backend else None
 
 
@@ -79,10 +79,9 @@ class Ledger:
         """Call this while the process groups exist."""
         dump_once = functools.cache(_dump)
         for process_group in list(world.pg_map):
-            for device in process_group._device_types:
+            for device in devices_of(process_group):
                 if group := find_group(process_group, device):
-                    backend: Any = process_group._get_backend(device)
-                    is_unused = backend._get_sequence_number_for_group() == 0
+                    is_unused = count_collectives(backend_of(process_group, device)) == 0
                     if group not in self._namesakes:
                         entries = dump_once(group.backend, only_active=False)
                         self._namesakes[group] = _find_namesakes(group, is_unused, entries)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from graphkiln.pytorch.compat import OpOverload
+from graphkiln.pytorch.compat import OpOverload, schema_of
 from graphkiln.pytorch.runtime.tensors import snapshot
 
 # All that a trace does with sizes and other numbers.
@@ -42,4 +42,4 @@ def find_operator(name: str) -> Any:
 
 @functools.cache
 def positional_names(op: OpOverload) -> list[str]:
-    return [argument.name for argument in op._schema.arguments if not argument.kwarg_only]
+    return [argument.name for argument in schema_of(op).arguments if not argument.kwarg_only]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from graphkiln.pytorch.compat import is_onednn_enabled
+from graphkiln.pytorch.compat import is_onednn_enabled, onednn_linear
 
 _LEAST_FOR_ONEDNN = 2**24  # Multiply-adds. Each call costs it more.
 _LEAST_TO_REPAY_A_COPY = 256  # Uses of each copied element.
@@ -33,8 +33,7 @@ def _prefers_onednn() -> bool:
 
 
 def _on_onednn(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    result: Tensor = torch.ops.mkldnn._linear_pointwise.default(left, right.t(), bias, "none", [], "")
-    return result
+    return onednn_linear(left, right.t(), bias)
 
 
 def _transposed_on_onednn(left: Tensor, right: Tensor) -> Tensor:

@@ -55,8 +55,7 @@ class RoutineWriter:
                     )
                 raise
 
-        run._boxed_call = True  # type: ignore[attr-defined]
-        return run
+        return compat.boxed(run)
 
     def _write_step(self, step: pb.Step) -> None:
         source = self._source

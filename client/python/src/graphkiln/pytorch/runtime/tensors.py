@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from graphkiln.pytorch.compat import allocate
+from graphkiln.pytorch.compat import allocate, is_zero_tensor
 
 _ALIGNMENT = 64  # In bytes, of PyTorch's allocator.
 
@@ -17,7 +17,7 @@ def conform(tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dt
             f"graphkiln: a tensor of {list(tensor.shape)} on {tensor.device} "
             f"was traced as {list(shape)} on the CPU"
         )
-    is_as_it_seems = tensor.dtype is dtype and not tensor.is_neg() and not tensor._is_zerotensor()
+    is_as_it_seems = tensor.dtype is dtype and not tensor.is_neg() and not is_zero_tensor(tensor)
     actual = tensor.stride()
     if is_as_it_seems and (
         actual == strides or all(n == 1 or a == b for n, a, b in zip(shape, actual, strides, strict=True))
