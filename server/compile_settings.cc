@@ -63,6 +63,7 @@ StatusOr<CompileSettings> ReadOptions(const v1::CompileRequest& request) {
                                       .target_opset = options.target_opset()}));
   if (options.has_fold_budget()) settings.fold_budget = AsSigned(options.fold_budget(), INT64_MAX);
   GK_ASSIGN_OR_RETURN(settings.planning, ReadPlanOptions(options));
+  if (settings.kernel_target != nullptr) settings.planning.costs = settings.kernel_target->costs();
   return settings;
 }
 

@@ -15,13 +15,6 @@ StatusOr<Plan> CheckedPlan(Graph& graph, const CompileSettings& settings, const 
   return plan;
 }
 
-// The request's own, and then perhaps one that can fit a smaller budget.
-std::vector<Pipeline> PipelinesToTry(const Pipeline& own) {
-  Pipeline leaner = kernels::WithoutRecomputation(own);
-  if (leaner.passes == own.passes) return {own};
-  return {own, std::move(leaner)};
-}
-
 // The encoded graph with kernels, or nothing. A second try leaves out those that failed to compile.
 StatusOr<std::optional<Graph>> Fuse(std::string_view encoded, const OpRegistry& registry,
                                     const Pipeline& pipeline, kernels::LoweringContext& lowering,
@@ -50,12 +43,13 @@ StatusOr<Plan> FuseAndPlan(Graph& graph, const CompileSettings& settings, const 
 
   kernels::LoweringContext lowering{{FoldBudget(graph, 0), help.stop},
                                     settings.kernel_target,
-                                    settings.planning.terms.bounds,
+                                    settings.planning,
                                     help.compile_sources,
                                     executable::DefinedSymbols(settings.executable.sizes())};
   const std::string encoded = EncodeGraph(graph);  // A graph cannot be copied, and each try needs its own.
   Status over_budget;
-  for (const Pipeline& pipeline : PipelinesToTry(settings.kernel_pipeline)) {
+  Pipeline pipeline = settings.kernel_pipeline;
+  do {
     GK_ASSIGN_OR_RETURN(std::optional<Graph> fused,
                         Fuse(encoded, graph.registry(), pipeline, lowering, help, fusion.fault));
     if (!fused) break;
@@ -65,9 +59,10 @@ StatusOr<Plan> FuseAndPlan(Graph& graph, const CompileSettings& settings, const 
       fusion.kernels = std::move(lowering.kernels);
       return plan;
     }
-    if (over_budget.ok() || SmallestPeakIn(plan.status()) < SmallestPeakIn(over_budget))
+    // An error names only a peak that asking for it finds again: of kernels that every budget falls back on.
+    if (!lowering.could_be_leaner && SmallestPeakIn(plan.status()) <= SmallestPeakIn(over_budget))
       over_budget = plan.status();
-  }
+  } while (kernels::PrepareLeanerKernels(pipeline, lowering));
   // A kernel runs again only as a whole, so single ops may fit a budget that kernels do not.
   fusion.is_over_budget = !over_budget.ok();
   StatusOr<Plan> plan = CheckedPlan(graph, settings, help);

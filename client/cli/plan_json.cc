@@ -29,7 +29,7 @@ Workload WorkloadOf(const Graph& graph, const ValueSizes& sizes, const Plan& pla
   std::vector<NodeId> nodes;
   nodes.reserve(plan.steps.size());
   for (const Step& step : plan.steps) nodes.push_back(step.node);
-  return {graph, sizes, std::move(nodes), Halves::kOpen};
+  return {graph, sizes, CostModel(), std::move(nodes), Halves::kOpen};
 }
 
 std::string_view LabelOf(const Graph& graph, const Node& node) {
@@ -202,7 +202,7 @@ StatusOr<Json> PageDataAsJson(const client::Compiled& compiled, std::string_view
       {"summary", SummaryAsJson(report.response.result().plan().summary())},
       {"reserved", plan.terms.reserved_bytes},
       {"backwardStart", has_backward ? planned.tasks[planned.backward_start].first_step : plan.steps.size()},
-      {"before", Workload(graph, sizes, std::move(submitted), Halves::kOpen).heights},
+      {"before", Workload(graph, sizes, CostModel(), std::move(submitted), Halves::kOpen).heights},
       {"after", planned.heights},
       {"steps", PageSteps(compiled, sizes, texts)},
       {"tensors", std::move(tensors)},

@@ -58,9 +58,16 @@ Pipeline ChooseKernelPipeline(std::vector<std::string>& disabled) {
   return pipeline;
 }
 
-Pipeline WithoutRecomputation(Pipeline pipeline) {
-  std::erase_if(pipeline.passes, [](const Pass* pass) { return pass->run == Caught<RecomputeInKernels>; });
-  return pipeline;
+// The planner chose by an estimate of the peak, which may have been too low. Nor does it foresee that
+// clustering joins a repeated formula with its neighbours, into a kernel that holds all their operands at
+// once.
+bool PrepareLeanerKernels(Pipeline& pipeline, LoweringContext& context) {
+  if (std::exchange(context.could_be_leaner, false)) {
+    context.planning.memory_budget = 0;
+    return true;
+  }
+  return std::erase_if(pipeline.passes,
+                       [](const Pass* pass) { return pass->run == Caught<RecomputeInKernels>; }) > 0;
 }
 
 StatusOr<bool> CanFuse(const Graph& graph) {
@@ -83,7 +90,7 @@ StatusOr<bool> CanFuse(const Graph& graph) {
 Status MakeKernels(const Pipeline& pipeline, Graph& graph, LoweringContext& context,
                    std::span<PassObserver* const> observers) {
   context.kernels.clear();
-  graph.SetSizeHints(context.bounds);
+  graph.SetSizeHints(context.planning.terms.bounds);
   return RunPipeline(pipeline, graph, context, observers).status();
 }
 

@@ -12,9 +12,9 @@ const Pipeline& KernelPipeline();
 // do without was named.
 Pipeline ChooseKernelPipeline(std::vector<std::string>& disabled);
 
-// What is repeated inside kernels is fixed before the plan is made, and may stand in the way of a small
-// budget.
-Pipeline WithoutRecomputation(Pipeline pipeline);
+// After no plan with a context's kernels fitted the budget: sets up other kernels that might, if there are
+// any.
+bool PrepareLeanerKernels(Pipeline& pipeline, LoweringContext& context);
 
 // Whether the pipeline could change the graph. An error if it has ops that only the pipeline may make.
 StatusOr<bool> CanFuse(const Graph& graph);

@@ -25,14 +25,15 @@ Ordered Reorder(const Graph& graph, const ValueSizes& sizes, Workload workload, 
     const Schedule schedule = FindOrder(workload, stop);
     lower_bound = std::max(lower_bound, schedule.lower_bound);
     if (!schedule.order) break;
-    workload = Workload(graph, sizes, workload.StepsOf(*schedule.order), Halves::kFixed);
+    workload = Workload(graph, sizes, workload.costs, workload.StepsOf(*schedule.order), Halves::kFixed);
   }
   lower_bound = std::min(lower_bound, workload.peak);
   return {std::move(workload), lower_bound};
 }
 
-void DropUnsavedSnapshots(Graph& graph, const ValueSizes& sizes, std::vector<NodeId>& steps) {
-  const Workload chosen(graph, sizes, steps, Halves::kOpen);
+void DropUnsavedSnapshots(Graph& graph, const ValueSizes& sizes, const CostModel& costs,
+                          std::vector<NodeId>& steps) {
+  const Workload chosen(graph, sizes, costs, steps, Halves::kOpen);
   for (const Allocation& allocation : chosen.allocations) {
     const Storage& storage = chosen.storages[allocation.storage];
     if (!storage.is_optional || chosen.IsReadInBackward(storage)) continue;
@@ -56,16 +57,17 @@ Ordered ChooseSteps(Graph& graph, const ValueSizes& sizes, Workload submitted, c
       if (budget) *budget -= options.terms.reserved_bytes;
       steps = submitted.StepsOf(ChooseRecomputation(graph, submitted, budget, stop));
     }
-    if (std::ranges::any_of(submitted.tasks, &Task::is_optional)) DropUnsavedSnapshots(graph, sizes, steps);
-    submitted = Workload(graph, sizes, std::move(steps), Halves::kFixed);
+    if (std::ranges::any_of(submitted.tasks, &Task::is_optional))
+      DropUnsavedSnapshots(graph, sizes, options.costs, steps);
+    submitted = Workload(graph, sizes, options.costs, std::move(steps), Halves::kFixed);
   }
   if (!options.keeps_order) return Reorder(graph, sizes, std::move(submitted), stop);
   const int64_t lower_bound = PeakLowerBound(submitted);
   return {std::move(submitted), lower_bound};
 }
 
-void AddEstimates(const Graph& graph, const ValueSizes& sizes, Plan& plan) {
-  const std::vector<TimeSpan> times = EstimateTimes(graph, sizes, plan);
+void AddEstimates(const Graph& graph, const ValueSizes& sizes, const CostModel& costs, Plan& plan) {
+  const std::vector<TimeSpan> times = EstimateTimes(graph, sizes, plan, costs);
   const std::vector<bool> repeats = FindRepeats(graph, plan);
   PlanSummary& summary = plan.summary;
   for (size_t step = 0; step < times.size(); ++step) {
@@ -100,7 +102,7 @@ StatusOr<Plan> MakePlan(Graph& graph, const PlanOptions& options, const std::sto
     if (!options.terms.bounds.contains(symbol)) summary.unbounded_symbols.push_back(symbol);
   }
   GK_ASSIGN_OR_RETURN(std::vector<NodeId> order, SubmittedOrder(graph));
-  planning::Workload submitted(graph, sizes, std::move(order), planning::Halves::kOpen);
+  planning::Workload submitted(graph, sizes, options.costs, std::move(order), planning::Halves::kOpen);
   summary.submitted_peak_bytes = reserved + submitted.peak;
   summary.unsized_values = submitted.unsized_values;
 
@@ -131,7 +133,7 @@ StatusOr<Plan> MakePlan(Graph& graph, const PlanOptions& options, const std::sto
   plan.placements = std::move(arena.placements);
   summary.arena_bytes = arena.bytes;
   summary.arena_lower_bound_bytes = arena.lower_bound;
-  planning::AddEstimates(graph, sizes, plan);
+  planning::AddEstimates(graph, sizes, options.costs, plan);
   return plan;
 }
 

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "core/base/status.h"
+#include "core/plan/costs.h"
 #include "core/plan/plan.h"
 
 namespace graphkiln {
@@ -12,6 +13,7 @@ struct PlanOptions {
   uint32_t streams = 1;  // Up to kMaxStreams.
   std::optional<int64_t> memory_budget;
   bool keeps_order = false;  // And so recomputes nothing.
+  CostModel costs;
 };
 
 // The live run-stage nodes in the order that they came in, as far as the passes kept it.

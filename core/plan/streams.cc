@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "core/plan/costs.h"
-
 namespace graphkiln::planning {
 namespace {
 
@@ -41,7 +39,7 @@ class StreamAssigner {
     int64_t start = free_at_[stream];
     for (uint32_t other = 0; other < count_; ++other) {
       if (needs[other] > clocks_[stream][other])
-        start = std::max(start, ends_[needs[other] - 1] + kCostOfWait);
+        start = std::max(start, ends_[needs[other] - 1] + w_.costs.wait);
     }
     return start;
   }
@@ -51,8 +49,8 @@ class StreamAssigner {
     uint32_t stream = w_.tasks[task].is_collective ? count_ - 1 : 0;
     for (uint32_t other = 1; other < for_computing_ && !w_.tasks[task].is_collective; ++other) {
       // A stream that has nothing to do is not worth a wait later on, unless it gains more than that.
-      const int64_t toll = needs[other] > 0 ? 0 : kCostOfWait;
-      if (StartOn(other, needs) + toll < StartOn(stream, needs) + (needs[stream] > 0 ? 0 : kCostOfWait))
+      const int64_t toll = needs[other] > 0 ? 0 : w_.costs.wait;
+      if (StartOn(other, needs) + toll < StartOn(stream, needs) + (needs[stream] > 0 ? 0 : w_.costs.wait))
         stream = other;
     }
     free_at_[stream] = ends_.emplace_back(StartOn(stream, needs) + w_.tasks[task].cost);

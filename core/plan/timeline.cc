@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "core/plan/costs.h"
-
 namespace graphkiln {
 
-std::vector<TimeSpan> EstimateTimes(const Graph& graph, const ValueSizes& sizes, const Plan& plan) {
+std::vector<TimeSpan> EstimateTimes(const Graph& graph, const ValueSizes& sizes, const Plan& plan,
+                                    const CostModel& costs) {
   std::vector<TimeSpan> times;
   times.reserve(plan.steps.size());
   std::vector<int64_t> ends_with_bodies(plan.steps.size());
@@ -18,8 +17,8 @@ std::vector<TimeSpan> EstimateTimes(const Graph& graph, const ValueSizes& sizes,
     if (graph.node(step.node).region == kMainRegion) main_step = times.size();
     int64_t start = free_at[step.stream];
     for (; wait != plan.waits.end() && wait->step == times.size(); ++wait)
-      start = std::max(start, ends_with_bodies[wait->after] + planning::kCostOfWait);
-    times.push_back({start, start + planning::CostOf(graph, sizes, step.node)});
+      start = std::max(start, ends_with_bodies[wait->after] + costs.wait);
+    times.push_back({start, start + planning::CostOf(graph, sizes, costs, step.node)});
     ends_with_bodies[main_step] = free_at[step.stream] = times.back().end;
   }
   return times;

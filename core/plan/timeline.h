@@ -1,7 +1,7 @@
 // When each step of a plan starts and ends, by the cost model. These are estimates.
 #pragma once
 
-#include "core/plan/plan.h"
+#include "core/plan/costs.h"
 
 namespace graphkiln {
 
@@ -11,7 +11,8 @@ struct TimeSpan {
   int64_t end = 0;
 };
 
-std::vector<TimeSpan> EstimateTimes(const Graph& graph, const ValueSizes& sizes, const Plan& plan);
+std::vector<TimeSpan> EstimateTimes(const Graph& graph, const ValueSizes& sizes, const Plan& plan,
+                                    const CostModel& costs = {});
 
 // By step: whether its node has run before.
 std::vector<bool> FindRepeats(const Graph& graph, const Plan& plan);

@@ -1,7 +1,5 @@
 #include "core/plan/workload.h"
 
-#include "core/plan/costs.h"
-
 namespace graphkiln::planning {
 namespace {
 
@@ -11,6 +9,7 @@ struct Definition {
   uint32_t parent = 0;           // Disjoint sets of those that may share memory.
   uint32_t whole_of = kNoIndex;  // The allocation whose every element it has, in order.
   uint32_t storage = kNoIndex;
+  int64_t held_bytes = 0;  // If it was there before the run.
 };
 
 struct Access {
@@ -59,7 +58,8 @@ class WorkloadBuilder {
 
   uint32_t Define(ValueId value, uint32_t task) {
     const auto id = static_cast<uint32_t>(definitions_.size());
-    definitions_.push_back({.task = task, .parent = id});
+    definitions_.push_back(
+        {.task = task, .parent = id, .held_bytes = task == kNoIndex ? sizes_.bytes(value).value_or(0) : 0});
     latest_[value] = id + 1;
     return id;
   }
@@ -81,7 +81,7 @@ class WorkloadBuilder {
       const Traits traits = graph_.traits(w_.steps[step]);
       task.has_effects |= HasEffects(traits);
       task.is_collective |= Has(traits, kCollective);
-      task.cost += CostOf(graph_, sizes_, w_.steps[step]);
+      task.cost += CostOf(graph_, sizes_, w_.costs, w_.steps[step]);
       AddOutputs(step, AddInputs(step));
     }
     for (uint32_t step = first_step; graph_.has_bodies() && step < task.end_step; ++step) {
@@ -165,6 +165,7 @@ class WorkloadBuilder {
       }
       definitions_[id].storage = storage;
       w_.storages[storage].is_held |= definitions_[id].task == kNoIndex;
+      w_.storages[storage].held_bytes += definitions_[id].held_bytes;
     }
     for (const uint32_t id : results) w_.storages[definitions_[id].storage].is_returned = true;
     for (const uint32_t id : unsized_) w_.storages[definitions_[id].storage].is_unsized = true;
@@ -306,8 +307,9 @@ class WorkloadBuilder {
 
 }  // namespace
 
-Workload::Workload(const Graph& graph, const ValueSizes& sizes, std::vector<NodeId> steps, Halves halves)
-    : steps(std::move(steps)) {
+Workload::Workload(const Graph& graph, const ValueSizes& sizes, const CostModel& costs,
+                   std::vector<NodeId> steps, Halves halves)
+    : costs(costs), steps(std::move(steps)) {
   WorkloadBuilder(graph, sizes, *this).Build(halves);
 }
 

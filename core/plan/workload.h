@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "core/plan/costs.h"
 #include "core/plan/lists.h"
-#include "core/plan/plan.h"
 
 namespace graphkiln::planning {
 
@@ -21,12 +21,14 @@ struct Task {
   bool has_effects = false;
   bool is_collective = false;
   bool is_optional = false;  // It makes an optional storage, which `allocates` leaves out.
+  bool is_fusible = false;  // It will share a kernel with its neighbours, and `cost` is its arithmetic alone.
 };
 
 // Values that may share memory. All of it is freed after the last use of any.
 struct Storage {
   int64_t bytes = 0;
-  uint32_t owners = 0;  // The outputs that have memory of their own. Others are views.
+  int64_t held_bytes = 0;  // Of the inputs and weights in it, which count in no peak.
+  uint32_t owners = 0;     // The outputs that have memory of their own. Others are views.
   uint32_t last_step = 0;
   bool is_held = false;  // Part of it was there before the run: an input or a weight.
   bool is_returned = false;
@@ -51,7 +53,8 @@ enum class Halves : uint8_t { kOpen, kFixed };
 
 struct Workload {
   // `steps` are in a valid order.
-  Workload(const Graph& graph, const ValueSizes& sizes, std::vector<NodeId> steps, Halves halves);
+  Workload(const Graph& graph, const ValueSizes& sizes, const CostModel& costs, std::vector<NodeId> steps,
+           Halves halves);
 
   // The steps of these tasks.
   std::vector<NodeId> StepsOf(std::span<const uint32_t> order) const;
@@ -64,6 +67,7 @@ struct Workload {
     return storages[storage].is_returned ? 0 : storages[storage].bytes;
   }
 
+  CostModel costs;
   std::vector<NodeId> steps;
   std::vector<int64_t> heights;  // By step: the bytes that are held while it runs.
   int64_t peak = 0;

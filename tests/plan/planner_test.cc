@@ -127,13 +127,13 @@ TEST(Planner, RecomputationChangesNoResultAndTheSmallestBudgetWorks) {
 }
 
 // Each layer is a costly op and a cheap one, and the backward pass reads both results. Values have 1 MB.
-Graph Network(int layers, std::string_view wish = "none") {
+Graph Network(int layers, std::string_view policy = "none") {
   std::string text = "g(a0: f32[250000]) -> d0 {\n";
   for (int i = 1; i <= layers; ++i) {
     text += fmt::format(
         "z{0}: f32[250000] = t::Dense(a{1}) <\"graphkiln.operations\"=100000000> @traits(pure, costly)\n"
         "a{0}: f32[250000] = t::Act(z{0}) <\"graphkiln.recompute\"=\"{2}\"> @traits(pure)\n",
-        i, i - 1, wish);
+        i, i - 1, policy);
   }
   text += fmt::format("d{0}: f32[250000] = t::Loss(a{0}) @traits(starts_backward)\n", layers);
   for (int i = layers; i > 0; --i)
@@ -168,6 +168,18 @@ TEST(Planner, ABudgetBuysNoMoreRecomputationThanItNeeds) {
   EXPECT_THAT(RecomputedOps(graph, tight), ElementsAre("Act", "Dense"));
   EXPECT_LE(tight.summary.peak_bytes, 15'000'000);
   EXPECT_LE(SmallestBudget(graph), 12'000'000);
+}
+
+TEST(Planner, TheCostModelComesWithTheOptions) {
+  const PlanSummary usual = Checked(Network(16)).summary;
+  const PlanSummary slow_memory = Checked(Network(16), {.costs = {.bytes_per_nanosecond = 1}}).summary;
+  EXPECT_GT(slow_memory.estimated_nanoseconds, 2 * usual.estimated_nanoseconds);
+  EXPECT_LT(slow_memory.recomputed_steps, usual.recomputed_steps);
+
+  constexpr const char* kBranches = R"(g(x: f32[250000]) -> y {
+    m: f32[250000] = Abs(x)  a: f32[250000] = Exp(m)  b: f32[250000] = Neg(m)  y: f32[250000] = Add(a, b) })";
+  EXPECT_FALSE(Checked(GraphOf(kBranches), {.streams = 2}).waits.empty());
+  EXPECT_TRUE(Checked(GraphOf(kBranches), {.streams = 2, .costs = {.wait = 1'000'000}}).waits.empty());
 }
 
 // A table is too large to save, and a bias lets a large result be made again.

@@ -90,7 +90,7 @@ class CodeGenerator {
       : graph_(graph),
         context_(context),
         target_(*context.target),
-        sizes_(graph, context.bounds),
+        sizes_(graph, context.planning.terms.bounds),
         editor_(graph, context) {}
 
   StatusOr<bool> Run() {

@@ -23,7 +23,7 @@ class LayoutChooser {
       : graph_(graph),
         editor_(graph, context),
         memory_(graph, AllNodes(graph)),
-        sizes_(graph, context.bounds) {
+        sizes_(graph, context.planning.terms.bounds) {
     bool is_backward = false;
     for (const NodeId id : graph.region(kMainRegion).nodes) {
       const Node& node = graph.node(id);

@@ -4,9 +4,9 @@
 #include <functional>
 #include <set>
 
-#include "core/ir/sizes.h"
 #include "core/kernels/targets/target.h"
 #include "core/passes/pass.h"
+#include "core/plan/planner.h"
 
 namespace graphkiln::kernels {
 
@@ -22,12 +22,13 @@ struct CompiledKernel {
 
 struct LoweringContext : PassContext {
   const Target* target = nullptr;
-  Bounds bounds;
+  PlanOptions planning;
   CompileSources compile;
   std::set<std::string> defined_symbols;  // A run can work these out, although no input gives them.
   std::set<uint32_t> kept_origins;  // These ATen nodes stay. A kernel that fails to compile adds its own.
 
   std::vector<CompiledKernel> kernels;  // As kernel nodes number them.
+  bool could_be_leaner = false;         // A smaller memory budget might give kernels with a lower peak.
 };
 
 StatusOr<bool> LowerOps(Graph& graph, LoweringContext& context);

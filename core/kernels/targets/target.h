@@ -6,6 +6,7 @@
 
 #include "core/kernels/ir/loop_nest.h"
 #include "core/kernels/targets/compiler.h"
+#include "core/plan/costs.h"
 
 namespace graphkiln::kernels {
 
@@ -40,6 +41,7 @@ class Target {
   // The kind of device whose tensors its kernels take, as PyTorch names it.
   virtual std::string_view device() const = 0;
   virtual FusionLimits limits() const = 0;
+  virtual CostModel costs() const = 0;
   virtual const Compiler& compiler() const = 0;
 
   // The text that the compiler reads before each kernel's source.

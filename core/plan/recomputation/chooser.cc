@@ -17,13 +17,20 @@ constexpr size_t kMostParts = 128;
 // For each of the workload's dependencies.
 constexpr int64_t kStepsForCut = 4000;
 constexpr int64_t kStepsForLowering = 100'000;
+constexpr int64_t kStepsForLoweringEstimates = 20'000;
 constexpr int64_t kStepsForTrimming = 20'000;
+
+// Before kernels are formed, a peak is an estimate. One that is less than a tenth higher counts as no higher.
+int64_t WithMargin(int64_t bytes) {
+  return bytes + std::min(bytes / 10, INT64_MAX - std::max<int64_t>(bytes, 0));
+}
 
 class Chooser {
  public:
   Chooser(const Graph& graph, const Workload& workload, const std::stop_token& stop)
       : joint_(graph, workload),
         size_(static_cast<int64_t>(workload.needs.item_count()) + 100),
+        stop_(stop),
         effort_(INT64_MAX, stop),
         start_(joint_.Play(Choice(joint_.forward_size()), effort_)) {
     for (const Task& task : workload.tasks)
@@ -45,11 +52,41 @@ class Chooser {
           outcome.peak + outcome.saved_bytes < best.peak + best.saved_bytes)
         best = outcome;
     };
-    Climb(cheap, 1, is_too_dear, consider);
+    Climb(cheap, kLowestPrice, 1, is_too_dear, consider);
     return best;
   }
 
   Outcome Within(int64_t budget) {
+    if (start_.peak <= budget) return start_;
+    Outcome best = Lower(Search(budget, kLowestPrice), budget, kStepsForLowering);
+    return best.peak <= budget ? Trim(std::move(best), budget) : best;
+  }
+
+  // Kernels repeat what costs less than `price` for each byte that it saves. That cannot be undone later, and
+  // may block a budget: a residual sum that is made again from all its terms keeps every earlier layer alive.
+  // If so, they stop at the values that an unrestricted plan within the budget would save.
+  KernelChoice InKernels(std::optional<int64_t> budget, double price) {
+    const Choice fusible = Allowed([&](uint32_t task) { return joint_.SuitsKernels(task); });
+    const Outcome cheap = Rung(price, fusible).value_or(start_);
+    if (!budget) return {joint_.RepeatsInKernels(cheap.choice)};
+
+    Outcome preferred = std::exchange(start_, cheap);
+    const int64_t peak_with_cheap = Search(WithMargin(*budget), price).peak;
+    start_ = std::move(preferred);
+    if (peak_with_cheap <= WithMargin(*budget))
+      return {.repeats = joint_.RepeatsInKernels(cheap.choice), .is_leanest = false};
+
+    Outcome unrestricted = Search(*budget, price);
+    if (peak_with_cheap <= WithMargin(unrestricted.peak)) return {joint_.RepeatsInKernels(cheap.choice)};
+    unrestricted = Lower(std::move(unrestricted), *budget, kStepsForLoweringEstimates);
+    Choice choice = joint_.AllButSaved(unrestricted);
+    for (size_t task = 0; task < choice.size(); ++task) choice[task] = choice[task] && cheap.choice[task];
+    return {.repeats = joint_.RepeatsInKernels(choice), .is_leanest = unrestricted.peak > *budget};
+  }
+
+ private:
+  // The cheapest rung of any ladder that fits, or else the lowest.
+  Outcome Search(int64_t budget, double lowest_price) {
     const auto fits = [&](const Outcome& outcome) { return outcome.peak <= budget; };
     const auto rank = [&](const Outcome& outcome) {
       return std::pair(std::max(outcome.peak, budget), outcome.cost);
@@ -61,14 +98,10 @@ class Chooser {
     };
     const Choice all = Allowed([](uint32_t) { return true; });
     for (size_t parts = 1; parts <= kMostParts; parts += (parts + 1) / 2)
-      Climb(joint_.Split(all, parts), kHighestPrice, fits, consider);
-    if (!fits(best))
-      best =
-          effort_.Lend(kStepsForLowering * size_, [&](Effort& share) { return Lower(best, budget, share); });
-    return fits(best) ? Trim(std::move(best), budget) : best;
+      Climb(joint_.Split(all, parts), lowest_price, kHighestPrice, fits, consider);
+    return best;
   }
 
- private:
   Choice Allowed(auto passes) const {
     Choice allowed(joint_.forward_size());
     for (uint32_t task = 0; task < allowed.size(); ++task)
@@ -87,9 +120,8 @@ class Chooser {
   }
 
   // Shows `consider` each rung up to the first that is past the goal, and blends of that with the one before.
-  void Climb(const Choice& allowed, double highest_price, auto is_past, auto consider) {
+  void Climb(const Choice& allowed, double price, double highest_price, auto is_past, auto consider) {
     Outcome below = start_;
-    double price = kLowestPrice;
     while (price <= highest_price && !effort_.is_spent()) {
       std::optional<Outcome> above = Rung(std::exchange(price, price * kPriceStep), allowed);
       if (!above) continue;
@@ -112,7 +144,8 @@ class Chooser {
 
   // Saves one tensor more or less, largest first, while that helps. The budget only says when to stop, so the
   // smallest peak that an error gives is found again when it is asked for.
-  Outcome Lower(Outcome lowest, int64_t budget, Effort& effort) const {
+  Outcome Lower(Outcome lowest, int64_t budget, int64_t steps) const {
+    Effort effort(steps * size_, stop_);
     std::vector<uint32_t> tasks;
     for (uint32_t task = 0; task < joint_.forward_size(); ++task) {
       if (joint_.CanRepeat(task) && !start_.choice[task]) tasks.push_back(task);
@@ -157,6 +190,7 @@ class Chooser {
 
   JointGraph joint_;
   int64_t size_;
+  std::stop_token stop_;
   Effort effort_;
   Outcome start_;  // Nothing is recomputed but what the caller prefers.
   double total_cost_ = 0;
@@ -168,6 +202,11 @@ std::vector<uint32_t> ChooseRecomputation(const Graph& graph, const Workload& wo
                                           std::optional<int64_t> budget, const std::stop_token& stop) {
   Chooser chooser(graph, workload, stop);
   return budget ? chooser.Within(*budget).order : chooser.NearlyFree().order;
+}
+
+KernelChoice ChooseInKernels(const Graph& graph, const Workload& workload, std::optional<int64_t> budget,
+                             const std::stop_token& stop) {
+  return Chooser(graph, workload, stop).InKernels(budget, std::max(workload.costs.saved_byte, kLowestPrice));
 }
 
 }  // namespace graphkiln::planning

@@ -1,9 +1,11 @@
-// Chooses what the forward pass saves for the backward pass, and what is computed again.
+// Chooses what the forward pass saves for the backward pass, and what is computed again. A graph with kernels
+// is asked about twice: about single primitives before its kernels are formed, and then about whole steps.
 #pragma once
 
 #include <optional>
 #include <stop_token>
 
+#include "core/plan/recomputation/repeat.h"
 #include "core/plan/workload.h"
 
 namespace graphkiln::planning {
@@ -15,5 +17,15 @@ inline constexpr double kNearlyFree = 0.05;
 // fits, or else the smallest. The workload has a backward pass, and open halves.
 std::vector<uint32_t> ChooseRecomputation(const Graph& graph, const Workload& workload,
                                           std::optional<int64_t> budget, const std::stop_token& stop);
+
+struct KernelChoice {
+  std::vector<Repeat> repeats;  // By forward task.
+  bool is_leanest = true;       // No smaller budget would change it.
+};
+
+// For a workload with fusible tasks: which of them repeat inside backward kernels. The choice leaves room for
+// whole steps to repeat later, as far as the budget needs that.
+KernelChoice ChooseInKernels(const Graph& graph, const Workload& workload, std::optional<int64_t> budget,
+                             const std::stop_token& stop);
 
 }  // namespace graphkiln::planning

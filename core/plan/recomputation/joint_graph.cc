@@ -2,13 +2,42 @@
 
 #include <cmath>
 
-#include "core/plan/costs.h"
 #include "core/plan/recomputation/min_cut.h"
 
 namespace graphkiln::planning {
 namespace {
 
+constexpr int kMostOpsPerStretch = 24;
+
+// The fusible tasks that lead to a recomputed value from values in memory. While they are few and read one
+// large tensor, running them costs a kernel no more than reading their result would.
+struct Formula {
+  uint32_t source = kNoIndex;  // The storage of that tensor.
+  int ops = 0;
+  bool is_cheap = true;
+
+  void Read(const Formula& operand) {
+    ops = std::min(ops + operand.ops, kMostOpsPerStretch + 1);
+    is_cheap = is_cheap && operand.is_cheap && ops <= kMostOpsPerStretch &&
+               (source == kNoIndex || source == operand.source);
+    source = operand.source;
+  }
+};
+
 int64_t CertainBytesOf(const Storage& storage) { return storage.is_optional ? 0 : storage.bytes; }
+
+// Appends `task`, and before it all that it needs through tasks which `claim` accepts. That accepts each
+// once.
+void AppendWithNeeds(const Workload& workload, uint32_t task, std::vector<uint32_t>& order, auto claim) {
+  const size_t first = order.size();
+  order.push_back(task);
+  for (size_t next = first; next < order.size(); ++next) {
+    for (const uint32_t needed : workload.needs[order[next]]) {
+      if (claim(needed)) order.push_back(needed);
+    }
+  }
+  std::ranges::sort(std::span(order).subspan(first));
+}
 
 }  // namespace
 
@@ -21,6 +50,8 @@ JointGraph::JointGraph(const Graph& graph, const Workload& workload)
     }
   }
   FindRepeatable(graph);
+  FindOutsideViews();
+  ChargeForStores();
 
   std::vector<bool> serves_forward(forward_size() + 1, false);
   for (uint32_t task = forward_size() + 1; task-- > 0;) {
@@ -45,6 +76,7 @@ void JointGraph::FindRepeatable(const Graph& graph) {
     const std::string policy = AttributeOr(node.attributes, kRecomputeAttribute, std::string());
     const bool is_preferred = policy == "prefer";
     has_preferences_ |= is_preferred;
+    has_fusible_ |= IsFusible(task);
     const std::span<const uint32_t> defined = w_.defines[task];
     const bool can_repeat = !w_.tasks[task].has_effects && RegionsOf(node).empty() && policy != "never" &&
                             !IsSnapshot(graph, w_.node(task)) && !defined.empty() &&
@@ -53,13 +85,39 @@ void JointGraph::FindRepeatable(const Graph& graph) {
     facts_[task] = {.cost = is_preferred ? 0 : w_.tasks[task].cost,
                     .leader = defined.empty() ? kNoIndex : owners_[defined[0]],
                     .can_repeat = can_repeat,
-                    .is_costly = !is_preferred && Has(graph.traits(w_.node(task)), kCostly)};
+                    .is_costly = !is_preferred && Has(graph.traits(w_.node(task)), kCostly),
+                    .is_reduction = Has(graph.traits(w_.node(task)), kReduction)};
     // A view goes with what it views: both run again, or neither.
     for (const uint32_t storage : defined) {
       if (owners_[storage] == task || owners_[storage] == kNoIndex) continue;
       facts_[owners_[storage]].can_repeat = facts_[owners_[storage]].can_repeat && can_repeat;
       facts_[task].can_repeat = false;
     }
+  }
+}
+
+void JointGraph::FindOutsideViews() {
+  for (uint32_t reader = forward_size(); reader < w_.tasks.size(); ++reader) {
+    for (const uint32_t needed : w_.needs[reader]) {
+      const uint32_t viewed =
+          needed < forward_size() && !IsFusible(needed) ? facts_[needed].leader : kNoIndex;
+      if (viewed != kNoIndex && viewed != needed) facts_[viewed].is_viewed_outside = true;
+    }
+  }
+}
+
+// A backward step that is not fusible reads only memory, so a kernel must write the recomputed value for it.
+void JointGraph::ChargeForStores() {
+  std::vector<bool> is_stored(forward_size());
+  for (uint32_t reader = forward_size(); reader < w_.tasks.size(); ++reader) {
+    for (const uint32_t storage : w_.touches[reader]) {
+      if (!IsFusible(reader) && owners_[storage] != kNoIndex) is_stored[owners_[storage]] = true;
+    }
+  }
+  for (uint32_t task = 0; task < forward_size(); ++task) {
+    if (!is_stored[task] || !IsFusible(task) || facts_[task].cost == 0) continue;
+    facts_[task].cost +=
+        CappedCost(w_.costs.launch + w_.costs.Traffic(2 * static_cast<double>(BytesOf(task))));
   }
 }
 
@@ -70,16 +128,54 @@ bool JointGraph::IsChosen(const Choice& choice, uint32_t task) const {
 std::vector<uint32_t> JointGraph::BackwardOrder(const Choice& choice, Choice& is_repeated) const {
   std::vector<uint32_t> order;
   for (uint32_t task = forward_size(); task < w_.tasks.size(); ++task) {
-    const size_t first = order.size();
-    order.push_back(task);
-    for (size_t next = first; next < order.size(); ++next) {
-      for (const uint32_t needed : w_.needs[order[next]]) {
-        if (!IsChosen(choice, needed) || is_repeated[needed]) continue;
-        is_repeated[needed] = true;
-        order.push_back(needed);
-      }
+    AppendWithNeeds(w_, task, order, [&](uint32_t needed) {
+      if (!IsChosen(choice, needed) || is_repeated[needed]) return false;
+      is_repeated[needed] = true;
+      return true;
+    });
+  }
+  return order;
+}
+
+std::vector<Repeat> JointGraph::RepeatsInKernels(const Choice& choice) const {
+  std::vector<Repeat> repeats(forward_size());
+  std::vector<Formula> formulas(forward_size());
+  for (uint32_t task = 0; task < forward_size(); ++task) {
+    const uint32_t leader = facts_[task].leader;
+    if (!IsChosen(choice, task) || !IsFusible(task) || !SuitsKernels(leader)) continue;
+    if (leader != task) {
+      repeats[task] = repeats[leader];
+      continue;
     }
-    std::ranges::sort(std::span(order).subspan(first));
+    formulas[task] = {.ops = 1, .is_cheap = !facts_[task].is_reduction};
+    for (const uint32_t storage : w_.touches[task]) {
+      const uint32_t owner = owners_[storage];
+      const bool is_small =
+          4 * (w_.storages[storage].bytes + w_.storages[storage].held_bytes) < BytesOf(task);
+      if (owner == task || is_small) continue;
+      const bool is_computed = owner != kNoIndex && repeats[owner] != Repeat::kNever;
+      formulas[task].Read(is_computed ? formulas[owner] : Formula{.source = storage});
+    }
+    repeats[task] = formulas[task].is_cheap ? Repeat::kPerStretch : Repeat::kOnce;
+  }
+  return repeats;
+}
+
+// `backward` has each task once. Those that repeat per stretch move to every stretch that needs them.
+std::vector<uint32_t> JointGraph::SpreadOverStretches(std::span<const uint32_t> backward,
+                                                      const Choice& choice) const {
+  std::vector<Repeat> repeats = RepeatsInKernels(choice);
+  repeats.resize(w_.tasks.size());
+  std::vector<uint32_t> latest_stretches(forward_size());
+  uint32_t stretch = 1;
+  std::vector<uint32_t> order;
+  for (const uint32_t task : backward) {
+    if (repeats[task] == Repeat::kPerStretch) continue;
+    AppendWithNeeds(w_, task, order, [&](uint32_t needed) {
+      return repeats[needed] == Repeat::kPerStretch &&
+             std::exchange(latest_stretches[needed], stretch) != stretch;
+    });
+    if (!IsFusible(task)) ++stretch;
   }
   return order;
 }
@@ -87,7 +183,8 @@ std::vector<uint32_t> JointGraph::BackwardOrder(const Choice& choice, Choice& is
 Outcome JointGraph::Play(const Choice& choice, Effort& effort) const {
   effort.Spend(10 * (w_.needs.item_count() + w_.touches.item_count()));
   Outcome outcome{.choice = Choice(forward_size())};
-  const std::vector<uint32_t> backward = BackwardOrder(choice, outcome.choice);
+  std::vector<uint32_t> backward = BackwardOrder(choice, outcome.choice);
+  if (has_fusible_) backward = SpreadOverStretches(backward, outcome.choice);
   std::vector<bool> is_needed(forward_size(), false);
   for (uint32_t task = forward_size(); task-- > 0;) {
     if (outcome.choice[task] && !is_needed[task]) continue;
@@ -96,9 +193,9 @@ Outcome JointGraph::Play(const Choice& choice, Effort& effort) const {
     for (const uint32_t needed : w_.needs[task]) is_needed[needed] = true;
   }
   std::ranges::reverse(outcome.order);
-  const size_t forward_steps = outcome.order.size();
   outcome.order.insert(outcome.order.end(), backward.begin(), backward.end());
-  Measure(forward_steps, outcome);
+  static_cast<Footprint&>(outcome) = MeasureFootprint(w_, owners_, outcome.order);
+  outcome.cost += outcome.snapshot_cost;
   for (uint32_t task = 0; task < forward_size(); ++task)
     outcome.choice[task] = outcome.choice[task] && CanRepeat(task);
   return outcome;
@@ -116,36 +213,6 @@ Choice JointGraph::AllButSaved(const Outcome& outcome) const {
   return choice;
 }
 
-// From the end, where a storage's first appearance is its last use.
-void JointGraph::Measure(size_t forward_steps, Outcome& outcome) const {
-  std::vector<uint8_t> is_live(w_.storages.size());
-  int64_t held = 0;
-  for (uint32_t storage = 0; storage < is_live.size(); ++storage) {
-    is_live[storage] = w_.storages[storage].is_returned ? 1 : 0;
-    held += is_live[storage] * w_.storages[storage].bytes;
-  }
-  for (size_t place = outcome.order.size(); place-- > 0;) {
-    const uint32_t task = outcome.order[place];
-    if (place == forward_steps) outcome.saved_bytes = held;
-    for (const uint32_t storage : w_.touches[task]) {
-      if (place < forward_steps && w_.storages[storage].is_optional) continue;
-      held += std::exchange(is_live[storage], 1) == 0 ? w_.storages[storage].bytes : 0;
-    }
-    outcome.peak = std::max(outcome.peak, held + w_.tasks[task].scratch);
-    double pressure = static_cast<double>(held + w_.tasks[task].scratch) / static_cast<double>(w_.peak + 1);
-    for (int squaring = 0; squaring < 5; ++squaring) pressure *= pressure;
-    outcome.pressure += pressure;
-    held -= w_.tasks[task].allocates;
-    if (w_.tasks[task].is_optional && is_live[w_.defines[task].front()] != 0) {
-      held -= w_.storages[w_.defines[task].front()].bytes;
-      outcome.cost += w_.tasks[task].cost;
-    }
-    for (const uint32_t storage : w_.defines[task]) {
-      if (owners_[storage] == task) is_live[storage] = 0;
-    }
-  }
-}
-
 // A storage on the source's side is needed in the backward pass, and a task there runs again. A needed
 // storage whose task does not is saved.
 std::optional<Choice> JointGraph::CheapestAt(double price, const Choice& allowed, Effort& effort) const {
@@ -157,9 +224,9 @@ std::optional<Choice> JointGraph::CheapestAt(double price, const Choice& allowed
     if (owner == kNoIndex || w_.storages[storage].is_returned) continue;
     if (w_.storages[storage].last_step > w_.tasks[forward_size()].first_step)
       network.AddEdge(FlowNetwork::kSource, of_storage(storage), FlowNetwork::kUnlimited);
-    const double worth = std::min<double>(price * static_cast<double>(w_.storages[storage].bytes), kMaxCost);
+    const int64_t to_make = w_.tasks[owner].is_optional ? w_.tasks[owner].cost : 0;
     network.AddEdge(of_storage(storage), allowed[owner] ? of_task(owner) : FlowNetwork::kSink,
-                    static_cast<int64_t>(worth));
+                    to_make + CappedCost(price * static_cast<double>(w_.storages[storage].bytes)));
   }
   for (uint32_t task = 0; task < forward_size(); ++task) {
     if (!allowed[task]) continue;

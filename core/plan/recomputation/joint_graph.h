@@ -2,20 +2,18 @@
 #pragma once
 
 #include "core/plan/effort.h"
-#include "core/plan/workload.h"
+#include "core/plan/recomputation/footprint.h"
+#include "core/plan/recomputation/repeat.h"
 
 namespace graphkiln::planning {
 
 // By forward task: whether it runs again if the backward pass needs its outputs. Any choice is valid.
 using Choice = std::vector<bool>;
 
-struct Outcome {
+struct Outcome : Footprint {
   Choice choice;  // Without the tasks that were not needed after all.
   std::vector<uint32_t> order;
-  int64_t peak = 0;
-  int64_t saved_bytes = 0;
-  int64_t cost = 0;     // Of the tasks that run twice, and of the snapshots that are saved.
-  double pressure = 0;  // Near to a power of the peak, but it falls with any high step.
+  int64_t cost = 0;  // Of the tasks that run twice, and of the snapshots that are saved.
 };
 
 class JointGraph {
@@ -26,6 +24,8 @@ class JointGraph {
   // Pure, and apart from all memory that is written or returned.
   bool CanRepeat(uint32_t task) const { return facts_[task].can_repeat; }
   bool IsCostly(uint32_t task) const { return facts_[task].is_costly; }
+  // Fusible, and the backward pass reads its output through no view that kernels could not make again.
+  bool SuitsKernels(uint32_t task) const { return IsFusible(task) && !facts_[task].is_viewed_outside; }
   // Nothing for a task that the caller prefers to recompute, or that only the backward pass needs.
   int64_t CostToRepeat(uint32_t task) const { return facts_[task].cost; }
   bool has_preferences() const { return has_preferences_; }
@@ -34,6 +34,9 @@ class JointGraph {
 
   // Each chosen task runs just before the first that needs it.
   Outcome Play(const Choice& choice, Effort& effort) const;
+
+  // By forward task: how kernels carry out the choice. They repeat only the tasks that suit them.
+  std::vector<Repeat> RepeatsInKernels(const Choice& choice) const;
 
   // The same outcome's choice, with every task that is not saved. One more then reaches back to a saved one.
   Choice AllButSaved(const Outcome& outcome) const;
@@ -51,17 +54,23 @@ class JointGraph {
     uint32_t leader = kNoIndex;  // Itself; or for a view, the task whose output it views.
     bool can_repeat = false;
     bool is_costly = false;
+    bool is_reduction = false;
+    bool is_viewed_outside = false;  // By a view that is not fusible, and that the backward pass reads.
   };
 
+  bool IsFusible(uint32_t task) const { return w_.tasks[task].is_fusible; }
   void FindRepeatable(const Graph& graph);
+  void FindOutsideViews();
+  void ChargeForStores();
   bool IsChosen(const Choice& choice, uint32_t task) const;
   std::vector<uint32_t> BackwardOrder(const Choice& choice, Choice& is_repeated) const;
-  void Measure(size_t forward_steps, Outcome& outcome) const;
+  std::vector<uint32_t> SpreadOverStretches(std::span<const uint32_t> backward, const Choice& choice) const;
 
   const Workload& w_;
   std::vector<Facts> facts_;      // By forward task.
   std::vector<uint32_t> owners_;  // By storage: the forward task that allocates it, if it is the only one.
   bool has_preferences_ = false;
+  bool has_fusible_ = false;
 };
 
 }  // namespace graphkiln::planning

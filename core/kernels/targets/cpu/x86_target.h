@@ -14,6 +14,7 @@ class X86Target final : public Target {
   std::string_view name() const override { return level_; }
   std::string_view device() const override { return "cpu"; }
   FusionLimits limits() const override;
+  CostModel costs() const override { return {}; }
   const Compiler& compiler() const override { return CCompiler(); }
 
   std::string Prelude() const override;
