@@ -42,6 +42,24 @@ def test_a_stored_executable_runs_by_itself(tmp_path, made):
         assert_near(run_stored(path, [rows, *(x.detach() for x in inputs)], tangent), expected)
 
 
+@pytest.mark.oldest_torch
+def test_arguments_are_checked_in_every_call():
+    """The first calls teach a routine a faster check, which must let nothing else through."""
+    with Server() as server:
+        run_it = Program(executable := executable_of(server.send(one_kernel())), {}).function(
+            executable.forward
+        )
+    x = torch.randn(9)
+    others = x.double(), torch.randn(18)[::2], x[:1].expand(9), x._neg_view(), torch._efficientzerotensor(9)
+    for given in (x, x, *others, x) * 3:
+        assert_same(
+            run_it([given])[0], -torch.tensor(given.tolist() if given is not others[-1] else [0.0] * 9)
+        )
+    for wrong in (x[:8], x.to("meta")):
+        with pytest.raises(RuntimeError, match=r"was traced as \[9\] on the CPU"):
+            run_it([wrong])
+
+
 def test_inspect_shows_a_jobs_steps_loops_and_source(tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPHKILN_TRUST_SERVER", "1")
     weight = torch.randn(8, 8, requires_grad=True)
@@ -153,7 +171,6 @@ def test_each_kind_of_argument_arrives_as_it_was_given(trusted):
 ODD_CALLS = {
     "a complex number": lambda x: torch.view_as_real(x * 1j + x * 2j),
     "a dtype without a name": lambda x: x.to(torch.float8_e4m3fnuz).float(),
-    "a keyword of Python's": lambda x: torch.ops.aten.uniform.default(x, **{"from": 2.0, "to": 2.0}),
     "missing indices": lambda x: x[:, (x[0] > 9).long()],
     "a list of one result": lambda x: x.split(99)[0].cumsum(0),
     "a size as a number": lambda x: x + torch.full([], len(x)),

@@ -49,6 +49,7 @@ try:
     # Inductor's own, which skip the dispatcher.
     _guards: Any = torch._C._dynamo.guards
     allocate, reinterpret = _guards._empty_strided_cpu, _guards._reinterpret_tensor
+    TensorGuards = _guards.TensorGuards
     is_zero_tensor = torch.Tensor._is_zerotensor
     backend_of, devices_of = c10d.ProcessGroup._get_backend, c10d.ProcessGroup._device_types.__get__
     # Its symbols are those of all the libraries that it loads.

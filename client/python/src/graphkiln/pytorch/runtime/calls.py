@@ -111,11 +111,10 @@ def _write_product(source: Source, call: Call) -> str:
     """The function is chosen now, unless that needs sizes which only a run has."""
     executable = source.executable
     layouts = [executable.layouts[executable.variables[each].layout] for each in call.inputs]
-
-    def numbers(sizes: Iterable[int]) -> tuple[int, ...]:
-        return tuple(executable.sizes[size].integer for size in sizes)
-
-    operands = [Operand(numbers(each.shape), numbers(each.strides), DTYPES[each.dtype]) for each in layouts]
+    operands = [
+        Operand(source.numbers(each.shape), source.numbers(each.strides), DTYPES[each.dtype])
+        for each in layouts
+    ]
     if is_always_on_blas(operands) or all(
         source.are_constant([*each.shape, *each.strides]) for each in layouts
     ):

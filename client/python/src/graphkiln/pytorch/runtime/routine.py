@@ -7,8 +7,10 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from graphkiln.pytorch import compat
+from graphkiln.pytorch.dtypes import DTYPES
 from graphkiln.pytorch.runtime import kernels, tensors
 from graphkiln.pytorch.runtime.calls import write_call
+from graphkiln.pytorch.runtime.layout_guard import LayoutGuard
 from graphkiln.pytorch.runtime.sizes import symbol_variables
 from graphkiln.pytorch.runtime.source import Source
 from graphkiln.v1 import executable_pb2 as pb
@@ -18,12 +20,14 @@ class RoutineWriter:
     def __init__(self, source: Source, routine: pb.Routine) -> None:
         self._source, self._routine, self._executable = source, routine, source.executable
         self._steps: dict[int, pb.Step] = {}  # By line.
+        self._guarded_arguments: dict[int, pb.Layout] = {}
 
     def write(self, hooked: Collection[int], load: Callable[[], list[Any]] | None) -> Callable[..., Any]:
         source, routine = self._source, self._routine
         source.add(f"[{source.define(*routine.arguments)}] = arguments; arguments.clear()")
         if load:
             source.add(f"[{source.define(*self._executable.load.results)}] = {source.hold(load)}()")
+        self._write_guard()
         symbols = symbol_variables(self._executable.sizes)
         for position, step in enumerate(routine.steps):
             if position in hooked:
@@ -32,9 +36,27 @@ class RoutineWriter:
             self._write_step(step)
             self._steps.update(dict.fromkeys(range(first_line, source.next_line), step))
         source.add(f"return ({''.join(f'{source.read(result)}, ' for result in routine.results)})")
-        return self._guarded(*source.finish())
+        return self._wrapped(*source.finish())
 
-    def _guarded(self, plain: Callable[..., Any], profiled: Callable[..., Any]) -> Callable[..., Any]:
+    def _write_guard(self) -> None:
+        """For the arguments of constant sizes that are conformed before any op could change their layout."""
+        source, executable, candidates = self._source, self._executable, set(self._routine.arguments)
+        for step in self._routine.steps:
+            if step.call.has_effects:
+                candidates.difference_update(step.call.inputs)
+            elif step.HasField("conform") and step.conform in candidates:
+                layout = executable.layouts[executable.variables[step.conform].layout]
+                if source.are_constant([*layout.shape, *layout.strides]):
+                    self._guarded_arguments[step.conform] = layout
+        if guarded := self._guarded_arguments:
+            layouts = [
+                (source.numbers(each.shape), source.numbers(each.strides), DTYPES[each.dtype])
+                for each in guarded.values()
+            ]
+            guard, given = source.hold(LayoutGuard(layouts)), ", ".join(map(source.read, guarded))
+            source.add(f"unsure = not ({guard}.check({given}) or {guard}.learn({given}))")
+
+    def _wrapped(self, plain: Callable[..., Any], profiled: Callable[..., Any]) -> Callable[..., Any]:
         steps, executable = self._steps, self._executable
         # The job's autocast could reach a backward pass that was traced without it, and change a type.
         relies_on_types = any(step.HasField("conform") or step.HasField("launch") for step in steps.values())
@@ -76,9 +98,8 @@ class RoutineWriter:
                 source.add(f"{source.define(step.allocate)} = {source.allocation(step.allocate)}")
             case "conform":
                 tensor, layout = source.read(step.conform), ", ".join(source.layout_of(step.conform))
-                source.add(
-                    f"{source.define(step.conform)} = {source.hold(tensors.conform)}({tensor}, {layout})"
-                )
+                line = f"{source.define(step.conform)} = {source.hold(tensors.conform)}({tensor}, {layout})"
+                source.add(f"if unsure: {line}" if step.conform in self._guarded_arguments else line)
 
     def _view(self, viewed: int, output: int, offset: str = "0", is_tracked: bool = False) -> str:
         source = self._source
@@ -96,7 +117,7 @@ class RoutineWriter:
             )
         pack = _packer(f"{len(launch.numbers)}q")
         if source.are_constant(launch.numbers):
-            numbers = source.hold(pack(*(self._executable.sizes[n].integer for n in launch.numbers)))
+            numbers = source.hold(pack(*source.numbers(launch.numbers)))
         else:
             numbers = source.once(f"{source.hold(pack)}({', '.join(map(source.size, launch.numbers))})")
         pointers = [f"{source.read(each)}.data_ptr()" for each in (*launch.inputs, *launch.outputs)]

@@ -87,6 +87,10 @@ class Source:
     def are_constant(self, sizes: Iterable[int]) -> bool:
         return all(self.executable.sizes[size].HasField("integer") for size in sizes)
 
+    def numbers(self, sizes: Iterable[int]) -> tuple[int, ...]:
+        """Of constant sizes."""
+        return tuple(self.executable.sizes[size].integer for size in sizes)
+
     def sizes(self, sizes: Sequence[int]) -> str:
         text = f"({''.join(f'{self.size(size)}, ' for size in sizes)})"
         return text if self.are_constant(sizes) else self.once(text)

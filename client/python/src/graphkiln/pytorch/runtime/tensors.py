@@ -10,19 +10,24 @@ from graphkiln.pytorch.compat import allocate, is_zero_tensor
 _ALIGNMENT = 64  # In bytes, of PyTorch's allocator.
 
 
+def has_layout(tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> bool:
+    if tensor.shape != shape or tensor.dtype is not dtype or not tensor.is_cpu:
+        return False
+    if tensor.is_neg() or is_zero_tensor(tensor):  # Its memory does not hold its values.
+        return False
+    actual = tensor.stride()
+    return actual == strides or all(n == 1 or a == b for n, a, b in zip(shape, actual, strides, strict=True))
+
+
 def conform(tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """Kernels trust strides, and PyTorch does not promise those that it traced."""
+    if has_layout(tensor, shape, strides, dtype):
+        return tensor
     if tensor.shape != shape or not tensor.is_cpu:
         raise RuntimeError(
             f"graphkiln: a tensor of {list(tensor.shape)} on {tensor.device} "
             f"was traced as {list(shape)} on the CPU"
         )
-    is_as_it_seems = tensor.dtype is dtype and not tensor.is_neg() and not is_zero_tensor(tensor)
-    actual = tensor.stride()
-    if is_as_it_seems and (
-        actual == strides or all(n == 1 or a == b for n, a, b in zip(shape, actual, strides, strict=True))
-    ):
-        return tensor
     copy: Tensor = allocate(shape, strides, dtype)
     once = tuple(slice(None) if stride else slice(1) for stride in strides)
     copy[once] = tensor[once]
