@@ -178,11 +178,13 @@ class ExecutableBuilder {
 
   Status StartBackward(NodeId id) {
     const Node& start = graph_.node(id);
-    const int64_t count = IntOr(start.attributes, kForwardResultsAttribute, 0);
+    const int64_t count = IntOr(start.attributes, kForwardResultsAttribute, -1);
+    if (count < 0)
+      return Invalid("{} needs the attribute {}", Describe(graph_, id), kForwardResultsAttribute);
     const auto is_ready = [&](ValueId result) {
       return !graph_.value(result).producer || variables_.contains(result);
     };
-    if (count < 0 || count > std::ssize(results_) || !std::ranges::all_of(results_.first(count), is_ready))
+    if (count > std::ssize(results_) || !std::ranges::all_of(results_.first(count), is_ready))
       return Invalid("{} comes before the {} results of the forward pass", Describe(graph_, id), count);
     for (const ValueId result : results_.first(count)) routine_->add_results(Read(result));
     out_.set_result_count(count);

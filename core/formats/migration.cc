@@ -64,21 +64,27 @@ std::optional<Argument> TakeRepr(re2::StringPiece& rest, int depth) {
   return Argument{std::move(items)};
 }
 
-// A text that is no known repr, such as that of a complex number, stays a text.
+// A text that is no known repr, such as that of a complex number, stays a text. Only the job could make that
+// call.
 void MigrateNode(Graph& graph, NodeId id) {
   const Node& node = graph.node(id);
+  bool is_data = true;
   for (size_t i = 0; i < node.attributes.size(); ++i) {
     const auto* repr = std::get_if<std::string>(&node.attributes[i].value);
     if (repr == nullptr || node.attributes[i].name.starts_with(kNotePrefix)) continue;
     re2::StringPiece rest(*repr);
-    if (std::optional<Argument> argument = TakeRepr(rest, 0); argument && rest.empty())
+    if (std::optional<Argument> argument = TakeRepr(rest, 0); argument && rest.empty()) {
       graph.SetAttribute(id, i, AsAttribute(*std::move(argument)));
+    } else {
+      is_data = false;
+    }
   }
+  if (!is_data && node.origin != 0) graph.SetAttribute(id, kFunctionAttribute, OpaqueAttribute());
   if (Has(graph.traits(id), kStartsBackward)) {
     // It reads each result of the forward pass.
     const std::vector<ValueId>& results = graph.region(kMainRegion).results;
     const int64_t count = std::ranges::mismatch(results, node.inputs).in1 - results.begin();
-    graph.SetAttribute(id, kForwardResultsAttribute, count);
+    graph.SetAttribute(id, kForwardResultsAttribute, IntOr(node.attributes, kForwardResultsAttribute, count));
   } else if (node.outputs.size() == 1 && node.outputs[0] && graph.name(node.outputs[0]).ends_with(".0")) {
     graph.SetAttribute(id, kUnpacksAttribute, int64_t{1});
   }

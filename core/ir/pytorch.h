@@ -11,6 +11,8 @@ namespace graphkiln {
 inline constexpr std::string_view kNotePrefix = "graphkiln.";
 // On a node with one output: the op gives a sequence of one item, and the output is that item.
 inline constexpr std::string_view kUnpacksAttribute = "graphkiln.unpacks";
+// Opaque, on a call that only the job can make, since its function or an argument has no form as data.
+inline constexpr std::string_view kFunctionAttribute = "graphkiln.function";
 // On the node that starts the backward pass: how many of the graph's outputs the forward pass gives. The
 // gradients follow them, and last come this node's own outputs, which autograd holds to the end.
 inline constexpr std::string_view kForwardResultsAttribute = "graphkiln.forward_results";

@@ -204,3 +204,33 @@ def test_kernels_take_sizes_that_are_no_polynomials(trusted, name):
         results = [version(x) for version in (run_it, ODD_SIZES[name])]
         assert_near(*[(y, torch.autograd.grad(y.square().sum(), x)) for y in results], 1e-4)
     assert "exp" not in latest_ops(trusted)
+
+
+ASSUMING = {
+    "a size": lambda x, n: torch.full([n.sum().item()], 2.0) + x,
+    "a number": lambda x, n: (k := n.sum().item(), torch._check(k == 4), x * k)[-1],
+    "a count": lambda x, n: (k := len((n == 2).nonzero()), torch._check(k == 2), x / k)[-1],
+}
+
+
+@pytest.mark.parametrize("name", ASSUMING)
+def test_what_the_trace_assumes_of_data_is_checked_in_each_call(trusted, name):
+    run_it, x = fused(ASSUMING[name], trusted, fullgraph=True), torch.randn(4)
+    assert_near(run_it(x, torch.tensor([2, 2])), ASSUMING[name](x, torch.tensor([2, 2])))
+    with pytest.raises(RuntimeError, match="assertion failed"):
+        run_it(x, torch.tensor([2, 3]))
+
+
+def test_float_arithmetic_on_a_size_rounds_as_it_was_written(trusted):
+    def function(x):
+        return x * int(len(x) * 0.7 * 3)
+
+    run_it = fused(function, trusted, dynamic=True)
+    for length in (9, 10, 20):
+        assert_same(run_it(torch.ones(length)), function(torch.ones(length)))
+
+
+def test_a_server_from_before_executables_is_an_error(trusted, monkeypatch):
+    answering(monkeypatch, lambda response: response.result.ClearField("executable"))
+    with pytest.raises(BackendCompilerFailed, match="upgrade the server"):
+        compiled(lambda x: x.sum(0, keepdim=True), trusted)(torch.ones(3))

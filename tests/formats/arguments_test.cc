@@ -38,6 +38,17 @@ TEST(Migration, ReprsBecomeTyped) {
             R"(y = aten::f(x) <a=["it's, [", "b\012"], b="None", c="1j", d="[1,">)");
 }
 
+TEST(Migration, SaysWhatVersionOneLeftToTheJob) {
+  EXPECT_THAT(CallOf(R"(aten::f(x) <a="1j"> @traits(pure) @origin(1))"),
+              HasSubstr("graphkiln.function=opaque(0)"));
+  const auto results_of = [](const std::string& stated) {
+    return PrintText(GraphOf("g(x) -> y, t { y = aten::f(x) @traits(pure)  t = python::start_backward(y) " +
+                             stated + " @traits(starts_backward) }"));
+  };
+  EXPECT_THAT(results_of(""), HasSubstr("graphkiln.forward_results=1"));
+  EXPECT_THAT(results_of("<graphkiln.forward_results=0>"), HasSubstr("graphkiln.forward_results=0"));
+}
+
 TEST(Migration, HappensOnceAndOnlyToWhatWasTraced) {
   const std::string once = PrintText(GraphOf(R"(g(x) -> z, y {
     y = aten::f(x) <a="'None'"> @traits(pure)  z = acme::g(y) <a="None"> @traits(pure)  mine::h(y) <a="None"> @origin(3) })"));

@@ -17,7 +17,7 @@ from graphkiln.pytorch.audit import check_effects, check_only_traced_calls
 from graphkiln.pytorch.capture.arguments import Input, with_inputs
 from graphkiln.pytorch.capture.bounds import LargestSizes, find_declared_bounds
 from graphkiln.pytorch.capture.eager_types import eager_types
-from graphkiln.pytorch.capture.export import Export
+from graphkiln.pytorch.capture.export import TYPED_ARGUMENTS, Export
 from graphkiln.pytorch.capture.hints import add_hints, overhead_of, products_on_cpu
 from graphkiln.pytorch.capture.joint import mark_halves
 from graphkiln.pytorch.capture.value_types import is_plain
@@ -127,8 +127,10 @@ class _Compiler:
         except Exception as error:
             if self.budget is not None:
                 raise
-            # A fault in the options is the job's to mend, and shows with an empty graph too.
-            self._client.compile(Graph(main=Region(name="empty")), **self._options.request)
+            # Bad options, or a server that is too old, are the job's to mend. An empty graph shows both.
+            empty = Graph(opsets=[TYPED_ARGUMENTS], main=Region(name="empty"))
+            request: Any = self._options.request | {"executable": True}
+            unseal(self._client.compile(empty, **request).result.executable)
             cause = error if isinstance(error, CompileError) else repr(error)
             _log.warning("graphkiln: the %s graph runs uncompiled, as it was traced: %s", kind, cause)
 

@@ -14,7 +14,7 @@ from graphkiln.errors import CompileError
 from graphkiln.pytorch.capture import traits
 from graphkiln.pytorch.capture.arguments import Dimension, Input, attribute_of, with_inputs
 from graphkiln.pytorch.capture.provenance import scope_of, source_of
-from graphkiln.pytorch.capture.symbols import define, dimension, server_symbols
+from graphkiln.pytorch.capture.symbols import define, dimension, has_floats, server_symbols
 from graphkiln.pytorch.capture.value_types import DeviceNames, expression, is_plain, symbolic_sizes, type_of
 from graphkiln.pytorch.compat import OpOverload, schema_of, tree_leaves
 from graphkiln.pytorch.runtime.operators import find_operator, name_of
@@ -22,7 +22,7 @@ from graphkiln.v1 import graph_pb2 as pb
 from graphkiln.v1.executable_pb2 import ExecutableOptions
 
 _NEUTRAL = {pb.TRAIT_ZERO_IS_NEUTRAL, pb.TRAIT_ONE_IS_NEUTRAL}
-_TYPED_ARGUMENTS = pb.Opset(domain="aten", version=2)
+TYPED_ARGUMENTS = pb.Opset(domain="aten", version=2)
 _LONGEST_DIMENSION = 64  # In characters, and well within the server's limits on one.
 
 
@@ -34,7 +34,7 @@ class Call(NamedTuple):
 class Export:
     def __init__(self, module: GraphModule, name: str, graph: Graph | None = None) -> None:
         """`graph` stands in for the module's own."""
-        self.graph = pb.Graph(opsets=[_TYPED_ARGUMENTS], main=pb.Region(name=name))
+        self.graph = pb.Graph(opsets=[TYPED_ARGUMENTS], main=pb.Region(name=name))
         self.calls: dict[int, Call] = {}  # By origin, in the traced order.
         self.attributes: list[Node] = []  # What the graph has without being given it.
         self.slots: dict[str, Any] = {}  # Those, and all else that only this process has.
@@ -70,6 +70,8 @@ class Export:
 
     def executable_options(self) -> ExecutableOptions:
         symbols = server_symbols(symbolic_sizes(self.traced_values())) if self.symbols else {}
+        if any(_chains_floats(call.node) for call in self.calls.values()):
+            symbols = {name: symbol for name, symbol in symbols.items() if not has_floats(symbol)}
         slots = [node.name for node in self.attributes]
         return ExecutableOptions(
             version=EXECUTABLE_VERSION, slots=slots, sizes=define(symbols.values(), self.symbols)
@@ -114,7 +116,9 @@ class Export:
             )
             return args, kwargs
 
-        add(with_dimensions=True)
+        # Python's arithmetic keeps its inputs. It tests at run time what the trace assumes of sizes, and
+        # their expressions have those assumptions built in.
+        add(with_dimensions=has_schema)
         is_named = find_operator(name_of(target)) is target and (has_schema or not keywords)
         if is_named and not any(attribute.HasField("opaque") for attribute in proto.attributes):
             return
@@ -167,6 +171,15 @@ def _symbols_of(arguments: list[Node]) -> dict[Any, Any]:
     values = [node.meta.get("val") for node in arguments]
     sizes = (size for value in values for size in (value.shape if is_plain(value) else [value]))
     return {symbol: n for n in sizes if isinstance(n, torch.SymInt) and (symbol := expression(n)).is_Symbol}
+
+
+def _chains_floats(node: Node) -> bool:
+    """sympy regroups a chain such as `size * 0.7 * 3`, and may then round it to another integer."""
+
+    def computes_float(each: Node) -> bool:
+        return isinstance(each.meta.get("val"), torch.SymFloat) and each.target is not torch.sym_float
+
+    return computes_float(node) and any(map(computes_float, node.all_input_nodes))
 
 
 def _bound(target: Any, args: Any, kwargs: Any) -> Callable[..., Any]:

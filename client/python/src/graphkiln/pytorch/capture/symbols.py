@@ -44,6 +44,10 @@ def server_symbols(sizes: Iterable[Any]) -> dict[str, Any]:
     return {str(part): part for size in sizes for part in _symbols_in(size)}
 
 
+def has_floats(size: Any) -> bool:
+    return any(not part.is_integer for part in sympy.preorder_traversal(size))
+
+
 def define(symbols: Iterable[Any], given: Collection[Any]) -> list[Size]:
     """A table that defines each of the server's symbols that a run can work out from the given ones."""
     table: list[Size] = []

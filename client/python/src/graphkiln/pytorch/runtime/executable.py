@@ -13,6 +13,8 @@ from graphkiln.v1 import executable_pb2 as pb
 
 def unseal(sealed: pb.SealedExecutable) -> pb.Executable:
     """The server has checked the content, so all that is left to know is that it is still the same."""
+    if not sealed.version:
+        raise CompileError("the server's answer has no executable; upgrade the server")
     if sealed.version != EXECUTABLE_VERSION:
         raise CompileError(
             f"the executable has version {sealed.version}, and this package runs {EXECUTABLE_VERSION}; "
