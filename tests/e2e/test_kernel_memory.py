@@ -14,7 +14,9 @@ def library(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tests", ["test_torch_random_clusters.py", "test_torch_formulas.py"])
+@pytest.mark.parametrize(
+    "tests", ["test_torch_random_clusters.py", "test_torch_formulas.py", "test_torch_integers.py"]
+)
 def test_kernels_stay_inside_their_tensors(tmp_path, tests):
     compiler, used = tmp_path / "cc", tmp_path / "used"
     compiler.write_text(f'#!/bin/sh\ntouch {shlex.quote(str(used))}\nexec gcc -fsanitize=address "$@"\n')

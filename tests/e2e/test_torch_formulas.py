@@ -181,11 +181,7 @@ def test_other_ops(trusted, caplog, family):
     with caplog.at_level(logging.INFO, "graphkiln"):
         actual = observe(fused(OTHERS[family], trusted, fullgraph=True), inputs)
     assert_near(actual, observe(OTHERS[family], inputs), 1e-2 if family == "conversions" else 2e-5)
-    assert left_unfused(caplog) <= {
-        "select_backward",
-        "slice_backward",
-        "sum.dim_IntList",
-    }  # The last counts ties.
+    assert not left_unfused(caplog)
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])

@@ -87,10 +87,21 @@ Address& AddressIn(LoopNest& nest, size_t position) {
   return std::get<Address>(nest.instructions[position].immediate);
 }
 
+using N = LoopNest&;
+using Faults = std::vector<std::pair<std::string, std::function<void(N)>>>;
+
+void ExpectRefused(const LoopNest& sound, const Faults& faults) {
+  ASSERT_EQ(ErrorOf(Verify(sound)), "");
+  for (const auto& [message, damage] : faults) {
+    LoopNest broken = sound;
+    damage(broken);
+    EXPECT_THAT(ErrorOf(Verify(broken)), HasSubstr(message));
+  }
+}
+
 // The column sum's instructions are a load, the sum and a store.
 TEST(LoopNests, TheVerifierRefusesBrokenOnes) {
-  using N = LoopNest&;
-  const std::vector<std::pair<std::string, std::function<void(N)>>> faults = {
+  const Faults faults = {
       {"not in the order", [](N n) { std::swap(n.loops[0], n.loops[1]); }},
       {"no inner loop", [](N n) { n.loops[2].role = LoopRole::kOuter; }},
       {"the size 9 must be a parameter", [](N n) { n.loops[2].size = Size::Constant(9); }},
@@ -101,7 +112,8 @@ TEST(LoopNests, TheVerifierRefusesBrokenOnes) {
       {"loads from an output", [](N n) { AddressIn(n, 0).buffer = 1; }},
       {"stores to an input", [](N n) { AddressIn(n, 2).buffer = 0; }},
       {"a buffer of bf16 as f32", [](N n) { n.buffers[0].dtype = DType::kBF16; }},
-      {"stores a value of bool as f32", [](N n) { n.instructions[1].dtype = DType::kBool; }},
+      {"stores a value of f32 as bool",
+       [](N n) { n.buffers[1].dtype = n.instructions[2].dtype = DType::kBool; }},
       {"sum cannot have the type i64", [](N n) { n.instructions[1].dtype = DType::kI64; }},
       {"load cannot have the type c64", [](N n) { n.instructions[0].dtype = DType::kC64; }},
       {"an input comes after an output", [](N n) { n.buffers.emplace_back(); }},
@@ -119,13 +131,62 @@ TEST(LoopNests, TheVerifierRefusesBrokenOnes) {
       {"not complete yet", [](N n) { n.instructions.push_back({Prim::kNeg, DType::kF32, {1}}); }},
       {"in each row", [](N n) { AddressIn(n, 2).index.strides[1] = Size::Constant(1); }},
   };
-  const LoopNest sound = OnlyKernelOf(kColumnSum).nest;
-  ASSERT_EQ(ErrorOf(Verify(sound)), "");
-  for (const auto& [message, damage] : faults) {
-    LoopNest broken = sound;
-    damage(broken);
-    EXPECT_THAT(ErrorOf(Verify(broken)), HasSubstr(message));
-  }
+  ExpectRefused(OnlyKernelOf(kColumnSum).nest, faults);
+}
+
+constexpr const char* kLookup = R"(
+  g(table: i32[90,70], ids: i64[80]) -> y {
+    rows: i32[80,70] = aten::embedding(table, ids) @traits(pure)
+    wide: i64[80,70] = aten::_to_copy(rows) @traits(pure)
+    y: i64[80,70] = aten::add.Tensor(wide) <other=9007199254740993> @traits(pure)
+  })";
+
+TEST(LoopNests, AGatherBoundsItsIndexAndIntegersAreExact) {
+  const CompiledKernel kernel = OnlyKernelOf(kLookup);
+  EXPECT_EQ(ToString(kernel.nest), R"(kernel(b0: i32, b1: i64) -> (b2: i64)
+  for i0 < n0 (outer)
+    for i1 < n1 (inner)
+      v0: i64 = load b1[n3 + i0]
+      v1: i32 = gather b0[n2 + i1 + (v0 < n4)*n5]
+      v2: i64 = copy v1
+      v3: i64 = scalar 9007199254740993
+      v4: i64 = add v2, v3
+      store b2[i0*n6 + i1], v4
+)");
+  EXPECT_GT(kernel.code.passes[0], kernel.code.passes[2]);
+}
+
+TEST(LoopNests, PaddingIsAGatherWithAFallback) {
+  const CompiledKernel kernel = OnlyKernelOf(
+      "g(x: f32[9]) -> y { y: f32[12] = aten::constant_pad_nd(x) <pad=[1,2], value=7> @traits(pure) }");
+  EXPECT_EQ(ToString(kernel.nest), R"(kernel(b0: f32) -> (b1: f32)
+  for i0 < n0 (inner)
+    v0: i64 = position n2 + i0
+    v1: f32 = scalar 7
+    v2: f32 = gather_or b0[n1 + (v0 < n3)*1], v1
+    store b1[i0], v2
+)");
+}
+
+TEST(LoopNests, TheVerifierRefusesMixedTypesAndBrokenGathers) {
+  const Faults faults = {
+      {"its index 0 is no integer", [](N n) { n.buffers[1].dtype = n.instructions[0].dtype = DType::kF32; }},
+      {"no such form of \"gather\"", [](N n) { AddressIn(n, 1).indexed.clear(); }},
+      {"no such form of \"store\"", [](N n) { AddressIn(n, 5).indexed = AddressIn(n, 1).indexed; }},
+      {"the size 90 must be a parameter", [](N n) { AddressIn(n, 1).indexed[0].size = Size::Constant(90); }},
+      {"gather_or has 1 operands, and takes 2", [](N n) { n.instructions[1].prim = Prim::kGatherOr; }},
+      {"its fallback is no i32",
+       [](N n) {
+         n.instructions[1].prim = Prim::kGatherOr;
+         n.instructions[1].operands = {0, 0};
+       }},
+      {"no such form of \"scalar\"", [](N n) { n.instructions[3].immediate = 1.0; }},
+      {"add cannot take f32 as its operand 0", [](N n) { n.instructions[2].dtype = DType::kF32; }},
+      {"div cannot take i64 as its operand 0", [](N n) { n.instructions[4].prim = Prim::kDiv; }},
+      {"add cannot have the type i32", [](N n) { n.instructions[4].dtype = DType::kI32; }},
+      {"less cannot have the type i64", [](N n) { n.instructions[4].prim = Prim::kLess; }},
+  };
+  ExpectRefused(OnlyKernelOf(kLookup).nest, faults);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "core/kernels/aten/call.h"
 
 #include <ranges>
+#include <utility>
 
 #include "core/ir/pytorch.h"
 
@@ -12,6 +13,24 @@ constexpr size_t kMostLoops = 12;
 int64_t FromFront(int64_t axis, int64_t rank) {
   Require(-rank <= axis && axis < rank);
   return axis < 0 ? axis + rank : axis;
+}
+
+bool Holds(DType dtype, int64_t number) {
+  switch (dtype) {
+    case DType::kU8: return std::in_range<uint8_t>(number);
+    case DType::kI8: return std::in_range<int8_t>(number);
+    case DType::kI16: return std::in_range<int16_t>(number);
+    case DType::kI32: return std::in_range<int32_t>(number);
+    default: return dtype == DType::kI64;
+  }
+}
+
+bool ConvertsAsPyTorchDoes(const Expr& operand, DType result) {
+  const DType dtype = operand.dtype();
+  if (IsInteger(result)) return IsStorable(dtype) && IsIntegral(dtype);
+  if (dtype == DType::kF64) return operand.rank() == 0 && result != DType::kBool;
+  // Some ops take a single element as a number, and do not narrow it.
+  return IsStorable(dtype) && !(IsInteger(dtype) && IsNarrowFloat(result) && Product(operand.shape()).Is(1));
 }
 
 }  // namespace
@@ -65,33 +84,75 @@ bool AtenCall::has(std::string_view name) const {
   return Find(name).stated ? !Stated<Argument::None>(name) : !Find(name).inputs.empty();
 }
 
+const Tensor* AtenCall::ScalarConstant(std::string_view name) const {
+  const Tensor* constant = Find(name).inputs.size() == 1 ? graph_.constant(Find(name).inputs[0]) : nullptr;
+  return constant && !constant->weight && constant->shape.empty() && IsComputable(constant->dtype) ? constant
+                                                                                                   : nullptr;
+}
+
 std::optional<double> AtenCall::KnownNumber(std::string_view name) const {
-  if (const std::span<const ValueId> inputs = Find(name).inputs; inputs.size() == 1) {
-    const Tensor* constant = graph_.constant(inputs[0]);
-    if (constant == nullptr || constant->weight || !constant->shape.empty() || !IsComputable(constant->dtype))
-      return std::nullopt;
-    return ReadElements<double>(*constant)[0];
-  }
+  if (const Tensor* constant = ScalarConstant(name)) return ReadElements<double>(*constant)[0];
   if (const auto* real = Stated<double>(name)) return *real;
-  if (const auto* whole = Stated<int64_t>(name)) return static_cast<double>(*whole);
+  if (const std::optional<int64_t> whole = KnownInteger(name)) return static_cast<double>(*whole);
+  return std::nullopt;
+}
+
+std::optional<int64_t> AtenCall::KnownInteger(std::string_view name) const {
+  if (const Tensor* constant = ScalarConstant(name); constant && constant->dtype == DType::kI64)
+    return ReadElements<int64_t>(*constant)[0];
+  if (const auto* whole = Stated<int64_t>(name)) return *whole;
   if (const auto* flag = Stated<bool>(name)) return *flag ? 1 : 0;
   return std::nullopt;
 }
 
+std::optional<Dim> AtenCall::KnownSize(std::string_view name) const {
+  if (const auto* size = Stated<Dim>(name)) return *size;
+  const std::span<const ValueId> inputs = Find(name).inputs;
+  if (inputs.size() != 1 || !graph_.type(inputs[0]).is_number()) return std::nullopt;
+  return graph_.type(inputs[0]).elements->front();
+}
+
+bool AtenCall::is_number(std::string_view name) const { return KnownNumber(name) || KnownSize(name); }
+
+DType AtenCall::dtype(std::string_view name) const {
+  if (Find(name).inputs.size() == 1) return graph_.type(Find(name).inputs[0]).dtype;
+  Require(is_number(name));
+  if (Stated<bool>(name)) return DType::kBool;
+  return Stated<double>(name) ? DType::kF64 : DType::kI64;
+}
+
+// Out of range, some of PyTorch's ops wrap a number around and others refuse it.
+Expr AtenCall::WholeNumber(std::string_view name, DType dtype) const {
+  constexpr const char* kReason = "a number that its integer type may not hold";
+  std::optional<int64_t> whole = KnownInteger(name);
+  if (const std::optional<double> real = KnownNumber(name); !whole && real && IsWhole(*real))
+    whole = static_cast<int64_t>(*real);
+  if (whole) {
+    Require(Holds(dtype, *whole), kReason);
+    return builder_.Integer(*whole);
+  }
+  const std::optional<Dim> size = KnownSize(name);
+  Require(size && dtype == DType::kI64 && this->dtype(name) == DType::kI64, kReason);
+  return builder_.Size(*size, DType::kI64);
+}
+
 Expr AtenCall::operator[](std::string_view name) const {
+  const DType wanted = result().dtype;
+  if (IsInteger(wanted) && is_number(name)) return WholeNumber(name, wanted);
+  // Through a double, it would be rounded twice.
+  if (const std::optional<int64_t> whole = KnownInteger(name); whole && !FitsDouble(*whole))
+    return builder_.Number(static_cast<float>(*whole));
   if (const std::optional<double> number = KnownNumber(name)) return builder_.Number(*number);
-  if (const auto* size = Stated<Dim>(name)) return builder_.Size(*size);
-  Require(Find(name).inputs.size() == 1);
-  const Type& type = graph_.type(Find(name).inputs[0]);
-  if (type.is_number()) return builder_.Size(type.elements->front());
+  if (const std::optional<Dim> size = KnownSize(name)) return builder_.Size(*size);
   const Expr operand = tensor(name);
-  // Where PyTorch itself converts these to f32 first.
-  const bool is_promoted =
-      type.dtype == DType::kF64
-          ? operand.rank() == 0 && result().dtype != DType::kBool
-          : (type.dtype == DType::kI64 || type.dtype == DType::kI32) && result().dtype == DType::kF32;
-  Require(IsStorable(type.dtype) || is_promoted, "an element type that kernels lack");
-  return operand;
+  Require(ConvertsAsPyTorchDoes(operand, wanted), "an element type that kernels lack");
+  return IsInteger(operand.dtype()) && wanted != DType::kBool ? Cast(operand, wanted) : operand;
+}
+
+Expr AtenCall::Or(std::string_view name, double fallback) const {
+  if (has(name)) return (*this)[name];
+  return IsInteger(result().dtype) ? builder_.Integer(static_cast<int64_t>(fallback))
+                                   : builder_.Number(fallback);
 }
 
 Expr AtenCall::Read(ValueId value) const {
@@ -108,8 +169,23 @@ Expr AtenCall::tensor(std::string_view name) const {
 
 std::vector<Expr> AtenCall::tensors(std::string_view name) const {
   std::vector<Expr> all;
-  for (const ValueId input : Find(name).inputs) all.push_back(Read(input));
-  Require(!all.empty());
+  for (const ValueId input : Find(name).inputs) {
+    if (!IsKnownTensor(graph_.type(input)) || !Product(ShapeOf(graph_, input)).Is(0))
+      all.push_back(Read(input));
+  }
+  Require(!all.empty(), "an empty tensor");
+  return all;
+}
+
+std::vector<std::optional<Expr>> AtenCall::optional_tensors(std::string_view name) const {
+  const auto* items = Stated<Argument::List>(name);
+  Require(items != nullptr);
+  std::vector<std::optional<Expr>> all;
+  size_t next = 0;
+  for (const Argument& item : *items) {
+    Require(item.as<Argument::Input>() != nullptr || item.as<Argument::None>() != nullptr);
+    all.push_back(item.as<Argument::Input>() ? std::optional(Read(Find(name).inputs[next++])) : std::nullopt);
+  }
   return all;
 }
 
@@ -145,6 +221,15 @@ Axes AtenCall::integers(std::string_view name) const {
     numbers.push_back(*item.as<int64_t>());
   }
   return numbers;
+}
+
+Dims AtenCall::sizes(std::string_view name) const {
+  const auto* items = Stated<Argument::List>(name);
+  Require(items != nullptr);
+  Dims all;
+  for (const Argument& item : *items) all.push_back(item.size());
+  Require(std::ranges::all_of(all, &Dim::known));
+  return all;
 }
 
 std::string AtenCall::text(std::string_view name, const std::string& fallback) const {

@@ -21,14 +21,21 @@ class AtenCall {
   // False for None, and for an argument that is left to its default.
   bool has(std::string_view name) const;
 
-  // A tensor or a number to compute with.
+  // A tensor or a number to compute with. Integers are converted as PyTorch does for the result's type.
   Expr operator[](std::string_view name) const;
-  Expr Or(std::string_view name, double fallback) const {
-    return has(name) ? (*this)[name] : builder_.Number(fallback);
-  }
+  Expr Or(std::string_view name, double fallback) const;
+  // A whole number or a size as an i64, if it is sure to lie in the range of `dtype`.
+  Expr WholeNumber(std::string_view name, DType dtype) const;
+  // Whether it is a number or a size, and no tensor.
+  bool is_number(std::string_view name) const;
+  // Of a tensor. A number is an f64, an i64 or a bool.
+  DType dtype(std::string_view name) const;
   // Of any element type.
   Expr tensor(std::string_view name) const;
+  // Without those that are empty.
   std::vector<Expr> tensors(std::string_view name) const;
+  // Nothing for each None.
+  std::vector<std::optional<Expr>> optional_tensors(std::string_view name) const;
   // Each of the node's inputs, in order.
   ValueList inputs() const;
 
@@ -36,6 +43,7 @@ class AtenCall {
   int64_t integer(std::string_view name, int64_t fallback) const;
   // Empty if it is not given.
   Axes integers(std::string_view name) const;
+  Dims sizes(std::string_view name) const;
   bool flag(std::string_view name, bool fallback = false) const {
     return number(name, fallback ? 1 : 0) != 0;
   }
@@ -61,7 +69,10 @@ class AtenCall {
   const T* Stated(std::string_view name) const {
     return Find(name).stated ? Find(name).stated->as<T>() : nullptr;
   }
+  const Tensor* ScalarConstant(std::string_view name) const;
   std::optional<double> KnownNumber(std::string_view name) const;
+  std::optional<int64_t> KnownInteger(std::string_view name) const;
+  std::optional<Dim> KnownSize(std::string_view name) const;
   Expr Read(ValueId value) const;
 
   ExprBuilder& builder_;

@@ -12,7 +12,7 @@ struct Results : std::vector<Expr> {
   Results(const Expr& only) : std::vector<Expr>{only} {}
 };
 
-enum class Gives : uint8_t { kFloats, kFloatsOrBools, kAnything };
+enum class Gives : uint8_t { kFloats, kFloatsOrBools, kFloatsOrIntegers, kAnyStorable, kAnything };
 
 struct Formula {
   std::string_view ops;  // With spaces between. Only another domain than ATen's is named.
@@ -24,14 +24,23 @@ struct Formula {
 
 using Formulas = std::vector<Formula>;
 
+// For an op that would need a kernel of its own. With fewer elements PyTorch takes microseconds, and no job
+// would win back the time to compile.
+inline void RequireWorthOfKernel(double elements) {
+  constexpr double kLeastElements = 4096;
+  Require(elements >= kLeastElements, "it is too small to be worth a kernel");
+}
+
 namespace formulas {
 
 Formulas Arithmetic();
+Formulas Logic();
 Formulas Activations();
 Formulas Reductions();
 Formulas Norms();
 Formulas Losses();
 Formulas Movement();
+Formulas Indexing();
 Formulas LibraryCalls();
 
 }  // namespace formulas

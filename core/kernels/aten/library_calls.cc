@@ -34,9 +34,11 @@ Results WithChosenLayout(const AtenCall& c, std::string_view attribute, int64_t 
   Graph& graph = c.builder().graph();
   const ValueList inputs = c.inputs();
   Require(last_image < inputs.size());
-  for (size_t i = 0; i <= last_image; ++i)
-    Require(graph.type(inputs[i]).rank() == 4 && IsStorable(graph.type(inputs[i]).dtype),
+  for (size_t i = 0; i <= last_image; ++i) {
+    const Type& type = graph.type(inputs[i]);
+    Require(type.rank() == 4 && (type.dtype == DType::kF32 || type.dtype == DType::kBF16),
             "PyTorch's library has it");
+  }
   const NodeId copy = c.builder().editor().Repeat(c.node(), inputs);
   graph.SetAttribute(copy, attribute, number);
   Results results;
@@ -99,7 +101,6 @@ Formulas LibraryCalls() {
                "grad_output self kernel_size stride padding ceil_mode count_include_pad divisor_override", 1),
       Follower("_adaptive_avg_pool2d", "self output_size"),
       Follower("_adaptive_avg_pool2d_backward", "grad_output self", 1),
-      Follower("constant_pad_nd", "self pad value"),
       Follower("upsample_nearest2d", "self output_size scales_h scales_w"),
       Follower("upsample_nearest2d_backward", "grad_output output_size input_size scales_h scales_w"),
       Follower("upsample_bilinear2d", "self output_size align_corners scales_h scales_w"),

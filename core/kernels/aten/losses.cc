@@ -1,4 +1,5 @@
 #include "core/kernels/aten/formula.h"
+#include "core/kernels/ir/indexing.h"
 
 namespace graphkiln::kernels::formulas {
 namespace {
@@ -6,8 +7,7 @@ namespace {
 // As ATen numbers them.
 constexpr int64_t kEach = 0;
 constexpr int64_t kMeanOfAll = 1;
-// Up to here, an f32 holds every integer.
-constexpr int64_t kMostExact = int64_t{1} << 24U;
+constexpr int64_t kUsualIgnoredClass = -100;
 
 Expr Total(const AtenCall& c, const Expr& losses) {
   const int64_t reduction = c.integer("reduction", kMeanOfAll);
@@ -41,18 +41,36 @@ Expr CrossEntropyWithLogits(const AtenCall& c) {
   return Total(c, ((1 - c["target"]) * x - log_sigmoid) * c.Or("weight", 1));
 }
 
-// The forward op stays with PyTorch: it reads one element of each row, and refuses a class that is not there.
+Expr IsIgnored(const AtenCall& c, const Expr& target) {
+  Require(target.dtype() == DType::kI64);
+  return Equal(target, c.builder().Integer(c.integer("ignore_index", kUsualIgnoredClass)));
+}
+
+// The loss, and the sum of the weights. In a narrow float, PyTorch rounds its partial sums.
+Results NegativeLogLikelihood(const AtenCall& c) {
+  const Expr x = c["self"];
+  const Expr target = c.tensor("target");
+  Require(x.rank() == 2 && target.rank() == 1 && x.dtype() == DType::kF32);
+  RequireWorthOfKernel(c.builder().graph().Estimate(x.size(0)));
+  const Expr is_ignored = IsIgnored(c, target);
+  const Expr chosen = Where(is_ignored, 0, target);
+  const Expr weight = c.has("weight") ? Gather(Reshape(c["weight"], {x.size(1), 1}), {chosen}) : Expr(1);
+  const Expr losses = Where(is_ignored, 0, -Gather(Transpose(x, 0, 1), {chosen}) * weight);
+  const int64_t reduction = c.integer("reduction", kMeanOfAll);
+  if (reduction == kEach) return {losses, c.builder().Number(0)};
+  const Expr total_weight = Sum(Where(is_ignored, 0, weight), {0});
+  return {reduction == kMeanOfAll ? Sum(losses, {0}) / total_weight : Sum(losses, {0}), total_weight};
+}
+
 Expr NegativeLogLikelihoodBackward(const AtenCall& c) {
   const Dims& shape = c.shape();
-  const int64_t ignored = c.integer("ignore_index", 0);
-  Require(shape.size() == 2 && shape[1].constant().value_or(kMostExact) < kMostExact &&
-          -kMostExact < ignored && ignored < kMostExact && c.tensor("target").dtype() == DType::kI64);
+  Require(shape.size() == 2);
   const Dims column = {shape[0], 1};
   const Expr target = Reshape(c.tensor("target"), column);
   const int64_t reduction = c.integer("reduction", kMeanOfAll);
   Expr gradient = reduction == kEach ? -Reshape(c["grad_output"], column) : -c["grad_output"];
   if (reduction == kMeanOfAll) gradient = gradient / c["total_weight"];
-  const Expr counted = Where(Equal(target, static_cast<double>(ignored)), -1, target);
+  const Expr counted = Where(IsIgnored(c, target), -1, target);
   return Where(Equal(c.builder().Position(shape[1]), counted), gradient * c.Or("weight", 1), 0);
 }
 
@@ -71,6 +89,7 @@ Formulas Losses() {
       {"smooth_l1_loss_backward", "grad_output self target reduction beta",
        [](C c) { return Share(c, CappedMiss(c, Beta(c)) / Beta(c)); }},
       {"binary_cross_entropy_with_logits", "self target weight pos_weight reduction", CrossEntropyWithLogits},
+      {"nll_loss_forward", "self target weight reduction ignore_index", NegativeLogLikelihood},
       {"nll_loss_backward", "grad_output self target weight reduction ignore_index total_weight",
        NegativeLogLikelihoodBackward},
   };

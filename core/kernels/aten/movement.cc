@@ -1,8 +1,11 @@
 // Views and copies. A view's node also stays, for as long as an ATen op or the caller reads it.
 #include "core/kernels/aten/formula.h"
+#include "core/kernels/ir/indexing.h"
 
 namespace graphkiln::kernels::formulas {
 namespace {
+
+constexpr size_t kMostGatheredParts = 6;
 
 // Where the slice starts, if that is a number and lies within the axis.
 int64_t StartOf(const AtenCall& c, std::string_view name, const Dim& size) {
@@ -40,7 +43,52 @@ Results Parts(const AtenCall& c) {
   return parts;
 }
 
-Expr Joined(const AtenCall& c) { return Concat(c.tensors("tensors"), c.axis("dim", std::ssize(c.shape()))); }
+// In the result's shape. It is converted after it is repeated, so that it needs no kernel of its own.
+Expr Everywhere(const AtenCall& c, const Expr& number) {
+  return Cast(Broadcast(number, c.shape()), c.result().dtype);
+}
+
+// Whether the caller or a library reads the value, or a view of it.
+bool IsNeededInMemory(const Graph& graph, ValueId value) {
+  for (std::vector<ValueId> pending = {value}; !pending.empty();) {
+    const ValueId next = pending.back();
+    pending.pop_back();
+    if (graph.value(next).is_result()) return true;
+    for (const NodeId user : UsersOf(graph, next)) {
+      if (Has(graph.traits(user), kCostly)) return true;
+      if (Has(graph.traits(user), kView))
+        std::ranges::copy_if(graph.node(user).outputs, std::back_inserter(pending),
+                             [](ValueId view) { return static_cast<bool>(view); });
+    }
+  }
+  return false;
+}
+
+// Each element tests every part. That is slower than PyTorch's copies, and pays where it saves them.
+Expr GatheredParts(const AtenCall& c, const std::vector<Expr>& parts, int64_t axis) {
+  Expr joined = Everywhere(c, c.builder().Number(0));
+  Dim start = 0;
+  for (const Expr& part : parts) {
+    joined = Overlay(joined, part, {axis}, {start});
+    start = start + part.size(axis);
+  }
+  return joined;
+}
+
+Expr Joined(const AtenCall& c) {
+  std::vector<Expr> parts = c.tensors("tensors");
+  for (Expr& part : parts) {
+    Require(IsStorable(part.dtype()), "an element type that kernels lack");
+    part = Cast(part, c.result().dtype);
+  }
+  const Graph& graph = c.builder().graph();
+  const int64_t axis = c.axis("dim", std::ssize(c.shape()));
+  const Expr joined = Concat(parts, axis);
+  const bool can_fuse = ProducerOf(graph, joined.value) == Prim::kConcat && parts.size() > 1 &&
+                        parts.size() <= kMostGatheredParts &&
+                        !IsNeededInMemory(graph, graph.node(c.node()).outputs[0]);
+  return can_fuse ? GatheredParts(c, parts, axis) : joined;
+}
 
 Expr Stacked(const AtenCall& c) {
   const int64_t axis = c.axis("dim", std::ssize(c.shape()));
@@ -51,30 +99,61 @@ Expr Stacked(const AtenCall& c) {
   return Concat(parts, axis);
 }
 
-// Only where the slice is one of a few equal parts of the axis, as in a rotary embedding or a gated unit.
-Expr AmongZeros(const AtenCall& c, const Expr& part, int64_t axis, int64_t start) {
-  const std::optional<int64_t> size = c.shape()[axis].constant();
-  const std::optional<int64_t> count = part.size(axis).constant();
-  Require(size && count > 0 && *size % *count == 0 && start % *count == 0 && start < size &&
-          *size / *count <= 4 && IsStorable(part.dtype()));
-  std::vector<Expr> parts(*size / *count, Broadcast(Cast(c.builder().Number(0), part.dtype()), part.shape()));
-  parts[start / *count] = part;
-  return Concat(parts, axis);
+// Where a part starts that spans `count` elements of the result's axis.
+Dim StartOfPart(const AtenCall& c, std::string_view name, int64_t axis, const Dim& count) {
+  const int64_t start = c.integer(name, 0);
+  return start < 0 && (count + start).Is(0) ? c.shape()[axis] + start : StartOf(c, name, c.shape()[axis]);
 }
 
-Expr SliceBackward(const AtenCall& c) {
-  const Expr part = c["grad_output"];
-  const int64_t axis = c.axis("dim", part.rank());
+// One of a few equal parts of the axis, as in a rotary embedding or a gated unit, also fuses with what
+// computes it.
+Expr AmongZeros(const AtenCall& c, const Expr& part, int64_t axis, const Dim& start) {
+  const std::optional<int64_t> parts = c.shape()[axis].ExactDiv(part.size(axis)).constant();
+  const std::optional<int64_t> place = start.ExactDiv(part.size(axis)).constant();
+  if (!parts || !place || *parts > 4 || *place < 0 || *place >= *parts)
+    return Overlay(Everywhere(c, c.builder().Number(0)), part, {axis}, {start});
+  std::vector<Expr> all(*parts, Broadcast(Cast(c.builder().Number(0), part.dtype()), part.shape()));
+  all[*place] = part;
+  return Concat(all, axis);
+}
+
+// Lays the part over "self" if there is one, and over zeros otherwise.
+Expr Scattered(const AtenCall& c, const Expr& part, int64_t axis, std::string_view start_name) {
   Require(c.integer("step", 1) == 1 && c.shape().size() == part.shape().size());
   if (ProvablyEqual(c.shape(), part.shape())) return part;
-  return AmongZeros(c, part, axis, StartOf(c, "start", c.shape()[axis]));
+  const Dim start = StartOfPart(c, start_name, axis, part.size(axis));
+  return c.has("self") ? Overlay(c["self"], part, {axis}, {start}) : AmongZeros(c, part, axis, start);
 }
 
-Expr SelectBackward(const AtenCall& c) {
+Expr IntoSlice(const AtenCall& c, std::string_view name) {
+  return Scattered(c, Cast(c[name], c.result().dtype), c.axis("dim", std::ssize(c.shape())), "start");
+}
+
+Expr IntoSelection(const AtenCall& c, std::string_view name) {
   const int64_t axis = c.axis("dim", std::ssize(c.shape()));
   Dims single = c.shape();
   single[axis] = 1;
-  return AmongZeros(c, Reshape(c["grad_output"], single), axis, StartOf(c, "index", c.shape()[axis]));
+  return Scattered(c, Reshape(Cast(c[name], c.result().dtype), single), axis, "index");
+}
+
+// Negative padding cuts. An axis that is only cut needs no test of its index.
+Expr Padded(const AtenCall& c) {
+  Expr x = c["self"];
+  const Dims pads = c.sizes("pad");
+  Require(pads.size() % 2 == 0 && std::ssize(pads) <= 2 * x.rank() && c.shape().size() == x.shape().size());
+  Axes axes;
+  Dims starts;
+  for (size_t i = 0; i < pads.size(); i += 2) {
+    const int64_t axis = x.rank() - 1 - static_cast<int64_t>(i / 2);
+    const int64_t before = pads[i].constant().value_or(1);
+    if (before <= 0 && pads[i + 1].constant().value_or(1) <= 0) {
+      x = Slice(x, axis, -before, c.shape()[axis]);
+    } else {
+      axes.push_back(axis);
+      starts.push_back(pads[i]);
+    }
+  }
+  return axes.empty() ? x : Overlay(Everywhere(c, c.Or("value", 0)), x, axes, starts);
 }
 
 Expr Transposed(const AtenCall& c) {
@@ -87,6 +166,7 @@ Expr Transposed(const AtenCall& c) {
 Formulas Movement() {
   using C = const AtenCall&;
   constexpr Gives kAny = Gives::kAnything;
+  constexpr Gives kStorable = Gives::kAnyStorable;
   const auto reshaped = [](C c) { return Reshape(c.tensor("self"), c.shape()); };
   return {
       {"view _unsafe_view detach alias", "self size", reshaped, kAny},
@@ -100,11 +180,16 @@ Formulas Movement() {
       {"split.Tensor", "self split_size dim", Parts, kAny},
       {"split_with_sizes", "self split_sizes dim", Parts, kAny},
       {"unbind.int", "self dim", Parts, kAny},
-      {"clone", "self memory_format", reshaped, Gives::kFloatsOrBools},
-      {"cat", "tensors dim", Joined},
-      {"stack", "tensors dim", Stacked},
-      {"slice_backward", "grad_output input_sizes dim start end step", SliceBackward},
-      {"select_backward", "grad_output input_sizes dim index", SelectBackward},
+      {"clone", "self memory_format", reshaped, kStorable},
+      {"cat", "tensors dim", Joined, kStorable},
+      {"stack", "tensors dim", Stacked, kStorable},
+      {"slice_backward", "grad_output input_sizes dim start end step",
+       [](C c) { return IntoSlice(c, "grad_output"); }},
+      {"select_backward", "grad_output input_sizes dim index",
+       [](C c) { return IntoSelection(c, "grad_output"); }},
+      {"slice_scatter", "self src dim start end step", [](C c) { return IntoSlice(c, "src"); }, kStorable},
+      {"select_scatter", "self src dim index", [](C c) { return IntoSelection(c, "src"); }, kStorable},
+      {"constant_pad_nd", "self pad value", Padded, kStorable},
   };
 }
 

@@ -7,12 +7,22 @@ namespace {
 
 Axes AxesOf(const AtenCall& c, std::string_view tensor) { return c.reduced_axes("dim", c[tensor].rank()); }
 
-Formula Reduction(std::string_view ops, Prim prim) {
+Formula Reduction(std::string_view ops, Prim prim, Gives gives) {
   const auto expand = [prim](const AtenCall& c) {
-    const Expr x = c.has("dtype") ? Cast(c["self"], c.result().dtype) : c["self"];
+    const Expr x =
+        c.has("dtype") || IsInteger(c.result().dtype) ? Cast(c["self"], c.result().dtype) : c["self"];
     return Reduce(prim, x, AxesOf(c, "self"));
   };
-  return {ops, "self dim keepdim dtype", expand};
+  return {ops, "self dim keepdim dtype", expand, gives};
+}
+
+// Unlike other reductions, these take an empty list as no axes.
+Formula Quantifier(std::string_view ops, Prim prim) {
+  const auto expand = [prim](const AtenCall& c) {
+    Require(!c.has("dim") || !c.integers("dim").empty());
+    return Reduce(prim, Cast(c["self"], DType::kBool), AxesOf(c, "self"));
+  };
+  return {ops, "self dim keepdim", expand, Gives::kAnyStorable};
 }
 
 // Of half the distances from the mean, since a whole one could overflow. One pass would do for a norm, whose
@@ -58,10 +68,12 @@ Formulas Reductions() {
   constexpr std::string_view kOfVariance = "self dim correction keepdim";
   constexpr std::string_view kOfBackward = "grad_output output dim input_dtype";
   return {
-      Reduction("sum sum.dim_IntList", Prim::kSum),
-      Reduction("mean mean.dim", Prim::kMean),
-      Reduction("amax max", Prim::kMax),
-      Reduction("amin min", Prim::kMin),
+      Reduction("sum sum.dim_IntList", Prim::kSum, Gives::kFloatsOrIntegers),
+      Reduction("mean mean.dim", Prim::kMean, Gives::kFloats),
+      Reduction("amax max", Prim::kMax, Gives::kAnyStorable),
+      Reduction("amin min", Prim::kMin, Gives::kAnyStorable),
+      Quantifier("any any.dim any.dims", Prim::kMax),
+      Quantifier("all all.dim all.dims", Prim::kMin),
       {"var.correction", kOfVariance, Variance},
       {"std.correction", kOfVariance, Deviation},
       {"var_mean.correction", kOfVariance,

@@ -1,7 +1,6 @@
 #include "core/kernels/ir/expr.h"
 
 #include <bit>
-#include <cmath>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -38,6 +37,33 @@ void BroadcastInto(Dims& shape, const Dims& other) {
   for (size_t i = 1; i <= other.size(); ++i) {
     if (shape[shape.size() - i].Is(1)) shape[shape.size() - i] = other[other.size() - i];
   }
+}
+
+bool ComputesIntegers(Prim prim, std::span<const Expr> operands) {
+  const auto is_integer = [](const Expr& x) { return IsInteger(x.dtype()); };
+  const auto is_whole = [](const Expr& x) { return x.value ? IsIntegral(x.dtype()) : IsWhole(*x.number); };
+  return InfoOf(prim).takes != Takes::kFloats && std::ranges::any_of(operands, is_integer) &&
+         std::ranges::all_of(operands, is_whole);
+}
+
+// An integer is converted after it is repeated, so that the conversion needs no kernel of its own.
+Expr Repeated(const Expr& x, const Dims& shape) {
+  ExprBuilder& builder = *x.builder;
+  const Node* cast = MadeBy(builder.graph(), x.value, Prim::kCopy);
+  if (cast == nullptr || ProvablyEqual(x.shape(), shape) || !builder.editor().IsOfThisHalf(x.value))
+    return Broadcast(x, shape);
+  const Expr source(builder, cast->inputs[0]);
+  const bool converts_integer = IsInteger(source.dtype()) && source.dtype() != x.dtype();
+  return converts_integer ? Cast(Broadcast(source, shape), x.dtype()) : Broadcast(x, shape);
+}
+
+Expr AsOperand(ExprBuilder& builder, const Expr& x, bool as_integer, const Dims& shape) {
+  if (!x.value)
+    return Broadcast(
+        as_integer ? builder.Integer(static_cast<int64_t>(*x.number)) : builder.Number(*x.number), shape);
+  const Expr repeated = Repeated(x, shape);
+  return IsInteger(x.dtype()) == as_integer ? repeated
+                                            : Cast(repeated, as_integer ? DType::kI64 : DType::kF32);
 }
 
 Expr Reindex(Prim prim, const Expr& x, Dims shape, Attributes attributes = {}) {
@@ -101,12 +127,21 @@ Expr ExprBuilder::Number(double number) {
   return scalar;
 }
 
-Expr ExprBuilder::Size(const Dim& size) {
-  Require(size.known(), kUnprovedShape);
-  return Make(Prim::kSize, {}, DType::kF32, {}, {{"size", SizeAttribute(size)}});
+Expr ExprBuilder::Integer(int64_t number) {
+  Expr scalar = Make(Prim::kScalar, {}, DType::kI64, {}, {{"value", number}});
+  if (FitsDouble(number)) scalar.number = static_cast<double>(number);
+  return scalar;
 }
 
-Expr ExprBuilder::Position(const Dim& count) { return Make(Prim::kPosition, {}, DType::kF32, {count}); }
+Expr ExprBuilder::Size(const Dim& size, DType dtype) {
+  Require(size.known(), kUnprovedShape);
+  return Make(Prim::kSize, {}, dtype, {}, {{"size", SizeAttribute(size)}});
+}
+
+Expr ExprBuilder::Position(const Dim& count, DType dtype, const Dim& start) {
+  Require(start.known(), kUnprovedShape);
+  return Make(Prim::kPosition, {}, dtype, {count}, {{"start", SizeAttribute(start)}});
+}
 
 Expr ExprBuilder::Make(Prim prim, ValueList inputs, DType dtype, Dims shape, Attributes attributes) {
   Require(shape.size() <= kMaxRank && Product(shape).known(), kUnprovedShape);
@@ -120,14 +155,15 @@ Expr ExprBuilder::Make(Prim prim, ValueList inputs, DType dtype, Dims shape, Att
 Expr Apply(Prim prim, std::vector<Expr> operands) {
   ExprBuilder& builder = *std::ranges::find_if(operands, &Expr::builder)->builder;
   Dims shape;
-  for (Expr& operand : operands) {
-    if (!operand.value) operand = builder.Number(*operand.number);
-    BroadcastInto(shape, operand.shape());
-  }
+  for (const Expr& operand : operands) BroadcastInto(shape, operand.shape());
+  const size_t tests = prim == Prim::kWhere ? 1 : 0;
+  const bool of_integers = ComputesIntegers(prim, std::span(operands).subspan(tests));
+  Require(of_integers || InfoOf(prim).takes != Takes::kIntegers);
   ValueList inputs;
-  for (const Expr& operand : operands) inputs.push_back(Broadcast(operand, shape).value);
-  const bool compares = prim == Prim::kLess || prim == Prim::kLessEqual || prim == Prim::kEqual;
-  return builder.Make(prim, std::move(inputs), compares ? DType::kBool : DType::kF32, std::move(shape));
+  for (size_t i = 0; i < operands.size(); ++i)
+    inputs.push_back(AsOperand(builder, operands[i], of_integers && i >= tests, shape).value);
+  const DType widest = of_integers ? DType::kI64 : DType::kF32;
+  return builder.Make(prim, std::move(inputs), IsComparison(prim) ? DType::kBool : widest, std::move(shape));
 }
 
 Expr Cast(const Expr& x, DType dtype) {
@@ -148,6 +184,8 @@ Expr operator*(const Expr& a, const Expr& b) {
 }
 
 Expr Reduce(Prim prim, const Expr& x, Axes axes) {
+  const bool of_integers = IsInteger(x.dtype());
+  if (of_integers && InfoOf(prim).takes == Takes::kFloats) return Reduce(prim, Cast(x, DType::kF32), axes);
   std::erase_if(axes, [&](int64_t axis) { return x.size(axis).Is(1); });
   if (axes.empty()) return IsSpread(prim) ? x * 0 * x : x;
   const int64_t last = axes.back();
@@ -164,7 +202,7 @@ Expr Reduce(Prim prim, const Expr& x, Axes axes) {
     axes.pop_back();
     return Reduce(prim, Reduce(prim, x, {last}), axes);
   }
-  return x.builder->Make(prim, {x.value}, DType::kF32, std::move(shape),
+  return x.builder->Make(prim, {x.value}, of_integers ? DType::kI64 : DType::kF32, std::move(shape),
                          {{std::string(kAxes), std::move(axes)}});
 }
 
@@ -228,7 +266,7 @@ Expr Concat(const std::vector<Expr>& parts, int64_t axis) {
   };
   Dims along(stacked.size() - axis, 1);
   along[0] = stacked[axis];
-  const Expr position = Broadcast(Reshape(parts[0].builder->Position(along[0]), along), stacked);
+  const Expr position = Broadcast(Reshape(parts[0].builder->Position(along[0], DType::kF32), along), stacked);
   Expr chosen = repeat(parts.back());
   for (size_t i = parts.size() - 1; i-- > 0;)
     chosen = Where(Equal(position, static_cast<double>(i)), repeat(parts[i]), chosen);

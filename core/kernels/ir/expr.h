@@ -3,6 +3,7 @@
 // throws Unsupported.
 #pragma once
 
+#include <cmath>
 #include <tuple>
 
 #include "core/kernels/ir/axes.h"
@@ -12,6 +13,13 @@
 namespace graphkiln::kernels {
 
 class ExprBuilder;
+
+// Up to here, a double holds every integer.
+inline constexpr int64_t kMostInDouble = int64_t{1} << 53U;
+inline bool FitsDouble(int64_t number) { return -kMostInDouble <= number && number <= kMostInDouble; }
+inline bool IsWhole(double number) {
+  return std::abs(number) <= kMostInDouble && number == std::trunc(number);
+}
 
 // A value, or a number that becomes one where it meets a value.
 struct Expr {
@@ -25,7 +33,7 @@ struct Expr {
 
   ExprBuilder* builder = nullptr;
   ValueId value;
-  std::optional<double> number;  // Known for scalars, too.
+  std::optional<double> number;  // Known for scalars too, where a double holds them.
 };
 
 class ExprBuilder {
@@ -36,8 +44,10 @@ class ExprBuilder {
   Graph& graph() const { return editor_.graph(); }
 
   Expr Number(double number);
-  Expr Size(const Dim& size);
-  Expr Position(const Dim& count);
+  Expr Integer(int64_t number);
+  // These two are of f32 or i64.
+  Expr Size(const Dim& size, DType dtype = DType::kF32);
+  Expr Position(const Dim& count, DType dtype = DType::kI64, const Dim& start = 0);
   Expr Make(Prim prim, ValueList inputs, DType dtype, Dims shape, Attributes attributes = {});
 
   // What follows shares no arithmetic with what came before. Between kernels, computing a value again is
@@ -52,6 +62,8 @@ class ExprBuilder {
   Built others_;
 };
 
+// In i64 if the primitive can, some operand is an integer, and the others are bools or whole numbers.
+// Otherwise in f32.
 Expr Apply(Prim prim, std::vector<Expr> operands);
 Expr Cast(const Expr& x, DType dtype);
 
@@ -66,6 +78,7 @@ inline Expr Equal(const Expr& a, const Expr& b) { return Apply(Prim::kEqual, {a,
 inline Expr Where(const Expr& test, const Expr& a, const Expr& b) {
   return Apply(Prim::kWhere, {test, a, b});
 }
+inline Expr Not(const Expr& x) { return Equal(x, 0); }
 // A NaN in either gives NaN.
 inline Expr Maximum(const Expr& a, const Expr& b) { return Apply(Prim::kMaximum, {a, b}); }
 inline Expr Minimum(const Expr& a, const Expr& b) { return Apply(Prim::kMinimum, {a, b}); }

@@ -45,10 +45,18 @@ struct NestBuffer {
   bool is_written = false;
 };
 
-// The element that a load or a store touches.
+// An axis of a buffer along which a computed index moves. Nothing is read unless that is from 0 and below
+// the size.
+struct IndexedAxis {
+  Size size;
+  Size stride;
+};
+
+// The element that a load, a gather or a store touches.
 struct Address {
   size_t buffer = 0;
   AffineIndex index;
+  std::vector<IndexedAxis> indexed;  // Of a gather, whose first operands are their indices.
 };
 
 // Along the inner loops it gives a result for each row, which later instructions may read. Along the outer
@@ -67,7 +75,7 @@ struct Instruction {
   const T* Get() const {
     return std::get_if<T>(&immediate);
   }
-  // Of a load, a store or a position. Null for any other.
+  // Of an address or a position. Null for any other.
   const AffineIndex* index() const;
   bool ReducesAlong(LoopRole role) const {
     return Has<ReductionDomain>() && Get<ReductionDomain>()->along == role;
@@ -76,15 +84,15 @@ struct Instruction {
   Prim prim = Prim::kNone;
   DType dtype = DType::kF32;     // Of its value, or of what it stores.
   std::vector<size_t> operands;  // The positions of earlier instructions.
-  // A scalar has a number, a size a Size, a position an index, a load or a store an Address, and a
-  // reduction its domain. An elementwise op has nothing.
-  std::variant<std::monostate, double, Size, AffineIndex, Address, ReductionDomain> immediate;
+  // A scalar has a number of its kind, a size a Size, a position an index, a load, a gather or a store an
+  // Address, and a reduction its domain. An elementwise op has nothing.
+  std::variant<std::monostate, double, int64_t, Size, AffineIndex, Address, ReductionDomain> immediate;
 };
 
 struct LoopNest {
   // The position of the first loop that has this role or lies inside those that have.
   size_t FirstLoop(LoopRole role) const;
-  // That of the buffer's one load or store.
+  // That of the buffer's one address.
   const AffineIndex& IndexInto(size_t buffer) const;
 
   size_t parameter_count = 0;

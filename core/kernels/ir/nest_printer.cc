@@ -21,15 +21,24 @@ std::string IndexText(const AffineIndex& index) {
   return terms.empty() ? "0" : fmt::to_string(fmt::join(terms, " + "));
 }
 
-std::string AddressText(const Address& address) {
-  return fmt::format("b{}[{}]", address.buffer, IndexText(address.index));
+std::string AddressText(const Instruction& instruction) {
+  const Address& address = *instruction.Get<Address>();
+  std::string index = IndexText(address.index);
+  for (size_t axis = 0; axis < address.indexed.size(); ++axis) {
+    const auto& [size, stride] = address.indexed[axis];
+    index += fmt::format(" + (v{} < {})*{}", instruction.operands[axis], SizeText(size), SizeText(stride));
+  }
+  const std::string element = fmt::format("b{}[{}]", address.buffer, index);
+  return instruction.prim == Prim::kGatherOr ? fmt::format("{}, v{}", element, instruction.operands.back())
+                                             : element;
 }
 
 std::string ArgumentsText(const LoopNest& nest, const Instruction& instruction) {
   if (const auto* number = instruction.Get<double>()) return fmt::to_string(*number);
+  if (const auto* number = instruction.Get<int64_t>()) return fmt::to_string(*number);
   if (const auto* size = instruction.Get<Size>()) return SizeText(*size);
   if (const auto* index = instruction.Get<AffineIndex>()) return IndexText(*index);
-  if (const auto* address = instruction.Get<Address>()) return AddressText(*address);
+  if (instruction.Has<Address>()) return AddressText(instruction);
   std::string text = fmt::format("v{}", fmt::join(instruction.operands, ", v"));
   if (instruction.Has<ReductionDomain>()) text += " over";
   for (size_t loop = 0; loop < nest.loops.size(); ++loop) {

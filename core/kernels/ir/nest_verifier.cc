@@ -5,18 +5,31 @@
 namespace graphkiln::kernels {
 namespace {
 
+size_t CountIndices(const Instruction& instruction) {
+  return instruction.Has<Address>() ? instruction.Get<Address>()->indexed.size() : 0;
+}
+
 bool HasFittingImmediate(const Instruction& instruction) {
   switch (instruction.prim) {
-    case Prim::kScalar: return instruction.Has<double>();
+    case Prim::kScalar:
+      return IsInteger(instruction.dtype) ? instruction.Has<int64_t>() : instruction.Has<double>();
     case Prim::kSize: return instruction.Has<Size>();
     case Prim::kPosition: return instruction.Has<AffineIndex>();
     case Prim::kLoad:
-    case Prim::kStore: return instruction.Has<Address>();
+    case Prim::kStore: return instruction.Has<Address>() && CountIndices(instruction) == 0;
+    case Prim::kGather:
+    case Prim::kGatherOr: return CountIndices(instruction) > 0;
     default:
       if (KindOf(instruction.prim) == Kind::kElementwise) return instruction.Has<std::monostate>();
       return KindOf(instruction.prim) == Kind::kReduction &&
              (instruction.ReducesAlong(LoopRole::kInner) || instruction.ReducesAlong(LoopRole::kOuter));
   }
+}
+
+// Arithmetic gives the widest type of its kind, and only a copy narrows that.
+DType ResultOf(Prim prim, bool of_integers) {
+  if (IsComparison(prim)) return DType::kBool;
+  return of_integers ? DType::kI64 : DType::kF32;
 }
 
 class NestVerifier {
@@ -66,6 +79,8 @@ class NestVerifier {
     if (!(instruction.prim == Prim::kLoad ? IsLoadable(instruction.dtype) : IsStorable(instruction.dtype)))
       return Internal("{} cannot have the type {}", name, ToString(instruction.dtype));
     GK_RETURN_IF_ERROR(CheckOperands(instruction, position));
+    GK_RETURN_IF_ERROR(KindOf(instruction.prim) == Kind::kIndexing ? CheckGather(instruction)
+                                                                   : CheckArithmetic(instruction));
     if (const auto* size = instruction.Get<Size>()) return CheckSize(*size);
     if (const AffineIndex* index = instruction.index()) GK_RETURN_IF_ERROR(CheckIndex(*index));
     if (instruction.Has<Address>()) GK_RETURN_IF_ERROR(CheckAccess(instruction));
@@ -74,15 +89,46 @@ class NestVerifier {
 
   Status CheckOperands(const Instruction& instruction, size_t position) const {
     const Primitive& primitive = InfoOf(instruction.prim);
-    if (instruction.operands.size() != primitive.arity)
-      return Internal("{} has {} operands, and takes {}", primitive.name, instruction.operands.size(),
-                      primitive.arity);
+    if (const size_t arity = primitive.arity + CountIndices(instruction);
+        instruction.operands.size() != arity)
+      return Internal("{} has {} operands, and takes {}", primitive.name, instruction.operands.size(), arity);
     for (const size_t operand : instruction.operands) {
       if (operand >= position || nest_.instructions[operand].prim == Prim::kStore)
         return Internal("its operand {} is not an earlier value", operand);
       if (instruction.prim != Prim::kStore && nest_.instructions[operand].ReducesAlong(LoopRole::kOuter))
         return Internal("it reads a reduction across rows, which is not complete yet");
     }
+    return OkStatus();
+  }
+
+  DType DTypeOf(size_t position) const { return nest_.instructions[position].dtype; }
+
+  Status CheckArithmetic(const Instruction& instruction) const {
+    const Primitive& primitive = InfoOf(instruction.prim);
+    if (instruction.prim == Prim::kCopy || instruction.Has<Address>()) return OkStatus();
+    const bool of_integers =
+        IsInteger(instruction.operands.empty() ? instruction.dtype : DTypeOf(instruction.operands.back()));
+    for (size_t i = 0; i < instruction.operands.size(); ++i) {
+      const bool is_test = instruction.prim == Prim::kWhere && i == 0;
+      const DType dtype = DTypeOf(instruction.operands[i]);
+      if (IsInteger(dtype) != (of_integers && !is_test) ||
+          primitive.takes == (of_integers ? Takes::kFloats : Takes::kIntegers))
+        return Internal("{} cannot take {} as its operand {}", primitive.name, ToString(dtype), i);
+    }
+    if (instruction.dtype != ResultOf(instruction.prim, of_integers))
+      return Internal("{} cannot have the type {}", primitive.name, ToString(instruction.dtype));
+    return OkStatus();
+  }
+
+  Status CheckGather(const Instruction& gather) const {
+    const std::vector<IndexedAxis>& axes = gather.Get<Address>()->indexed;
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      if (!IsInteger(DTypeOf(gather.operands[axis]))) return Internal("its index {} is no integer", axis);
+      GK_RETURN_IF_ERROR(CheckSize(axes[axis].size));
+      GK_RETURN_IF_ERROR(CheckSize(axes[axis].stride));
+    }
+    if (gather.prim == Prim::kGatherOr && DTypeOf(gather.operands.back()) != gather.dtype)
+      return Internal("its fallback is no {}", ToString(gather.dtype));
     return OkStatus();
   }
 

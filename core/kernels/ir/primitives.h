@@ -13,7 +13,8 @@ inline constexpr std::string_view kDomain = "graphkiln";
 enum class Kind : uint8_t {
   kOther,
   kLeaf,         // Has no inputs, and is never stored.
-  kElementwise,  // Its inputs have its shape. It reads each as f32, and rounds to its own type.
+  kElementwise,  // Its inputs have its shape. It computes in f32 or i64, and only a copy converts.
+  kIndexing,     // Reads its first input from memory, where the others say. indexing.h has the shapes.
   kReduction,    // Over its "axes", which stay with size 1.
   kReindexing,   // Picks elements, wherever they may come to lie. The layouts pass removes these.
   kLibrary,      // The caller runs it on PyTorch's own kernels.
@@ -23,8 +24,8 @@ enum class Prim : uint8_t {
   kNone,
   kScalar,    // "value"
   kSize,      // "size", a dimension.
-  kPosition,  // 0, 1, 2 and so on.
-  kCopy,
+  kPosition,  // Counts up from "start". As with a size, an i64 is exact and an f32 is rounded.
+  kCopy,      // Rounds to a float. To an integer it drops the fraction, and wraps around.
   kAdd,
   kSub,
   kMul,
@@ -37,6 +38,9 @@ enum class Prim : uint8_t {
   kLessEqual,
   kEqual,
   kWhere,
+  kAnd,
+  kOr,
+  kXor,
   kSqrt,
   kExp,
   kExpm1,
@@ -47,6 +51,8 @@ enum class Prim : uint8_t {
   kSin,
   kCos,
   kPow,
+  kGather,    // An index out of range makes the kernel fail.
+  kGatherOr,  // An index out of range gives its last input.
   kSum,
   kMean,
   kVariance,
@@ -60,6 +66,7 @@ enum class Prim : uint8_t {
   kProduct,    // Of two matrices or batches, and with a row to add.
   kConcat,     // "axis"
   kRelayout,   // A copy, for elements that kernels do not store.
+  kGroupRows,  // Sums the rows that have one index. Also gives each index's row among the sums, or -1.
   kAttention,
   kAttentionBackward,
   kLoad,   // Only in a loop nest.
@@ -68,12 +75,16 @@ enum class Prim : uint8_t {
   kKernel,
 };
 
+// What a primitive's operands may be. A bool counts as the float 0 or 1.
+enum class Takes : uint8_t { kFloats, kIntegers, kEither };
+
 struct Primitive {
   Prim id;
   std::string_view name;
   Kind kind = Kind::kOther;
-  size_t arity = 0;  // Its operands in a loop nest.
+  size_t arity = 0;  // Its operands in a loop nest, beside any indices.
   int work = 0;      // The time for an element, in multiply-adds of a matrix product.
+  Takes takes = Takes::kFloats;
 };
 
 const Primitive& InfoOf(Prim prim);
@@ -84,18 +95,24 @@ inline Prim ProducerOf(const Graph& graph, ValueId value) {
 }
 inline Kind KindOf(Prim prim) { return InfoOf(prim).kind; }
 inline bool IsFusible(Prim prim) {
-  return KindOf(prim) == Kind::kElementwise || KindOf(prim) == Kind::kReduction;
+  return KindOf(prim) == Kind::kElementwise || KindOf(prim) == Kind::kIndexing ||
+         KindOf(prim) == Kind::kReduction;
 }
 
+inline bool IsComparison(Prim prim) {
+  return prim == Prim::kLess || prim == Prim::kLessEqual || prim == Prim::kEqual;
+}
 inline bool IsSpread(Prim prim) { return prim == Prim::kVariance || prim == Prim::kDeviation; }
+
+inline bool IsNarrowFloat(DType dtype) { return dtype == DType::kBF16 || dtype == DType::kF16; }
 
 // What kernels can compute and write.
 inline bool IsStorable(DType dtype) {
-  return dtype == DType::kF32 || dtype == DType::kBF16 || dtype == DType::kBool;
+  return dtype == DType::kF32 || IsNarrowFloat(dtype) || dtype == DType::kBool || dtype == DType::kI64 ||
+         dtype == DType::kI32 || dtype == DType::kI16 || dtype == DType::kI8 || dtype == DType::kU8;
 }
-inline bool IsLoadable(DType dtype) {
-  return IsStorable(dtype) || dtype == DType::kF64 || dtype == DType::kI32 || dtype == DType::kI64;
-}
+// An f64 is rounded to f32 as it is read.
+inline bool IsLoadable(DType dtype) { return IsStorable(dtype) || dtype == DType::kF64; }
 
 inline constexpr std::string_view kAxes = "axes";
 inline constexpr std::string_view kOffset = "offset";

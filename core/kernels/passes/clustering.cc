@@ -118,12 +118,13 @@ class Clusterer {
                                });
   }
 
-  // The accesses that move with every loop and go to memory, as far as is known by now.
+  // The accesses that move with every loop or by an index, and go to memory, as far as is known by now.
   static size_t CountStreams(const Cluster& cluster) {
     absl::flat_hash_set<ValueId> streams;
     for (const Member& member : cluster.members()) {
       for (const Access& read : member.reads()) {
-        if (std::ranges::count(read.strides, 0) == 0) streams.insert(read.buffer);
+        if (std::ranges::count(read.strides, 0) == 0 || !read.indexed_sizes.empty())
+          streams.insert(read.buffer);
       }
     }
     for (const Member& member : cluster.members()) {

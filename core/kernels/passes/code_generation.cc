@@ -1,5 +1,7 @@
 // Makes a loop nest of each kernel node, and has the target compile each distinct source once. The nodes lose
 // their bodies, and get what the caller and the planner need.
+#include <limits>
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -62,6 +64,14 @@ std::vector<int64_t> OriginsIn(const Graph& graph, const Region& body) {
   return origins;
 }
 
+// A gather may read any element of its table until the kernel ends, which is after every pass that writes.
+void KeepTablesToTheEnd(const LoopNest& nest, KernelCode& code) {
+  for (const Instruction& instruction : nest.instructions) {
+    if (KindOf(instruction.prim) == Kind::kIndexing)
+      code.passes[instruction.Get<Address>()->buffer] = std::numeric_limits<int>::max();
+  }
+}
+
 // Pairs of an output and an input whose memory it can take: each element is read for the last time before it
 // is written.
 Axes FindOverwrites(const Graph& graph, const Node& node, const Region& body, const KernelCode& code) {
@@ -110,6 +120,7 @@ class CodeGenerator {
     auto [nest, arguments] = BuildLoopNest(graph_, node);
     GK_RETURN_IF_ERROR(Verify(nest));
     KernelCode code = target_.Generate(nest);
+    KeepTablesToTheEnd(nest, code);
     const auto [entry, is_new] = positions_.try_emplace(code.source, kernels_.size());
     const NestExtent extent = ExtentOf(graph_, sizes_, body);
     const std::vector<int64_t> origins = OriginsIn(graph_, body);

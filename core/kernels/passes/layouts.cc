@@ -44,7 +44,12 @@ class LayoutChooser {
     return editor_.Sweep([&](NodeId id) {
       const Prim prim = PrimOf(graph_, id);
       if (KindOf(prim) == Kind::kReindexing) Reindex(id, prim);
-      if (IsFusible(prim) || prim == Prim::kConcat) Follow(id, prim);
+      if (KindOf(prim) == Kind::kIndexing) {
+        FollowTable(id);
+      } else if (IsFusible(prim) || prim == Prim::kConcat) {
+        Follow(id, prim);
+      }
+      if (prim == Prim::kGroupRows) LayOutGroups(id);
       if (prim == Prim::kProduct) LayOutProduct(id);
       if (prim == Prim::kAttention || prim == Prim::kAttentionBackward) LayOutAttention(id, prim);
       if (prim == Prim::kStore) Store(id);
@@ -137,6 +142,30 @@ class LayoutChooser {
     }
     graph_.SetInputs(id, std::move(inputs));
     Place(graph_.node(id).outputs[0], order);
+  }
+
+  // The result lies as the elements that it reads would, if each index counted up.
+  void FollowTable(NodeId id) {
+    ValueList inputs = graph_.node(id).inputs;
+    const ValueId output = graph_.node(id).outputs[0];
+    const Strided table = Find(inputs[0]);
+    Strided read = Strided::Whole(graph_, output);
+    const size_t indices = table.shape.size() - read.shape.size();
+    std::ranges::copy(std::span(table.strides).subspan(indices), read.strides.begin());
+    for (size_t i = 0; i < indices; ++i) {
+      const Strided index = Find(inputs[1 + i]);
+      for (size_t axis = 0; axis < read.shape.size(); ++axis)
+        read.strides[axis] = read.strides[axis] + table.strides[i] * index.strides[axis];
+    }
+    for (ValueId& input : inputs) input = View(Find(input));
+    graph_.SetInputs(id, std::move(inputs));
+    Place(output, read.Order());
+  }
+
+  void LayOutGroups(NodeId id) {
+    ValueList inputs = graph_.node(id).inputs;
+    for (ValueId& input : inputs) input = View(InMemory(Find(input)));
+    graph_.SetInputs(id, std::move(inputs));
   }
 
   Strided CopiedUnless(bool (*suits)(const Strided&), ValueId value) {

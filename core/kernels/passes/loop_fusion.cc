@@ -7,12 +7,21 @@ namespace graphkiln::kernels {
 namespace {
 
 constexpr size_t kMostLoopsInNest = 16;
+// Along any other loop than its table's rows, a gather goes element by element. It counts as so many loads.
+constexpr double kWeightOfGather = 8;
 
 Access AccessFor(const Graph& graph, ValueId value) {
   Access access{.buffer = RootOf(graph, value), .strides = Strided::Whole(graph, value).strides};
   if (access.buffer != value)
     access.offset = SizeOf(graph.node(graph.value(value).producer).attributes, kOffset);
   return access;
+}
+
+void SplitOffIndexedAxes(Access& table, const Dims& shape, size_t loops) {
+  const auto count = static_cast<ptrdiff_t>(shape.size() - loops);
+  table.indexed_sizes.assign(shape.begin(), shape.begin() + count);
+  table.indexed_strides.assign(table.strides.begin(), table.strides.begin() + count);
+  table.strides.erase(table.strides.begin(), table.strides.begin() + count);
 }
 
 }  // namespace
@@ -23,7 +32,9 @@ Cluster::Cluster(const Graph& graph, NodeId id) : graph_(&graph) {
   for (const ValueId input : node.inputs) member.accesses.push_back(AccessFor(graph, input));
   member.accesses.push_back(AccessFor(graph, node.outputs[0]));
 
-  const Strided input = Strided::Whole(graph, node.inputs[0]);
+  const bool gathers = KindOf(PrimOf(graph, id)) == Kind::kIndexing;
+  const Strided input = Strided::Whole(graph, gathers ? node.outputs[0] : node.inputs[0]);
+  if (gathers) SplitOffIndexedAxes(member.accesses[0], ShapeOf(graph, node.inputs[0]), input.shape.size());
   for (const Dim& size : input.shape) loops_.push_back({size});
   Axes order = input.Order();
   std::erase_if(order, [&](int64_t axis) { return input.shape[axis].Is(1); });
@@ -188,7 +199,9 @@ size_t Cluster::ChooseVectorLoop(double widest_vector) {
   for (size_t loop = 0; loop < loops_.size(); ++loop) {
     if (loops_[loop].role != (Has(Role::kRow) ? Role::kRow : Role::kPlain)) continue;
     double score = 0;
-    ForEachAccess([&](const Access& access) { score += access.strides[loop].Is(1) ? 1 : 0; });
+    ForEachAccess([&](const Access& access) {
+      if (access.strides[loop].Is(1)) score += access.indexed_sizes.empty() ? 1 : kWeightOfGather;
+    });
     best =
         std::max(best, {(score + 0.1) * std::min(graph_->Estimate(loops_[loop].size), widest_vector), loop});
   }

@@ -25,6 +25,9 @@ struct Access {
   ValueId buffer;
   Dim offset = 0;
   Dims strides;  // By loop.
+  // Of a gather's table: the axes along which its indices move.
+  Dims indexed_sizes;
+  Dims indexed_strides;
 
   friend bool operator==(const Access&, const Access&) = default;
 };
@@ -41,7 +44,7 @@ struct Member {
 class Cluster {
  public:
   Cluster() = default;
-  // Of one elementwise op or reduction, whose layouts are chosen.
+  // Of one elementwise op, gather or reduction, whose layouts are chosen.
   Cluster(const Graph& graph, NodeId id);
 
   // Both in one nest, in which they touch each element of `shared` together. Nothing if there is none, or if

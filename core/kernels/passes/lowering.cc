@@ -16,7 +16,8 @@ const Formula* FindFormula(const Op& op) {
   static const auto kByOp = [] {
     std::map<std::string_view, Formula> by_op;
     using namespace formulas;
-    for (const auto family : {Arithmetic, Activations, Reductions, Norms, Losses, Movement, LibraryCalls}) {
+    for (const auto family :
+         {Arithmetic, Logic, Activations, Reductions, Norms, Losses, Movement, Indexing, LibraryCalls}) {
       for (const Formula& formula : family()) {
         for (const auto name : std::views::split(formula.ops, ' '))
           by_op.emplace(std::string_view(name.begin(), name.end()), formula);
@@ -27,6 +28,17 @@ const Formula* FindFormula(const Op& op) {
   const auto found =
       op.domain.empty() ? kByOp.end() : kByOp.find(op.domain == "aten" ? op.name : op.qualified_name());
   return found == kByOp.end() ? nullptr : &found->second;
+}
+
+bool CanGive(Gives gives, DType dtype) {
+  switch (gives) {
+    case Gives::kFloats: return IsStorable(dtype) && IsFloat(dtype);
+    case Gives::kFloatsOrBools: return IsStorable(dtype) && !IsInteger(dtype);
+    case Gives::kFloatsOrIntegers: return IsStorable(dtype) && dtype != DType::kBool;
+    case Gives::kAnyStorable: return IsStorable(dtype);
+    case Gives::kAnything: break;
+  }
+  return true;
 }
 
 class Lowerer {
@@ -111,17 +123,32 @@ class Lowerer {
   }
 
   static Expr Fit(const Expr& expr, const Type& type, Gives gives) {
-    Require(gives == Gives::kAnything ||
-                (IsStorable(type.dtype) && (gives != Gives::kFloats || type.dtype != DType::kBool)),
-            "an element type that kernels lack");
+    Require(CanGive(gives, type.dtype), "an element type that kernels lack");
     const Expr rounded = Cast(expr, type.dtype);
     return ProvablyEqual(Product(expr.shape()), Product(*type.shape)) ? Reshape(rounded, *type.shape)
                                                                       : Broadcast(rounded, *type.shape);
   }
 
+  // Integers are mostly ids and positions. Ops on them alone would not share a kernel with the floats.
+  void RequireManyIntegers(const Node& node) const {
+    bool has_integers = false;
+    double elements = 0;
+    for (const ValueList* values : {&node.inputs, &node.outputs}) {
+      for (const ValueId value : *values) {
+        const Type& type = graph_.type(value);
+        if (values == &node.outputs && IsFloat(type.dtype)) return;
+        if (!IsKnownTensor(type) || graph_.constant(value) != nullptr) continue;
+        has_integers |= IsInteger(type.dtype);
+        elements = std::max(elements, graph_.Estimate(Product(*type.shape)));
+      }
+    }
+    if (has_integers) RequireWorthOfKernel(elements);
+  }
+
   void Expand(NodeId id) {
     const Formula& formula = Admit(id);
     const AtenCall call(builder_, id, formula.signature, [this](ValueId value) { return Read(value); });
+    if (formula.gives != Gives::kAnything) RequireManyIntegers(graph_.node(id));
     const Results results = formula.expand(call);
     const ValueList outputs = graph_.node(id).outputs;
     Require(results.size() == outputs.size());

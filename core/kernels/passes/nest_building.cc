@@ -17,7 +17,12 @@ class NestBuilder {
     const Dims offsets = SizesOf(kernel.attributes, kOffsets);
     for (size_t input = 0; input < body.params.size(); ++input) {
       const ValueId param = body.params[input];
-      Add(param, {.prim = Prim::kLoad, .immediate = AddBuffer(param, AddParameter(offsets[input]), false)});
+      Address address = AddBuffer(param, AddParameter(offsets[input]), false);
+      if (IsTable(param)) {
+        tables_[param] = std::move(address);
+      } else {
+        Add(param, {.prim = Prim::kLoad, .immediate = std::move(address)});
+      }
     }
     for (const NodeId id : body.nodes) AddOp(id);
     nest_.parameter_count = arguments_.size();
@@ -38,12 +43,29 @@ class NestBuilder {
   }
 
   // The strides 0 and 1 stay constants, since they decide how a target can load and store.
+  Size AddStride(const Dim& stride) {
+    return stride.Is(0) || stride.Is(1) ? Size::Constant(*stride.constant()) : AddParameter(stride);
+  }
+
   AffineIndex IndexOf(ValueId value, Size offset) {
     AffineIndex index{.offset = offset};
     for (const Dim& stride : Strided::Whole(graph_, value).strides)
-      index.strides.push_back(stride.Is(0) || stride.Is(1) ? Size::Constant(*stride.constant())
-                                                           : AddParameter(stride));
+      index.strides.push_back(AddStride(stride));
     return index;
+  }
+
+  bool IsTable(ValueId param) const {
+    const NodeId user = OnlyUserOf(graph_, param);
+    return KindOf(PrimOf(graph_, user)) == Kind::kIndexing && graph_.node(user).inputs[0] == param;
+  }
+
+  Address AddressOfGather(const Node& gather) {
+    Address address = tables_.at(gather.inputs[0]);
+    const Dims sizes = SizesOf(gather.attributes, kIndexedSizes);
+    const Dims strides = SizesOf(gather.attributes, kIndexedStrides);
+    for (size_t axis = 0; axis < sizes.size(); ++axis)
+      address.indexed.push_back({AddParameter(sizes[axis]), AddStride(strides[axis])});
+    return address;
   }
 
   Address AddBuffer(ValueId value, Size offset, bool is_written) {
@@ -63,8 +85,14 @@ class NestBuilder {
     const Node& node = graph_.node(id);
     const ValueId output = node.outputs[0];
     Instruction instruction{.prim = PrimOf(graph_, id)};
-    for (const ValueId input : node.inputs) instruction.operands.push_back(positions_.at(input));
-    if (instruction.prim == Prim::kScalar) {
+    for (const ValueId input : node.inputs) {
+      if (!tables_.contains(input)) instruction.operands.push_back(positions_.at(input));
+    }
+    if (KindOf(instruction.prim) == Kind::kIndexing) {
+      instruction.immediate = AddressOfGather(node);
+    } else if (instruction.prim == Prim::kScalar && IsInteger(graph_.type(output).dtype)) {
+      instruction.immediate = IntOr(node.attributes, "value", 0);
+    } else if (instruction.prim == Prim::kScalar) {
       instruction.immediate = AttributeOr(node.attributes, "value", 0.0);
     } else if (instruction.prim == Prim::kSize) {
       instruction.immediate = AddParameter(SizeOf(node.attributes, "size"));
@@ -82,6 +110,7 @@ class NestBuilder {
   LoopNest nest_;
   Dims arguments_;
   absl::flat_hash_map<ValueId, size_t> positions_;  // Of the instructions that give the body's values.
+  absl::flat_hash_map<ValueId, Address> tables_;
 };
 
 }  // namespace

@@ -28,6 +28,10 @@ class BodyBuilder {
       for (const int64_t loop : axes) (*type.shape)[loop] = 1;
       attributes.push_back({std::string(kAxes), std::move(axes)});
     }
+    if (const Access& table = member.accesses[0]; !table.indexed_sizes.empty()) {
+      attributes.push_back({std::string(kIndexedSizes), SizesAttribute(table.indexed_sizes)});
+      attributes.push_back({std::string(kIndexedStrides), SizesAttribute(table.indexed_strides)});
+    }
     computed_[buffer] =
         Compute(PrimOf(graph_, member.node), std::move(operands), type, std::move(attributes));
     if (!is_kept) return;
@@ -71,14 +75,16 @@ class BodyBuilder {
   ValueId Read(const Access& access) {
     if (const auto found = computed_.find(access.buffer); found != computed_.end()) return found->second;
     if (const auto found = std::ranges::find(read_, access, &std::pair<Access, ValueId>::first);
-        found != read_.end())
+        found != read_.end() && access.indexed_sizes.empty())
       return found->second;
     const Prim prim = ProducerOf(graph_, access.buffer);
     ValueId value;
     if (KindOf(prim) == Kind::kLeaf) {
       Attributes attributes = graph_.node(graph_.value(access.buffer).producer).attributes;
-      if (prim == Prim::kPosition) attributes.push_back({std::string(kOffset), SizeAttribute(access.offset)});
-      if (prim == Prim::kScalar) return Scalar(AttributeOr(attributes, "value", 0.0));
+      if (prim == Prim::kPosition)
+        attributes = {{std::string(kOffset), SizeAttribute(SizeOf(attributes, "start") + access.offset)}};
+      if (prim == Prim::kScalar && !IsInteger(graph_.type(access.buffer).dtype))
+        return Scalar(AttributeOr(attributes, "value", 0.0));
       value = Emit(prim, {}, prim == Prim::kPosition ? TypeOf(access) : graph_.type(access.buffer),
                    std::move(attributes));
     } else {

@@ -4,24 +4,15 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "core/kernels/targets/cpu/c_text.h"
+#include "core/kernels/targets/cpu/gather_text.h"
+
 namespace graphkiln::kernels::cpu {
 namespace {
-
-// The prelude defines a type under each dtype's name, except the one that C has taken.
-std::string CType(DType dtype) { return dtype == DType::kBool ? "boolean" : ToString(dtype); }
-
-std::string CSize(Size size) { return fmt::format("{}{}", size.is_parameter ? "n" : "", size.value); }
-
-std::string CFloat(double number) {
-  if (std::isnan(number)) return "__builtin_nanf(\"\")";
-  if (std::isinf(number)) return number < 0 ? "-__builtin_inff()" : "__builtin_inff()";
-  return fmt::format("(f32){:a}", number);
-}
 
 // What the loops from `first` until just before `end` add to an index.
 std::string LoopTerms(const AffineIndex& index, size_t first, size_t end) {
@@ -49,14 +40,16 @@ class CEmitter {
   }
 
   std::string Emit() && {
+    EmitUses();
     EmitWork();
     if (!columns_.empty()) EmitFinish();
     Line("int kernel(char* const* data, const i64* n, ParallelFor* parallel_for) {{");
     EmitParameters("n");
-    Line("const Job job = {{data, n, {}, {}, {}, {}}};", TripCount(0, first_outer_),
+    Line("int fault = 0;");
+    Line("const Job job = {{data, n, {}, {}, {}, {}, .fault = &fault}};", TripCount(0, first_outer_),
          TripCount(first_outer_, first_inner_), LoopSize(last_loop_), TripCount(first_inner_, last_loop_));
     const bool reduces_rows = schedule_.accumulators.size() > columns_.size();
-    Line("return run(job, {:d}, {}, work, {}, parallel_for);\n}}", reduces_rows, columns_.size(),
+    Line("return run(job, {:d}, {}, work, {}, parallel_for) ? 1 : fault;\n}}", reduces_rows, columns_.size(),
          columns_.empty() ? "0" : "finish");
     return std::move(text_);
   }
@@ -65,6 +58,28 @@ class CEmitter {
   template <typename... Args>
   void Line(fmt::format_string<Args...> format, Args&&... args) {
     text_ += fmt::format(format, std::forward<Args>(args)...) + '\n';
+  }
+
+  // Types come first, since gathers need their loads.
+  void EmitUses() {
+    std::vector<std::string> uses;
+    const auto use = [&](std::string macro) {
+      if (!macro.empty() && std::ranges::count(uses, macro) == 0) uses.push_back(std::move(macro));
+    };
+    for (const NestBuffer& buffer : nest_.buffers) {
+      if (IsInteger(buffer.dtype) || buffer.dtype == DType::kF16) use("USE_" + CType(buffer.dtype));
+    }
+    for (size_t a = 0; a < schedule_.accumulators.size(); ++a) {
+      if (IsInteger(DTypeOf(schedule_.accumulators[a].operand))) use("USE_" + AccumulatorName(a));
+    }
+    for (const size_t position : pointers_) {
+      if (KindOf(nest_.instructions[position].prim) == Kind::kIndexing) use(Gathered(position).use);
+    }
+    for (const std::string& macro : uses) Line("{}", macro);
+  }
+
+  GatherText Gathered(size_t position) const {
+    return CGather(nest_, position, [&](size_t indexed) { return Element(indexed); });
   }
 
   std::string LoopSize(size_t loop) const { return CSize(nest_.loops[loop].size); }
@@ -77,9 +92,20 @@ class CEmitter {
   }
 
   // As it ends the names of the prelude's functions.
-  std::string_view AccumulatorName(size_t accumulator) const {
+  std::string AccumulatorName(size_t accumulator) const {
     constexpr auto kNames = std::to_array<std::string_view>({"sum", "squares", "max", "min"});
-    return kNames.at(static_cast<size_t>(schedule_.accumulators[accumulator].kind));
+    return fmt::format("{}{}", PrefixOf(accumulator),
+                       kNames.at(static_cast<size_t>(schedule_.accumulators[accumulator].kind)));
+  }
+
+  DType DTypeOf(size_t position) const { return nest_.instructions[position].dtype; }
+  std::string_view PrefixOf(size_t accumulator) const {
+    return PrefixFor(DTypeOf(schedule_.accumulators[accumulator].operand));
+  }
+
+  std::string Neutral(size_t accumulator) const {
+    return fmt::format("term_{0}({1}splat(NEUTRAL_{0}))", AccumulatorName(accumulator),
+                       PrefixOf(accumulator));
   }
 
   // Where a task keeps its own state of an accumulator that runs across rows.
@@ -95,43 +121,45 @@ class CEmitter {
   }
 
   std::string Load(size_t position) const {
-    const std::string type = CType(nest_.instructions[position].dtype);
-    const Size stride = nest_.instructions[position].index()->strides.back();
-    if (stride.Is(0)) return fmt::format("splat(get_{}({}))", type, Element(position));
-    if (stride.Is(1)) return fmt::format("load_{}({}, lanes)", type, Element(position));
-    return fmt::format("gather_{}({}, {}, lanes)", type, Element(position), CSize(stride));
+    return CLoad(DTypeOf(position), Element(position), nest_.instructions[position].index()->strides.back());
   }
 
   std::string Store(size_t position, size_t value) const {
     const std::string type = CType(nest_.instructions[position].dtype);
     const Size stride = nest_.instructions[position].index()->strides.back();
-    if (stride.Is(0)) return fmt::format("put_{}({}, v{}[0])", type, Element(position), value);
+    if (stride.Is(0)) return fmt::format("put_{}({}, {})", type, Element(position), FirstLane(nest_, value));
     if (stride.Is(1)) return fmt::format("store_{}({}, lanes, v{})", type, Element(position), value);
     return fmt::format("scatter_{}({}, {}, lanes, v{})", type, Element(position), CSize(stride), value);
   }
 
   std::string Expression(const Step& step) const {
     const Instruction& instruction = nest_.instructions[step.instruction];
-    const std::string_view name = InfoOf(instruction.prim).name;
+    const std::string_view prefix = PrefixFor(instruction.dtype);
     if (instruction.prim == Prim::kLoad) return Load(step.instruction);
+    if (KindOf(instruction.prim) == Kind::kIndexing) return Gathered(step.instruction).expression;
+    if (const auto* number = instruction.Get<int64_t>()) return fmt::format("i_splat({})", CInteger(*number));
     if (const auto* number = instruction.Get<double>()) return fmt::format("splat({})", CFloat(*number));
-    if (const auto* size = instruction.Get<Size>()) return fmt::format("splat({})", CSize(*size));
+    if (const auto* size = instruction.Get<Size>()) return fmt::format("{}splat({})", prefix, CSize(*size));
     if (const auto* index = instruction.Get<AffineIndex>())
-      return fmt::format("positions({}, {})", Element(step.instruction), CSize(index->strides.back()));
+      return fmt::format("{}positions({}, {})", prefix, Element(step.instruction),
+                         CSize(index->strides.back()));
+    const DType taken = DTypeOf(instruction.operands.back());
+    const std::string name =
+        fmt::format("{}_{}", IsInteger(taken) ? 'i' : 'k', InfoOf(instruction.prim).name);
     if (instruction.Has<ReductionDomain>()) {
       const std::string count = step.is_column ? TripCount(first_outer_, first_inner_)
                                                : TripCount(first_inner_, nest_.loops.size());
-      return fmt::format("k_{}({}, a{})", name, count, fmt::join(step.accumulators, ", a"));
+      return fmt::format("{}({}, a{})", name, count, fmt::join(step.accumulators, ", a"));
     }
     if (instruction.prim == Prim::kCopy)
-      return fmt::format("k_copy_{}(v{})", CType(instruction.dtype), step.operands[0]);
-    return fmt::format("k_{}(v{})", name, fmt::join(step.operands, ", v"));
+      return CCopy(taken, instruction.dtype, fmt::format("v{}", step.operands[0]));
+    return fmt::format("{}(v{})", name, fmt::join(step.operands, ", v"));
   }
 
   void EmitStep(const Step& step, int pass) {
     if (nest_.instructions[step.instruction].prim == Prim::kStore)
       return Line("{};", Store(step.instruction, step.operands[0]));
-    Line("const V v{} = {};", step.instruction,
+    Line("const {} v{} = {};", IsInteger(DTypeOf(step.instruction)) ? 'I' : 'V', step.instruction,
          step.IsReloadedIn(pass) ? Load(*step.kept_by) : Expression(step));
   }
 
@@ -182,7 +210,7 @@ class CEmitter {
     std::vector<size_t> of_row = plan.accumulators;
     std::erase_if(of_row, [&](size_t a) { return schedule_.accumulators[a].is_column; });
 
-    for (const size_t a : of_row) Line("Wide a{0} = term_{1}(splat(NEUTRAL_{1}));", a, AccumulatorName(a));
+    for (const size_t a : of_row) Line("Wide a{} = {};", a, Neutral(a));
     for (size_t loop = first_inner_; loop < last_loop_; ++loop)
       Line("for (i64 i{0} = 0; i{0} < {1}; ++i{0})", loop, LoopSize(loop));
     OpenVectorLoop();
@@ -196,7 +224,8 @@ class CEmitter {
     const size_t operand = schedule_.accumulators[a].operand;
     if (schedule_.accumulators[a].is_column)
       return Line("{0} = join_{1}({0}, term_{1}(v{2}));", Partial(a, "task"), AccumulatorName(a), operand);
-    Line("a{0} = join_{1}(a{0}, term_{1}(keep(v{2}, lanes, NEUTRAL_{1})));", a, AccumulatorName(a), operand);
+    Line("a{0} = join_{1}(a{0}, term_{1}({3}keep(v{2}, lanes, NEUTRAL_{1})));", a, AccumulatorName(a),
+         operand, PrefixOf(a));
   }
 
   // The function that runs all passes over the rows of some tasks.
@@ -204,8 +233,7 @@ class CEmitter {
     OpenTasks("work");
     Line("const i64 batch = task / job.tiles / job.chunks, chunk = task / job.tiles % job.chunks;");
     for (const size_t a : columns_)
-      Line("for (i64 vector = 0; vector < job.vectors; ++vector) {0} = term_{1}(splat(NEUTRAL_{1}));",
-           Partial(a, "task"), AccumulatorName(a));
+      Line("for (i64 vector = 0; vector < job.vectors; ++vector) {} = {};", Partial(a, "task"), Neutral(a));
     Line("for (i64 row = chunk * job.chunk, last = least(row + job.chunk, job.rows); row < last;) {{");
     EmitPointers("batch * job.rows + row", first_inner_, false);
     // Rows follow each other at fixed strides until the innermost of their loops ends.

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "core/kernels/targets/cpu/prelude/parts.h"
+
 namespace graphkiln::kernels::cpu {
 
 // It includes no header: immintrin.h alone would take longer to read than a kernel takes to compile.
@@ -18,7 +20,7 @@ typedef float f32;
 typedef double f64;
 typedef unsigned short bf16;
 typedef unsigned char boolean;
-typedef VECTOR(f32, LANES) V; /* Every value is one of these: a bf16 is rounded, and a bool is 0 or 1. */
+typedef VECTOR(f32, LANES) V; /* Any value but an integer: a narrow float is rounded, and a bool is 0 or 1. */
 typedef VECTOR(i32, LANES) Bits;
 typedef VECTOR(unsigned, LANES) Unsigned;
 typedef VECTOR(f64, LANES / 2) Half;
@@ -86,7 +88,7 @@ INLINE V k_exp(V a) { return pick(a < -104.f, splat(0), any_exp(pick(a < -104.f,
 
 /* Memory. `lanes` is from 1 to LANES. */
 #define GET(T) INLINE f32 get_##T(const T* p) { return (f32)*p; }
-GET(f32) GET(f64) GET(i32) GET(i64)
+GET(f32) GET(f64)
 INLINE f32 get_boolean(const boolean* p) { return *p != 0; } /* Any byte but 0 is true. */
 INLINE f32 get_bf16(const bf16* p) { return (union { unsigned bits; f32 x; }){(unsigned)*p << 16}.x; }
 INLINE void put_f32(f32* p, f32 x) { *p = x; }
@@ -96,7 +98,7 @@ INLINE void put_bf16(bf16* p, f32 x) { *p = (union { f32 x; unsigned bits; }){x}
   V r = {0}; for (i64 l = 0; l < lanes; ++l) r[l] = get_##T(p + l * stride); return r; }
 #define SCATTER(T) OUTLINE void scatter_##T(T* p, i64 stride, i64 lanes, V x) { \
   for (i64 l = 0; l < lanes; ++l) put_##T(p + l * stride, x[l]); }
-GATHER(f32) GATHER(f64) GATHER(i32) GATHER(i64) GATHER(boolean) GATHER(bf16)
+GATHER(f32) GATHER(f64) GATHER(boolean) GATHER(bf16)
 SCATTER(f32) SCATTER(boolean) SCATTER(bf16)
 #define AT(T, p) (((struct __attribute__((packed, may_alias)) { VECTOR(T, LANES) x; }*)(p))->x)
 #define CONVERT(x, T) __builtin_convertvector(x, VECTOR(T, LANES))
@@ -104,7 +106,7 @@ SCATTER(f32) SCATTER(boolean) SCATTER(bf16)
   return __builtin_expect(lanes == LANES, 1) ? (V)(whole) : gather_##T(p, 1, lanes); }
 #define STORE(T, whole) INLINE void store_##T(T* p, i64 lanes, V x) { \
   if (__builtin_expect(lanes == LANES, 1)) AT(T, p) = whole; else scatter_##T(p, 1, lanes, x); }
-LOAD(f64, CONVERT(AT(f64, p), f32)) LOAD(i32, CONVERT(AT(i32, p), f32)) LOAD(i64, CONVERT(AT(i64, p), f32))
+LOAD(f64, CONVERT(AT(f64, p), f32))
 LOAD(boolean, truth(CONVERT(CONVERT(AT(boolean, p), bf16), i32) != 0)) LOAD(bf16, (V)(CONVERT(AT(bf16, p), unsigned) << 16))
 STORE(boolean, CONVERT(CONVERT((x != 0) & 1, bf16), boolean)) STORE(bf16, CONVERT((Unsigned)x >> 16, bf16))
 #if LANES == 16
@@ -175,6 +177,7 @@ typedef struct {
   i64 batches, rows, width, depth; /* A row is `depth` runs of `width` elements. */
   i64 chunk, chunks, tile, tiles, vectors;
   Wide* partial; /* By task, accumulator and vector. */
+  int* fault; /* Set by a gather whose index is out of range. */
 } Job;
 void* aligned_alloc(unsigned long, unsigned long);
 void free(void*);
@@ -201,7 +204,8 @@ INLINE int run(Job job, int whole_rows, i64 accumulators, Work* work, Work* fini
   free(job.partial);
   return failed;
 }
-)c";
+)c" + std::string(HalfPrelude()) +
+         std::string(IntegerPrelude()) + std::string(GatherPrelude());
 }
 
 }  // namespace graphkiln::kernels::cpu

@@ -45,7 +45,9 @@ class Scheduler {
     }
     if (const AffineIndex* index = instruction.index()) {
       const auto inner = std::span(index->strides).subspan(nest_.FirstLoop(LoopRole::kInner));
-      step.varies_in_row = std::ranges::any_of(inner, [](Size stride) { return !stride.Is(0); });
+      const bool follows_operands = step.varies_in_row && instruction.prim != Prim::kStore;
+      step.varies_in_row =
+          follows_operands || std::ranges::any_of(inner, [](Size stride) { return !stride.Is(0); });
     }
     if (instruction.Has<ReductionDomain>()) Accumulate(step);
     steps_.push_back(std::move(step));

@@ -10,7 +10,7 @@ import torch
 from graphkiln.errors import CompileError
 from graphkiln.pytorch.compat import OpOverload, without_wrapper
 from graphkiln.pytorch.dtypes import DTYPES
-from graphkiln.pytorch.runtime import attention
+from graphkiln.pytorch.runtime import attention, tensors
 from graphkiln.pytorch.runtime.operators import find_operator, positional_names
 from graphkiln.pytorch.runtime.products import Operand, choose_product, is_always_on_blas
 from graphkiln.pytorch.runtime.source import Source
@@ -100,6 +100,8 @@ def _write_library_call(source: Source, call: Call, inputs: str, stated: dict[st
             return f"{source.hold(torch.cat)}([{inputs}], {stated['axis']}, out={out})"
         case "relayout":
             return f"{source.allocation(call.outputs[0])}.copy_({inputs})"
+        case "group_rows":
+            return f"{source.hold(tensors.group_rows)}({inputs}, {stated['ids']}, {stated['ignored']})"
         case "attention":
             return f"{source.hold(attention.forward)}({inputs}, scale={stated['scale']})"
         case "attention_backward":

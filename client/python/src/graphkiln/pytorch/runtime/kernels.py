@@ -7,11 +7,23 @@ import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import NoReturn
 
 from graphkiln.errors import CompileError
 from graphkiln.pytorch.compat import NATIVE_LIBRARY
 
 Entry = Callable[[bytes, bytes, int], int]
+_OUT_OF_RANGE = 2
+
+
+class OutOfRangeError(IndexError, RuntimeError):
+    """Some of PyTorch's ops raise the one and some the other, and a kernel may stand for both."""
+
+
+def raise_for(status: int) -> NoReturn:
+    if status == _OUT_OF_RANGE:
+        raise OutOfRangeError("graphkiln: an index is out of range")
+    raise MemoryError("graphkiln: a kernel found no memory for its partial sums")
 
 
 @functools.cache

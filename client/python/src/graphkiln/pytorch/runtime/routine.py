@@ -125,7 +125,7 @@ class RoutineWriter:
         label = f"graphkiln::kernel({', '.join(launch.ops)})"
         entry = source.hold_profiled(kernels.load(self._executable.kernels[launch.kernel].binary), label)
         call = f"{entry}({data}, {numbers}, {source.hold(kernels.parallel_for())})"
-        source.add(f"if {call}: {source.hold(tensors.out_of_memory)}()")
+        source.add(f"if status := {call}: {source.hold(kernels.raise_for)}(status)")
 
 
 def name_of(step: pb.Step, executable: pb.Executable) -> str:

@@ -49,5 +49,12 @@ def snapshot(tensor: Tensor) -> Tensor:
     return memory.as_strided(tensor.shape, tensor.stride(), lead)
 
 
-def out_of_memory() -> None:
-    raise MemoryError("graphkiln: a kernel found no memory for its partial sums")
+def group_rows(rows: Tensor, ids: Tensor, count: int, ignored: int) -> tuple[Tensor, Tensor]:
+    """Sums the rows of each id, in the order in which an embedding's backward op does. Also gives a column
+    with each id's place among the sums, or -1."""
+    ids = ids.long()
+    places = ids.new_full([count], -1).scatter_(0, ids, torch.arange(len(ids), device=ids.device))
+    sums = torch.ops.aten.embedding_dense_backward.default(rows, places[ids], len(ids), -1, False)
+    if 0 <= ignored < count:
+        places[ignored] = -1
+    return sums, places.unsqueeze(1)
