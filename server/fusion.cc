@@ -46,6 +46,8 @@ StatusOr<Plan> FuseAndPlan(Graph& graph, const CompileSettings& settings, const 
                                     settings.planning,
                                     help.compile_sources,
                                     executable::DefinedSymbols(settings.executable.sizes())};
+  const auto& updated = settings.executable.updated_inputs();
+  lowering.updated_inputs.insert(updated.begin(), updated.end());
   const std::string encoded = EncodeGraph(graph);  // A graph cannot be copied, and each try needs its own.
   Status over_budget;
   Pipeline pipeline = settings.kernel_pipeline;

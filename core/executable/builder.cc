@@ -8,6 +8,7 @@
 #include "core/kernels/ir/nest_printer.h"
 #include "core/kernels/ir/queries.h"
 #include "core/kernels/ir/strided.h"
+#include "core/kernels/passes/updates.h"
 
 namespace graphkiln::executable {
 namespace {
@@ -46,6 +47,7 @@ class ExecutableBuilder {
     out_.set_name(Text(main.name));
     routine_ = out_.mutable_forward();
     GK_RETURN_IF_ERROR(AddInputs(options));
+    GK_RETURN_IF_ERROR(AddUpdatedInputs(options));
     AddLoadStage();
     routine_ = out_.mutable_forward();
     results_ = main.results;
@@ -144,6 +146,29 @@ class ExecutableBuilder {
     return OkStatus();
   }
 
+  // Each is conformed before anything views it, or a write might reach only one of it and its copy.
+  Status AddUpdatedInputs(const v1::ExecutableOptions& options) {
+    std::set<std::string, std::less<>> names(options.updated_inputs().begin(),
+                                             options.updated_inputs().end());
+    const auto is_computable = [&](const Dim& size) { return sizes_.IsComputable(size); };
+    for (const ValueId input : graph_.region(kMainRegion).params) {
+      const uint32_t variable = variables_[input];
+      if (!states_[variable].is_argument || !LayoutOf(input) ||
+          names.erase(std::string(graph_.name(input))) == 0)
+        continue;
+      routine_->add_updated(variable);
+      const kernels::Strided tensor = kernels::Strided::Whole(graph_, input);
+      if (kernels_.target == nullptr || !graph_.type(input).device.empty() ||
+          !std::ranges::all_of(tensor.shape, is_computable) ||
+          !std::ranges::all_of(tensor.strides, is_computable))
+        continue;
+      routine_->add_steps()->set_conform(variable);
+      states_[variable].conformed_in = routine_;
+    }
+    if (names.empty()) return OkStatus();
+    return Invalid("the updated input {} is no argument of known layout", Cite(*names.begin()));
+  }
+
   uint32_t AddAxisSize(const std::string& symbol, const SymbolSource& source) {
     v1::Call& call = *routine_->add_steps()->mutable_call();
     call.set_op("aten::sym_size.int");
@@ -178,6 +203,8 @@ class ExecutableBuilder {
 
   Status StartBackward(NodeId id) {
     const Node& start = graph_.node(id);
+    if (!routine_->updated().empty())
+      return Invalid("a graph with a backward pass can have no updated inputs");
     const int64_t count = IntOr(start.attributes, kForwardResultsAttribute, -1);
     if (count < 0)
       return Invalid("{} needs the attribute {}", Describe(graph_, id), kForwardResultsAttribute);
@@ -246,7 +273,9 @@ class ExecutableBuilder {
     std::vector<uint32_t> inputs;
     for (const ValueId input : node.inputs)
       inputs.push_back(prim == Prim::kNone ? Read(input) : ReadConformed(id, input));
-    if (prim == Prim::kView) return AddView(id, inputs[0]);
+    if (prim == Prim::kView)
+      return AddView(
+          id, IntOr(node.attributes, kernels::kIsUpdated, 0) != 0 ? updates_.at(inputs[0]) : inputs[0]);
     if (prim == Prim::kKernel) return AddLaunch(id, inputs);
     AddCall(id, prim, inputs);
   }
@@ -269,12 +298,34 @@ class ExecutableBuilder {
     view.set_is_tracked(is_handed_over);
   }
 
+  // An updated argument's new value is a variable of its own, so that the checker can tell it from the old.
+  void AddOperands(const Node& node, const std::vector<uint32_t>& inputs, v1::Launch& launch) {
+    const std::vector<int64_t> pairs = kernels::IntsOf(node, kernels::kUpdates);
+    const size_t read = inputs.size() - pairs.size() / 2;
+    for (const uint32_t input : std::span(inputs).first(read)) launch.add_inputs(input);
+    size_t updated = 0;
+    for (size_t output = 0; output < node.outputs.size() + pairs.size() / 2; ++output) {
+      if (2 * updated == pairs.size() || std::cmp_not_equal(pairs[2 * updated], output)) {
+        launch.add_outputs(DefineConformed(node.outputs[output - updated]));
+        continue;
+      }
+      v1::Launch::Update& update = *launch.add_updates();
+      update.set_output(output);
+      update.set_argument(inputs[read + updated]);
+      update.set_origin(pairs[2 * updated + 1]);
+      const v1::Variable old = out_.variables(static_cast<int>(update.argument()));
+      launch.add_outputs(updates_[update.argument()] = NewVariable(old.name()));
+      out_.mutable_variables()->rbegin()->set_layout(old.layout());
+      states_.back().conformed_in = routine_;
+      ++updated;
+    }
+  }
+
   void AddLaunch(NodeId id, const std::vector<uint32_t>& inputs) {
     const Node& node = graph_.node(id);
     v1::Launch& launch = *NewStep(id).mutable_launch();
     launch.set_kernel(IntOr(node.attributes, kernels::kKernelAttribute, 0));
-    launch.mutable_inputs()->Assign(inputs.begin(), inputs.end());
-    for (const ValueId output : node.outputs) launch.add_outputs(DefineConformed(output));
+    AddOperands(node, inputs, launch);
     for (const Dim& number : SizesOf(node.attributes, kernels::kNumbers))
       launch.add_numbers(sizes_.Add(number));
     const std::vector<int64_t> pairs = kernels::IntsOf(node, kernels::kOverwrites);
@@ -338,6 +389,7 @@ class ExecutableBuilder {
   absl::flat_hash_map<ValueId, uint32_t> variables_;  // The latest.
   std::vector<State> states_;                         // By variable.
   SideTable<TypeId, std::optional<uint32_t>> layouts_;
+  absl::flat_hash_map<uint32_t, uint32_t> updates_;  // By updated argument: what a kernel stored in it.
   std::vector<uint32_t> symbols_;
   std::vector<uint32_t> tangents_;
   std::span<const ValueId> results_;  // Of the graph, that no routine gives yet.

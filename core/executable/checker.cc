@@ -47,6 +47,8 @@ class RoutinePlayer {
     bool can_be_saved = false;
     bool has_its_layout = false;
     bool is_untracked_view = false;
+    bool is_updated = false;
+    bool is_exposed = false;
     uint32_t memory = 0;  // The variable that stands for all that share it. The two below are of that one.
     bool is_private = false;  // This routine made it, and nothing else may hold it.
     bool is_overwritten = false;
@@ -65,6 +67,7 @@ class RoutinePlayer {
         return At(fmt::format("step {}", position), status);
     }
     for (const uint32_t result : routine.results()) GK_RETURN_IF_ERROR(Expose(result));
+    for (const uint32_t updated : routine.updated()) variables_[updated].phase = Phase::kGone;
     for (const uint32_t result : routine.results()) {
       if (!variables_[result].is_lasting && &routine != &e_.load()) variables_[result].phase = Phase::kGone;
       variables_[result].is_lasting |= &routine == &e_.load();
@@ -95,6 +98,11 @@ class RoutinePlayer {
       }
       GK_RETURN_IF_ERROR(Give(id));
     }
+    for (const uint32_t id : routine.updated()) {
+      Variable& variable = variables_[id];
+      if (variable.phase != Phase::kLive || variable.is_lasting || std::exchange(variable.is_updated, true))
+        return Fault(id, "is updated, but is no argument or is listed twice");
+    }
     return OkStatus();
   }
 
@@ -118,6 +126,7 @@ class RoutinePlayer {
   Status Expose(uint32_t id) {
     GK_RETURN_IF_ERROR(Read(id));
     MemoryOf(id).is_private = false;
+    variables_[id].is_exposed = true;
     return variables_[id].is_untracked_view ? Fault(id, "is a view that must be tracked") : OkStatus();
   }
 
@@ -155,12 +164,14 @@ class RoutinePlayer {
     if (step.has_view()) return PlayView(step.view());
     if (step.has_conform()) {
       GK_RETURN_IF_ERROR(Read(step.conform()));
+      if (variables_[step.conform()].is_updated && variables_[step.conform()].is_exposed)
+        return Fault(step.conform(), "is updated, and is conformed after an op may have viewed it");
       return LayOut(step.conform());
     }
     if (step.has_allocate()) return Allocate(step.allocate());
     for (const uint32_t id : step.free().variables()) {
       Variable& variable = variables_[id];
-      if (variable.is_lasting || variable.holds_symbol ||
+      if (variable.is_lasting || variable.holds_symbol || variable.is_updated ||
           std::exchange(variable.phase, Phase::kGone) != Phase::kLive)
         return Fault(id, "is not this routine's to free");
     }
@@ -174,6 +185,11 @@ class RoutinePlayer {
     return LayOut(id);
   }
 
+  static bool IsAtenView(const v1::Call& call) {
+    return call.op().starts_with("aten::") && !call.has_effects() && !call.inputs().empty() &&
+           call.memory() == v1::Call::MEMORY_UNKNOWN;
+  }
+
   Status PlayCall(const v1::Call& call) {
     Status status;
     ForEachSize(call, [&](uint32_t size) { status.Update(Compute(size)); });
@@ -185,6 +201,7 @@ class RoutinePlayer {
       status.Update(Give(output));
       variables_[output].is_private = call.memory() >= v1::Call::MEMORY_OWN;
       if (call.memory() == v1::Call::MEMORY_AS_LAID_OUT) status.Update(LayOut(output));
+      if (IsAtenView(call)) variables_[output].memory = variables_[call.inputs(0)].memory;
     }
     return status;
   }
@@ -202,6 +219,7 @@ class RoutinePlayer {
     for (const uint32_t input : launch.inputs()) GK_RETURN_IF_ERROR(ReadByLayout(input));
     for (const uint32_t number : launch.numbers()) GK_RETURN_IF_ERROR(Compute(number));
     for (const v1::Launch::Reuse& reuse : launch.reuses()) GK_RETURN_IF_ERROR(PlayReuse(launch, reuse));
+    for (const v1::Launch::Update& update : launch.updates()) GK_RETURN_IF_ERROR(PlayUpdate(launch, update));
     for (const uint32_t output : launch.outputs()) {
       if (std::exchange(variables_[output].phase, Phase::kLive) != Phase::kAllocated)
         return Fault(output, "is written, but has no new memory");
@@ -222,6 +240,22 @@ class RoutinePlayer {
       return Fault(donor, "is reused, but is not overwritten element by element");
     variables_[donor].is_overwritten = true;
     return Allocate(launch.outputs(static_cast<int>(reuse.output())));
+  }
+
+  Status PlayUpdate(const v1::Launch& launch, const v1::Launch::Update& update) {
+    const uint32_t argument = update.argument();
+    const uint32_t output = launch.outputs(static_cast<int>(update.output()));
+    const auto views_it = [&](uint32_t input) {
+      return input != argument && variables_[input].memory == argument;
+    };
+    if (!variables_[argument].is_updated) return Fault(argument, "is written, but is not listed as updated");
+    GK_RETURN_IF_ERROR(ReadByLayout(argument));
+    if (std::ranges::any_of(launch.inputs(), views_it) || !UpdatesExactly(e_, dims_, launch, update))
+      return Fault(argument, "is updated, but not element by element");
+    variables_[argument].is_overwritten = true;
+    GK_RETURN_IF_ERROR(Allocate(output));
+    variables_[output].is_private = false;
+    return OkStatus();
   }
 
   const v1::Executable& e_;

@@ -15,6 +15,9 @@ namespace graphkiln::executable {
 //  6. A view that reaches the job, or an op that may keep it, is tracked.
 //  7. An output reuses only memory that this routine made, that nothing else may hold, and that nothing reads
 //     afterwards. It covers that memory exactly, and the kernel reads each element before it writes it.
+//  8. A kernel writes no argument but an updated one, whose elements lie apart. It reads each element before
+//     it writes it, and nothing reads the old value afterwards. An updated argument is conformed before it
+//     is viewed, and lasts to the end.
 Status Check(const v1::Executable& executable);
 
 }  // namespace graphkiln::executable

@@ -25,6 +25,7 @@ class LifetimePlanner {
     for (uint32_t variable = 0; variable < lives_.size(); ++variable) lives_[variable].root = variable;
     for (const uint32_t argument : routine.arguments()) lives_[argument].last_step = kAtStart;
     for (const uint32_t result : routine.results()) lasting_[result] = true;
+    for (const uint32_t updated : routine.updated()) lasting_[updated] = true;
     for (int position = 0; position < routine.steps_size(); ++position)
       Note(*routine.mutable_steps(position), position);
     for (const uint32_t result : routine.results()) RootOf(result).is_exposed = true;
@@ -73,6 +74,8 @@ class LifetimePlanner {
     for (const uint32_t variable : VariablesOf(step))
       lives_[variable].last_step = RootOf(variable).busy_until = position;
     for (const uint32_t output : step.launch().outputs()) lives_[output].is_owned = true;
+    for (const v1::Launch::Update& update : step.launch().updates())
+      lives_[step.launch().outputs(static_cast<int>(update.output()))].is_owned = false;
     for (const uint32_t output : step.call().outputs())
       lives_[output].is_owned = step.call().memory() >= v1::Call::MEMORY_OWN;
     for (const uint32_t input : step.call().inputs())
@@ -82,6 +85,7 @@ class LifetimePlanner {
   void ProvideOutputs(v1::Step& step, int position) {
     v1::Launch& launch = *step.mutable_launch();
     std::vector<bool> is_provided(launch.outputs_size());
+    for (const v1::Launch::Update& update : launch.updates()) is_provided[update.output()] = true;
     google::protobuf::RepeatedPtrField<v1::Launch::Reuse> allowed;
     allowed.Swap(launch.mutable_reuses());
     for (const v1::Launch::Reuse& reuse : allowed) {

@@ -108,6 +108,7 @@ class ExecutablePrinter {
     if (&routine == &e_.forward() && e_.has_backward())
       out_ +=
           fmt::format("  save {}\n", Names(std::span(e_.backward().arguments().data(), e_.saved_count())));
+    if (!routine.updated().empty()) out_ += fmt::format("  update {}\n", Names(routine.updated()));
     out_ += fmt::format("  return {}\n", Names(std::span(routine.results().data(), result_count)));
   }
 
@@ -146,6 +147,11 @@ class ExecutablePrinter {
       text += fmt::format(", with {} in the memory of {}",
                           Typed(launch.outputs(static_cast<int>(reuse.output()))),
                           names_[launch.inputs(static_cast<int>(reuse.input()))]);
+    }
+    for (const v1::Launch::Update& update : launch.updates()) {
+      text +=
+          fmt::format(", with {} written into {}", names_[launch.outputs(static_cast<int>(update.output()))],
+                      names_[update.argument()]);
     }
     return text;
   }

@@ -35,6 +35,10 @@ constexpr auto kKernelPasses = std::to_array<KernelPass>({
      true},
     {{"clustering", "Joins primitives into kernels", Caught<FormClusters>}},
     {{"code_generation", "Compiles each distinct kernel once", Caught<GenerateCode>}},
+    // After code generation, since only a schedule says when each element is read.
+    {{"in_place_stores", "Lets kernels store straight into the inputs that they update",
+      Caught<StoreInPlace>},
+     true},
 });
 
 }  // namespace

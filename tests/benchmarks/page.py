@@ -17,6 +17,7 @@ SECTIONS = {
     "serving": ("## Serving", "serving.py"),
     "fusion": ("## Fused kernels", "fusion.py"),
     "small": ("### Small steps", "small_steps.py"),
+    "optimisers": ("### Optimisers", "optimisers.py"),
     "training": ("## Training steps without kernels", "training.py"),
     "peak": ("### A step's peak", "peak.py"),
     "curve": ("### Memory against time", "memory_curve.py"),

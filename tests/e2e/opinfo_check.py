@@ -31,7 +31,7 @@ log_softmax native_layer_norm native_batch_norm _native_batch_norm_legit native_
 relu leaky_relu hardtanh hardsigmoid hardswish silu gelu softplus elu layer_norm group_norm batch_norm
 instance_norm mse_loss huber_loss smooth_l1_loss binary_cross_entropy_with_logits nll_loss conv2d
 conv_transpose2d max_pool2d avg_pool2d adaptive_avg_pool2d constant_pad_nd logical_xor any all tril triu
-embedding gather index_select slice_scatter select_scatter
+embedding gather index_select slice_scatter select_scatter linalg.vector_norm
 """
 LAYOUTS = ["given", "permuted", "channels_last", "with_gaps", "expanded"]
 NARROWED = {"none": (), "all": range(99), "first": [0], "others": range(1, 99)}  # To bfloat16.

@@ -81,6 +81,7 @@ OTHERS = {
     "reductions": lambda x, y: [
         *(x.sum(), x.sum(1), x.sum((0, 2), True), x.sum(-1), x.mean(), x.mean((1, 3)), x.amax(-1), x.amin(0)),
         *(x.var(-1), x.std((0, 2), correction=0), *torch.var_mean(x, 1, correction=2), x[:, :3].sum(1)),
+        *(torch.linalg.vector_norm(x, order, -1) for order in (1, 2, float("inf"))),
     ],
     "softmax": lambda x, y: [
         f(x * 5, axis) for f in (F.softmax, F.log_softmax, torch.ops.aten._safe_softmax) for axis in (-1, 1)

@@ -55,6 +55,9 @@ class PositionChecker {
   Status CheckRoutine(const v1::Routine& routine) const {
     if (!AreIn(routine.arguments(), e_.variables()) || !AreIn(routine.results(), e_.variables()))
       return Invalid("an argument or a result is no variable");
+    if (!AreTensors(routine.updated())) return Invalid("an updated argument is no tensor");
+    if (!routine.updated().empty() && (&routine != &e_.forward() || e_.has_backward()))
+      return Invalid("it updates arguments, and is not a forward routine for inference");
     for (int position = 0; position < routine.steps_size(); ++position) {
       const v1::Step& step = routine.steps(position);
       if (!IsSound(step))
@@ -114,9 +117,14 @@ class PositionChecker {
       if (kernel.operands(i).dtype() != DTypeOf(tensor) || kernel.operands(i).is_written() != (i >= inputs))
         return false;
     }
-    return std::ranges::all_of(launch.reuses(), [&](const v1::Launch::Reuse& reuse) {
+    const auto is_sound_reuse = [&](const v1::Launch::Reuse& reuse) {
       return IsIn(reuse.input(), launch.inputs()) && IsIn(reuse.output(), launch.outputs());
-    });
+    };
+    const auto is_sound_update = [&](const v1::Launch::Update& update) {
+      return IsTensor(update.argument()) && IsIn(update.output(), launch.outputs());
+    };
+    return std::ranges::all_of(launch.reuses(), is_sound_reuse) &&
+           std::ranges::all_of(launch.updates(), is_sound_update);
   }
 
   const v1::Executable& e_;

@@ -14,6 +14,10 @@ Status CheckPositions(const v1::Executable& executable);
 bool OverwritesExactly(const v1::Executable& executable, const Dims& dims, const v1::Launch& launch,
                        const v1::Launch::Reuse& reuse);
 
+// What rule 8 asks of the kernel, and of the argument's layout.
+bool UpdatesExactly(const v1::Executable& executable, const Dims& dims, const v1::Launch& launch,
+                    const v1::Launch::Update& update);
+
 // Calls visit(position) for each size among a call's arguments.
 void ForEachSize(const v1::Call& call, const std::function<void(uint32_t)>& visit);
 

@@ -61,6 +61,11 @@ Expr Clamp(const AtenCall& c) {
 Expr Lerp(const AtenCall& c) {
   const Expr weight = c["weight"];
   const Expr span = c["end"] - c["self"];
+  // Arithmetic on a number alone would be a kernel of its own.
+  if (weight.number && std::abs(*weight.number) <= 1) {
+    const auto rounded = static_cast<float>(*weight.number);
+    return std::abs(rounded) < 0.5 ? c["self"] + weight * span : c["end"] + (rounded - 1) * span;
+  }
   return Where(Abs(weight) < 0.5, c["self"] + weight * span, c["end"] + (weight - 1) * span);
 }
 
@@ -103,6 +108,7 @@ Formulas Arithmetic() {
        [](C c) { return c["self"] + c.Or("value", 1) * c["tensor1"] * c["tensor2"]; }},
       {"addcdiv", "self tensor1 tensor2 value",
        [](C c) { return c["self"] + c.Or("value", 1) * c["tensor1"] / c["tensor2"]; }},
+      {"prims::fma", "a b c", [](C c) { return c["a"] * c["b"] + c["c"]; }},
       {"maximum", "self other", [](C c) { return Maximum(c["self"], c["other"]); }, kStorable},
       {"minimum", "self other", [](C c) { return Minimum(c["self"], c["other"]); }, kStorable},
       {"clamp clamp.Tensor clamp_min", "self min max", Clamp, kOrIntegers},
@@ -145,7 +151,7 @@ Formulas Arithmetic() {
       {"fill.Scalar fill.Tensor", "self value", [](C c) { return Converted(c, c["value"]); }, kStorable},
       {"copy", "self src non_blocking", [](C c) { return Broadcast(CastSource(c, "src"), c.shape()); },
        kStorable},
-      Filled("zeros_like", kLike, 0),
+      Filled("zeros_like zero", kLike, 0),
       Filled("ones_like", kLike, 1),
       Filled("full_like", "self fill_value dtype layout device pin_memory memory_format", 0),
   };

@@ -44,6 +44,17 @@ Expr Deviation(const AtenCall& c) {
   return 2 * SpreadOfHalves(c, Prim::kDeviation) * Sqrt(BiasCorrection(c));
 }
 
+Expr VectorNorm(const AtenCall& c) {
+  const Expr x = c["self"];
+  const double order = c.number("ord", 2);
+  Require(!c.has("dtype") || c.result().dtype == DType::kF32);
+  const Axes axes = AxesOf(c, "self");
+  // PyTorch does not square a lone element, which could overflow.
+  if (order == 2 && !CountOf(x, axes).Is(1)) return Sqrt(Sum(x * x, axes));
+  Require(order == 1 || order == 2 || order == HUGE_VAL);
+  return Reduce(order == HUGE_VAL ? Prim::kMax : Prim::kSum, Abs(x), axes);
+}
+
 Expr BelowMaximum(const AtenCall& c) { return c["self"] - Reduce(Prim::kMax, c["self"], AxesOf(c, "self")); }
 
 Expr Softmax(const AtenCall& c) {
@@ -74,6 +85,7 @@ Formulas Reductions() {
       Reduction("amin min", Prim::kMin, Gives::kAnyStorable),
       Quantifier("any any.dim any.dims", Prim::kMax),
       Quantifier("all all.dim all.dims", Prim::kMin),
+      {"linalg_vector_norm", "self ord dim keepdim dtype", VectorNorm},
       {"var.correction", kOfVariance, Variance},
       {"std.correction", kOfVariance, Deviation},
       {"var_mean.correction", kOfVariance,

@@ -34,10 +34,9 @@ class Editor {
                 RegionId region = kMainRegion);
   // The same op, with other inputs and new outputs.
   NodeId Repeat(NodeId id, ValueList inputs);
-
- private:
   NodeId Add(RegionId region, Node node);
 
+ private:
   Graph& graph_;
   PassContext& context_;
   std::vector<NodeId> order_;

@@ -6,6 +6,7 @@
 #include "core/ir/search.h"
 #include "core/kernels/aten/formula.h"
 #include "core/kernels/passes/passes.h"
+#include "core/kernels/passes/updates.h"
 #include "core/passes/shared_memory.h"
 #include "core/plan/plan.h"
 
@@ -44,9 +45,12 @@ bool CanGive(Gives gives, DType dtype) {
 class Lowerer {
  public:
   Lowerer(Graph& graph, LoweringContext& context)
-      : graph_(graph), context_(context), editor_(graph, context), memory_(graph, AllNodes(graph)) {}
+      : graph_(graph), context_(context), editor_(graph, context), memory_(graph, AllNodes(graph)) {
+    for (const NodeId copy : updates_.final_copies()) final_copy_of_[graph.node(copy).inputs[1]] = copy;
+  }
 
   bool Run() {
+    HoistViews(graph_, updates_);
     return editor_.Sweep([&](NodeId id) {
       if (StartsBackward(graph_, id)) return builder_.ForgetAll();
       builder_.ForgetArithmetic();
@@ -110,7 +114,8 @@ class Lowerer {
     Require(!context_.kept_origins.contains(node.origin), "its kernel did not compile");
     // A kernel may run sooner or later than the op would have.
     for (const ValueId input : node.inputs)
-      Require(input && !memory_.IsWrittenByOp(input), "it reads memory that is written");
+      Require(input && (!memory_.IsWrittenByOp(input) || updates_.IsSettled(input)),
+              "it reads memory that is written");
     for (const ValueId output : node.outputs) Require(static_cast<bool>(output));
     return *formula;
   }
@@ -169,7 +174,17 @@ class Lowerer {
     for (size_t i = 0; i < outputs.size(); ++i) {
       expr_of_[outputs[i]] = fitted[i];
       if (fitted[i] && !is_view) editor_.Define(Prim::kStore, {fitted[i]}, {outputs[i]});
+      if (fitted[i] && final_copy_of_[outputs[i]]) StoreAsInputLies(fitted[i], final_copy_of_[outputs[i]]);
     }
+  }
+
+  // The final copy gets a source of its own, with its target's strides, so that it can be left out later.
+  void StoreAsInputLies(ValueId value, NodeId copy) {
+    const ValueId input = graph_.node(copy).inputs[0];
+    if (!CanStoreInto(graph_, graph_.node(copy).inputs[1], input) ||
+        !HasComputableSizes(graph_.type(input)) || memory_.IsWritten(RootOf(graph_, value)))
+      return;
+    graph_.SetInputs(copy, {input, editor_.Emit(Prim::kStore, {value}, graph_.type(input))});
   }
 
   Graph& graph_;
@@ -178,6 +193,8 @@ class Lowerer {
   ExprBuilder builder_{editor_};
   const SharedMemory memory_;
   const SymbolSources sources_ = FindSymbolSources(graph_);
+  const InputUpdates updates_{graph_, context_.updated_inputs};
+  SideTable<ValueId, NodeId> final_copy_of_;
   SideTable<ValueId, ValueId> expr_of_;
 };
 

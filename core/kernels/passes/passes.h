@@ -25,6 +25,7 @@ struct LoweringContext : PassContext {
   PlanOptions planning;
   CompileSources compile;
   std::set<std::string> defined_symbols;  // A run can work these out, although no input gives them.
+  std::set<std::string> updated_inputs;   // As updates.h says.
   std::set<uint32_t> kept_origins;  // These ATen nodes stay. A kernel that fails to compile adds its own.
 
   std::vector<CompiledKernel> kernels;  // As kernel nodes number them.
@@ -38,5 +39,6 @@ StatusOr<bool> ChooseLayouts(Graph& graph, LoweringContext& context);
 StatusOr<bool> RecomputeInKernels(Graph& graph, LoweringContext& context);
 StatusOr<bool> FormClusters(Graph& graph, LoweringContext& context);
 StatusOr<bool> GenerateCode(Graph& graph, LoweringContext& context);
+StatusOr<bool> StoreInPlace(Graph& graph, LoweringContext& context);
 
 }  // namespace graphkiln::kernels

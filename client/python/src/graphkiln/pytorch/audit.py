@@ -1,6 +1,7 @@
 """What a job makes sure of before it runs an answer."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping
 
 from graphkiln.errors import CompileError
 from graphkiln.pytorch.capture import traits
@@ -10,7 +11,8 @@ from graphkiln.v1.graph_pb2 import Argument, Attribute
 
 
 def check_effects(executable: Executable, export: Export) -> None:
-    """Each runs once, in the traced order and in its own pass."""
+    """Each runs once, in the traced order and in its own pass. Writes to different updated inputs may
+    change places, since those share no memory."""
     traced: list[list[int]] = [[]]
     for origin, call in export.calls.items():
         if call.node.target is traits.start_backward:
@@ -18,12 +20,33 @@ def check_effects(executable: Executable, export: Export) -> None:
         elif traits.has_effects(call.traits):
             traced[-1].append(origin)
     effects = {origin for origins in traced for origin in origins}
+    updates = export.updates()
 
-    def planned(routine: Routine) -> list[int]:
-        return [step.origin for step in routine.steps if step.HasField("call") and step.origin in effects]
+    def planned(routine: Routine) -> Iterator[int]:
+        for step in routine.steps:
+            yield from (update.origin for update in step.launch.updates)
+            if step.HasField("call") and step.origin in effects:
+                yield step.origin
 
-    if list(map(planned, _routines(executable))) != [[], *traced, []][:3]:
+    found = [_by_input(list(planned(routine)), updates) for routine in _routines(executable)]
+    wanted = [_by_input(origins, updates) for origins in [[], *traced, []][:3]]
+    if found != wanted or not _writes_its_targets(executable.forward, updates):
         raise CompileError("the server's plan drops or reorders a collective, a random op or a write")
+
+
+def _by_input(effects: list[int], updates: Mapping[int, int]) -> list[int]:
+    """With each run of updates sorted by their inputs."""
+    runs = itertools.groupby(effects, updates.__contains__)
+    return [origin for _, run in runs for origin in sorted(run, key=lambda each: updates.get(each, 0))]
+
+
+def _writes_its_targets(routine: Routine, updates: Mapping[int, int]) -> bool:
+    positions = {variable: at for at, variable in enumerate(routine.arguments)}
+    return list(map(positions.get, routine.updated)) == sorted(set(updates.values())) and all(
+        updates.get(update.origin, -1) == positions.get(update.argument)
+        for step in routine.steps
+        for update in step.launch.updates
+    )
 
 
 def check_only_traced_calls(executable: Executable, export: Export) -> None:

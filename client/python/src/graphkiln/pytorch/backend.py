@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from torch.fx import Graph as FxGraph
 from torch.fx import GraphModule
 
 from graphkiln.client import Client
@@ -18,8 +19,10 @@ from graphkiln.pytorch.capture.arguments import Input, with_inputs
 from graphkiln.pytorch.capture.bounds import LargestSizes, find_declared_bounds
 from graphkiln.pytorch.capture.eager_types import eager_types
 from graphkiln.pytorch.capture.export import TYPED_ARGUMENTS, Export
+from graphkiln.pytorch.capture.foreach import unroll_foreach
 from graphkiln.pytorch.capture.hints import add_hints, overhead_of, products_on_cpu
 from graphkiln.pytorch.capture.joint import mark_halves
+from graphkiln.pytorch.capture.updates import mark_updates
 from graphkiln.pytorch.capture.value_types import is_plain
 from graphkiln.pytorch.compat import (
     aot_autograd,
@@ -83,7 +86,7 @@ class _Compiler:
         self._client = Client(**options.client)
         self.budget = options.request.get("memory_budget")
         self._watch: BudgetWatch | None = None
-        self._region = functools.cache(lambda body: self.run_inference(body, None))
+        self._region = functools.cache(lambda body: self.run_inference(body, None, is_region=True))
 
     def partition(
         self, joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **others: Any
@@ -104,9 +107,17 @@ class _Compiler:
         run = boxed_nop(module, example_inputs)
         return boxed(self._watch.around(run)) if self._watch else run
 
-    def run_inference(self, module: GraphModule, example_inputs: Any) -> Callable[..., Any]:
+    def run_inference(
+        self, module: GraphModule, example_inputs: Any, is_region: bool = False
+    ) -> Callable[..., Any]:
         with self._or_as_traced("inference"):
-            export = Export(module, "inference")
+            graph = FxGraph()  # The module stays as it was traced, to fall back on.
+            graph.output(graph.graph_copy(module.graph, {}))
+            if self._options.fusion:
+                unroll_foreach(graph)
+            if not is_region:  # Only around a whole graph does AOTAutograd tell autograd of its writes.
+                mark_updates(graph)
+            export = Export(module, "inference", graph)
             program, _ = self._compile(export)
             return _returning(export.results, self._load(program, program.executable.forward))
         return boxed_nop(module, example_inputs)

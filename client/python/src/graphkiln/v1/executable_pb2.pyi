@@ -62,14 +62,16 @@ class Executable(_message.Message):
     def __init__(self, name: _Optional[str] = ..., kernel_target: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[Size, _Mapping]]] = ..., layouts: _Optional[_Iterable[_Union[Layout, _Mapping]]] = ..., variables: _Optional[_Iterable[_Union[Variable, _Mapping]]] = ..., prelude: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[Kernel, _Mapping]]] = ..., load: _Optional[_Union[Routine, _Mapping]] = ..., forward: _Optional[_Union[Routine, _Mapping]] = ..., backward: _Optional[_Union[Routine, _Mapping]] = ..., result_count: _Optional[int] = ..., saved_count: _Optional[int] = ...) -> None: ...
 
 class ExecutableOptions(_message.Message):
-    __slots__ = ["sizes", "slots", "version"]
+    __slots__ = ["sizes", "slots", "updated_inputs", "version"]
     SIZES_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
+    UPDATED_INPUTS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     sizes: _containers.RepeatedCompositeFieldContainer[Size]
     slots: _containers.RepeatedScalarFieldContainer[str]
+    updated_inputs: _containers.RepeatedScalarFieldContainer[str]
     version: int
-    def __init__(self, version: _Optional[int] = ..., slots: _Optional[_Iterable[str]] = ..., sizes: _Optional[_Iterable[_Union[Size, _Mapping]]] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., slots: _Optional[_Iterable[str]] = ..., sizes: _Optional[_Iterable[_Union[Size, _Mapping]]] = ..., updated_inputs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Free(_message.Message):
     __slots__ = ["variables"]
@@ -113,7 +115,7 @@ class Kernel(_message.Message):
     def __init__(self, loops: _Optional[_Iterable[_Union[Kernel.Index, _Mapping]]] = ..., operands: _Optional[_Iterable[_Union[Kernel.Operand, _Mapping]]] = ..., number_count: _Optional[int] = ..., loop_nest: _Optional[str] = ..., source: _Optional[str] = ..., binary: _Optional[bytes] = ...) -> None: ...
 
 class Launch(_message.Message):
-    __slots__ = ["inputs", "kernel", "numbers", "ops", "outputs", "reuses"]
+    __slots__ = ["inputs", "kernel", "numbers", "ops", "outputs", "reuses", "updates"]
     class Reuse(_message.Message):
         __slots__ = ["input", "output"]
         INPUT_FIELD_NUMBER: _ClassVar[int]
@@ -121,19 +123,30 @@ class Launch(_message.Message):
         input: int
         output: int
         def __init__(self, output: _Optional[int] = ..., input: _Optional[int] = ...) -> None: ...
+    class Update(_message.Message):
+        __slots__ = ["argument", "origin", "output"]
+        ARGUMENT_FIELD_NUMBER: _ClassVar[int]
+        ORIGIN_FIELD_NUMBER: _ClassVar[int]
+        OUTPUT_FIELD_NUMBER: _ClassVar[int]
+        argument: int
+        origin: int
+        output: int
+        def __init__(self, output: _Optional[int] = ..., argument: _Optional[int] = ..., origin: _Optional[int] = ...) -> None: ...
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     KERNEL_FIELD_NUMBER: _ClassVar[int]
     NUMBERS_FIELD_NUMBER: _ClassVar[int]
     OPS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     REUSES_FIELD_NUMBER: _ClassVar[int]
+    UPDATES_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.RepeatedScalarFieldContainer[int]
     kernel: int
     numbers: _containers.RepeatedScalarFieldContainer[int]
     ops: _containers.RepeatedScalarFieldContainer[str]
     outputs: _containers.RepeatedScalarFieldContainer[int]
     reuses: _containers.RepeatedCompositeFieldContainer[Launch.Reuse]
-    def __init__(self, kernel: _Optional[int] = ..., inputs: _Optional[_Iterable[int]] = ..., outputs: _Optional[_Iterable[int]] = ..., numbers: _Optional[_Iterable[int]] = ..., reuses: _Optional[_Iterable[_Union[Launch.Reuse, _Mapping]]] = ..., ops: _Optional[_Iterable[str]] = ...) -> None: ...
+    updates: _containers.RepeatedCompositeFieldContainer[Launch.Update]
+    def __init__(self, kernel: _Optional[int] = ..., inputs: _Optional[_Iterable[int]] = ..., outputs: _Optional[_Iterable[int]] = ..., numbers: _Optional[_Iterable[int]] = ..., reuses: _Optional[_Iterable[_Union[Launch.Reuse, _Mapping]]] = ..., ops: _Optional[_Iterable[str]] = ..., updates: _Optional[_Iterable[_Union[Launch.Update, _Mapping]]] = ...) -> None: ...
 
 class Layout(_message.Message):
     __slots__ = ["device", "dtype", "shape", "strides"]
@@ -148,14 +161,16 @@ class Layout(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., strides: _Optional[_Iterable[int]] = ..., device: _Optional[str] = ...) -> None: ...
 
 class Routine(_message.Message):
-    __slots__ = ["arguments", "results", "steps"]
+    __slots__ = ["arguments", "results", "steps", "updated"]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
+    UPDATED_FIELD_NUMBER: _ClassVar[int]
     arguments: _containers.RepeatedScalarFieldContainer[int]
     results: _containers.RepeatedScalarFieldContainer[int]
     steps: _containers.RepeatedCompositeFieldContainer[Step]
-    def __init__(self, arguments: _Optional[_Iterable[int]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., results: _Optional[_Iterable[int]] = ...) -> None: ...
+    updated: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, arguments: _Optional[_Iterable[int]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., results: _Optional[_Iterable[int]] = ..., updated: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class SealedExecutable(_message.Message):
     __slots__ = ["content", "sha256", "version"]

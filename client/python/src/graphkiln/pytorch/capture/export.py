@@ -74,8 +74,17 @@ class Export:
             symbols = {name: symbol for name, symbol in symbols.items() if not has_floats(symbol)}
         slots = [node.name for node in self.attributes]
         return ExecutableOptions(
-            version=EXECUTABLE_VERSION, slots=slots, sizes=define(symbols.values(), self.symbols)
+            version=EXECUTABLE_VERSION,
+            slots=slots,
+            sizes=define(symbols.values(), self.symbols),
+            updated_inputs=[self._arguments[at].name for at in sorted(set(self.updates().values()))],
         )
+
+    def updates(self) -> dict[int, int]:
+        """By the origin of each write to an updated input: that input's position among the arguments."""
+        positions = {node: at for at, node in enumerate(self._arguments)}
+        metas = {origin: call.node.meta for origin, call in self.calls.items()}
+        return {origin: positions[meta["updates"]] for origin, meta in metas.items() if "updates" in meta}
 
     def _define(self, values: Any, node: Node) -> None:
         self._names[node] = node.name

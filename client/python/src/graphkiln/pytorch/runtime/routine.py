@@ -8,7 +8,7 @@ from typing import Any
 
 from graphkiln.pytorch import compat
 from graphkiln.pytorch.dtypes import DTYPES
-from graphkiln.pytorch.runtime import kernels, tensors
+from graphkiln.pytorch.runtime import kernels, tensors, updates
 from graphkiln.pytorch.runtime.calls import write_call
 from graphkiln.pytorch.runtime.layout_guard import LayoutGuard
 from graphkiln.pytorch.runtime.sizes import symbol_variables
@@ -24,6 +24,10 @@ class RoutineWriter:
 
     def write(self, hooked: Collection[int], load: Callable[[], list[Any]] | None) -> Callable[..., Any]:
         source, routine = self._source, self._routine
+        if routine.updated:
+            positions = {variable: at for at, variable in enumerate(routine.arguments)}
+            separate = updates.Separator([positions[each] for each in routine.updated])
+            source.add(f"targets = {source.hold(separate)}(arguments)")
         source.add(f"[{source.define(*routine.arguments)}] = arguments; arguments.clear()")
         if load:
             source.add(f"[{source.define(*self._executable.load.results)}] = {source.hold(load)}()")
@@ -35,6 +39,9 @@ class RoutineWriter:
             first_line = source.next_line
             self._write_step(step)
             self._steps.update(dict.fromkeys(range(first_line, source.next_line), step))
+        if routine.updated:
+            updated = ", ".join(map(source.read, routine.updated))
+            source.add(f"{source.hold(updates.write_back)}(targets, [{updated}])")
         source.add(f"return ({''.join(f'{source.read(result)}, ' for result in routine.results)})")
         return self._wrapped(*source.finish())
 
@@ -115,6 +122,8 @@ class RoutineWriter:
             source.add(
                 f"{source.define(output)} = {source.read(donor) if is_alike else self._view(donor, output)}"
             )
+        for update in launch.updates:
+            source.add(f"{source.define(launch.outputs[update.output])} = {source.read(update.argument)}")
         pack = _packer(f"{len(launch.numbers)}q")
         if source.are_constant(launch.numbers):
             numbers = source.hold(pack(*source.numbers(launch.numbers)))
