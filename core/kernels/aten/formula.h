@@ -20,6 +20,7 @@ struct Formula {
       signature;  // Likewise, in the schema's order. An argument that is not listed keeps the op.
   std::function<Results(const AtenCall&)> expand;
   Gives gives = Gives::kFloats;
+  bool draws = false;  // Its op is random, and has no other effect.
 };
 
 using Formulas = std::vector<Formula>;
@@ -41,6 +42,7 @@ Formulas Norms();
 Formulas Losses();
 Formulas Movement();
 Formulas Indexing();
+Formulas Random();
 Formulas LibraryCalls();
 
 }  // namespace formulas

@@ -11,6 +11,7 @@ Traits TraitsOf(Prim prim) {
   if (prim == Prim::kView || KindOf(prim) == Kind::kReindexing) return kPure | kView | kOnlyFirstInput;
   if (prim == Prim::kProduct || prim == Prim::kAttention || prim == Prim::kAttentionBackward)
     return kPure | kCostly;
+  if (prim == Prim::kSeed) return kRandom;
   return KindOf(prim) == Kind::kReduction ? kPure | kReduction : kPure;
 }
 

@@ -143,6 +143,15 @@ Expr ExprBuilder::Position(const Dim& count, DType dtype, const Dim& start) {
   return Make(Prim::kPosition, {}, dtype, {count}, {{"start", SizeAttribute(start)}});
 }
 
+Expr ExprBuilder::Seed() {
+  seed_ = editor_.NewValue({DType::kI64, Dims()}, "seed");
+  return {*this, seed_};
+}
+
+void ExprBuilder::DrawSeed() {
+  if (seed_) editor_.Define(Prim::kSeed, {}, {std::exchange(seed_, {})});
+}
+
 Expr ExprBuilder::Make(Prim prim, ValueList inputs, DType dtype, Dims shape, Attributes attributes) {
   Require(shape.size() <= kMaxRank && Product(shape).known(), kUnprovedShape);
   const Type type{dtype, std::move(shape)};

@@ -48,16 +48,24 @@ class ExprBuilder {
   // These two are of f32 or i64.
   Expr Size(const Dim& size, DType dtype = DType::kF32);
   Expr Position(const Dim& count, DType dtype = DType::kI64, const Dim& start = 0);
+  // Stands for a draw from PyTorch's generator. A draw is an effect, and so would stay even if its formula
+  // were given up. So it has no node until DrawSeed, which does nothing if none was asked for.
+  Expr Seed();
+  void DrawSeed();
   Expr Make(Prim prim, ValueList inputs, DType dtype, Dims shape, Attributes attributes = {});
 
   // What follows shares no arithmetic with what came before. Between kernels, computing a value again is
   // cheaper than storing it.
-  void ForgetArithmetic() { arithmetic_ = {}; }
+  void ForgetArithmetic() {
+    arithmetic_ = {};
+    seed_ = {};
+  }
   void ForgetAll() { arithmetic_ = others_ = {}; }
 
  private:
   Editor& editor_;
   using Built = absl::flat_hash_map<std::tuple<Prim, ValueList, TypeId, std::string>, ValueId>;
+  ValueId seed_;
   Built arithmetic_;
   Built others_;
 };

@@ -51,8 +51,9 @@ enum class Prim : uint8_t {
   kSin,
   kCos,
   kPow,
-  kGather,    // An index out of range makes the kernel fail.
-  kGatherOr,  // An index out of range gives its last input.
+  kBernoulli,  // Whether the random number of a seed and a counter is below a threshold.
+  kGather,     // An index out of range makes the kernel fail.
+  kGatherOr,   // An index out of range gives its last input.
   kSum,
   kMean,
   kVariance,
@@ -67,6 +68,7 @@ enum class Prim : uint8_t {
   kConcat,     // "axis"
   kRelayout,   // A copy, for elements that kernels do not store.
   kGroupRows,  // Sums the rows that have one index. Also gives each index's row among the sums, or -1.
+  kSeed,       // Draws an i64 from PyTorch's generator.
   kAttention,
   kAttentionBackward,
   kLoad,   // Only in a loop nest.
@@ -100,7 +102,7 @@ inline bool IsFusible(Prim prim) {
 }
 
 inline bool IsComparison(Prim prim) {
-  return prim == Prim::kLess || prim == Prim::kLessEqual || prim == Prim::kEqual;
+  return prim == Prim::kLess || prim == Prim::kLessEqual || prim == Prim::kEqual || prim == Prim::kBernoulli;
 }
 inline bool IsSpread(Prim prim) { return prim == Prim::kVariance || prim == Prim::kDeviation; }
 
@@ -113,6 +115,9 @@ inline bool IsStorable(DType dtype) {
 }
 // An f64 is rounded to f32 as it is read.
 inline bool IsLoadable(DType dtype) { return IsStorable(dtype) || dtype == DType::kF64; }
+
+// That random number is from 0 and below this.
+inline constexpr int64_t kBernoulliRange = int64_t{1} << 31U;
 
 inline constexpr std::string_view kAxes = "axes";
 inline constexpr std::string_view kOffset = "offset";

@@ -17,8 +17,8 @@ const Formula* FindFormula(const Op& op) {
   static const auto kByOp = [] {
     std::map<std::string_view, Formula> by_op;
     using namespace formulas;
-    for (const auto family :
-         {Arithmetic, Logic, Activations, Reductions, Norms, Losses, Movement, Indexing, LibraryCalls}) {
+    for (const auto family : {Arithmetic, Logic, Activations, Reductions, Norms, Losses, Movement, Indexing,
+                              Random, LibraryCalls}) {
       for (const Formula& formula : family()) {
         for (const auto name : std::views::split(formula.ops, ' '))
           by_op.emplace(std::string_view(name.begin(), name.end()), formula);
@@ -107,8 +107,11 @@ class Lowerer {
     const Node& node = graph_.node(id);
     if (const auto* reason = FindAttribute<std::string>(node.attributes, kUnfusedAttribute))
       throw Unsupported(*reason);
-    Require(!HasEffects(graph_.traits(id)), "it has an effect");
     const Formula* formula = FindFormula(graph_.op(id));
+    // The formula of a random op draws a seed in its place.
+    Traits traits = graph_.traits(id);
+    if (formula != nullptr && formula->draws && Has(traits, kRandom)) traits = (traits ^ kRandom) | kPure;
+    Require(!HasEffects(traits), "it has an effect");
     Require(formula != nullptr,
             Has(graph_.traits(id), kCostly) ? "PyTorch's library has it" : "it has no formula");
     Require(!context_.kept_origins.contains(node.origin), "its kernel did not compile");
@@ -170,6 +173,7 @@ class Lowerer {
       fitted[i] =
           (must_copy ? builder_.Make(Prim::kCopy, {expr.value}, expr.dtype(), expr.shape()) : expr).value;
     }
+    builder_.DrawSeed();
     if (!is_view) graph_.EraseNode(id);
     for (size_t i = 0; i < outputs.size(); ++i) {
       expr_of_[outputs[i]] = fitted[i];

@@ -205,7 +205,7 @@ INLINE int run(Job job, int whole_rows, i64 accumulators, Work* work, Work* fini
   return failed;
 }
 )c" + std::string(HalfPrelude()) +
-         std::string(IntegerPrelude()) + std::string(GatherPrelude());
+         std::string(IntegerPrelude()) + std::string(GatherPrelude()) + std::string(RandomPrelude());
 }
 
 }  // namespace graphkiln::kernels::cpu

@@ -20,7 +20,7 @@ from graphkiln.pytorch.capture.bounds import LargestSizes, find_declared_bounds
 from graphkiln.pytorch.capture.eager_types import eager_types
 from graphkiln.pytorch.capture.export import TYPED_ARGUMENTS, Export
 from graphkiln.pytorch.capture.foreach import unroll_foreach
-from graphkiln.pytorch.capture.hints import add_hints, overhead_of, products_on_cpu
+from graphkiln.pytorch.capture.hints import add_hints, keep_eager_draws, overhead_of, products_on_cpu
 from graphkiln.pytorch.capture.joint import mark_halves
 from graphkiln.pytorch.capture.updates import mark_updates
 from graphkiln.pytorch.capture.value_types import is_plain
@@ -163,6 +163,8 @@ class _Compiler:
             request["reserved_bytes"] += rehearse(products_on_cpu(export, sizes))
         if target := options.fusion and _has_cpu_tensors(export) and choose_target(client):
             request["kernel_target"] = target
+            if options.fallback_random:
+                keep_eager_draws(export)
         request["executable"] = export.executable_options()
         response = client.compile(export.graph, **request)
         _log_response(kind, response)

@@ -30,7 +30,7 @@ _OF_REQUEST = (
     "streams",
     "keep_order",
 )
-_OF_BACKEND = ("on_unreachable", "check_ranks", "rank_timeout", "report", "fusion")
+_OF_BACKEND = ("on_unreachable", "check_ranks", "rank_timeout", "report", "fusion", "fallback_random")
 _NAMES = _OF_CLIENT + _OF_REQUEST + _OF_BACKEND
 # Inductor's. Trainers pass one whatever the backend is, and each means the same here.
 _MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
@@ -45,6 +45,7 @@ class Options:
     rank_timeout: float = 30
     report: str | os.PathLike[str] | None = None
     fusion: bool = True
+    fallback_random: bool = False
 
 
 def _is_byte_count(value: object) -> bool:
@@ -71,7 +72,7 @@ def read_options(given: Mapping[str, Any]) -> Options:
             raise ValueError(f"the option {name!r} needs the path of an HTML file, not {value!r}")
         if name == "on_unreachable" and value not in ("error", "uncompiled"):
             raise ValueError(f"the option {name!r} needs 'error' or 'uncompiled', not {value!r}")
-        if name in ("check_ranks", "tls", "fusion") and not isinstance(value, bool):
+        if name in ("check_ranks", "tls", "fusion", "fallback_random") and not isinstance(value, bool):
             raise ValueError(f"the option {name!r} needs True or False, not {value!r}")
 
     def pick(names: tuple[str, ...]) -> Any:

@@ -9,5 +9,6 @@ namespace graphkiln::kernels::cpu {
 std::string_view HalfPrelude();
 std::string_view IntegerPrelude();
 std::string_view GatherPrelude();
+std::string_view RandomPrelude();
 
 }  // namespace graphkiln::kernels::cpu

@@ -57,6 +57,12 @@ def add_hints(export: Export, sizes: LargestSizes) -> None:
         )
 
 
+def keep_eager_draws(export: Export) -> None:
+    for proto in export.graph.main.nodes:
+        if pb.TRAIT_RANDOM in proto.traits:
+            proto.attributes.append(make_attribute("graphkiln.unfused", "fallback_random is set"))
+
+
 def overhead_of(export: Export, sizes: LargestSizes) -> int:
     """For what a run holds besides tensors' elements: their objects, and gaps in the heap."""
     calls = [call for call in export.calls.values() if call.node.target is not snapshot]

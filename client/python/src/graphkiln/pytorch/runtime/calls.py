@@ -102,6 +102,8 @@ def _write_library_call(source: Source, call: Call, inputs: str, stated: dict[st
             return f"{source.allocation(call.outputs[0])}.copy_({inputs})"
         case "group_rows":
             return f"{source.hold(tensors.group_rows)}({inputs}, {stated['ids']}, {stated['ignored']})"
+        case "seed":
+            return f"{source.allocation(call.outputs[0])}.random_()"
         case "attention":
             return f"{source.hold(attention.forward)}({inputs}, scale={stated['scale']})"
         case "attention_backward":
