@@ -27,7 +27,9 @@ StatusOr<v1::SealedExecutable> MakeExecutable(const Graph& graph, const Plan& pl
                                               const executable::Kernels& kernels,
                                               const v1::ExecutableOptions& options) {
   GK_ASSIGN_OR_RETURN(const v1::Executable built, executable::Build(graph, plan, kernels, options));
-  if (const Status checked = executable::Check(built); !checked.ok()) return Internal("{}", Message(checked));
+  const Status checked = executable::Check(built);
+  if (absl::IsOutOfRange(checked)) return Invalid("{}; can the graph's types all be true?", Message(checked));
+  if (!checked.ok()) return Internal("{}", Message(checked));
   return executable::Seal(built);
 }
 

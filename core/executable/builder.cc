@@ -283,11 +283,10 @@ class ExecutableBuilder {
   void AddView(NodeId id, uint32_t source) {
     const Node& node = graph_.node(id);
     const Dim offset = SizeOf(node.attributes, kernels::kOffset);
-    const bool is_handed_over = IntOr(node.attributes, kernels::kOwns, 0) != 0;
     if (offset.Is(0) && graph_.type(node.inputs[0]) == graph_.type(node.outputs[0])) {
       variables_[node.outputs[0]] = source;
       // The request's own name says more to a reader.
-      if (is_handed_over)
+      if (IntOr(node.attributes, kernels::kOwns, 0) != 0)
         out_.mutable_variables(static_cast<int>(source))->set_name(Text(graph_.value(node.outputs[0]).name));
       return;
     }
@@ -295,7 +294,6 @@ class ExecutableBuilder {
     view.set_source(source);
     view.set_output(DefineConformed(node.outputs[0]));
     view.set_offset(sizes_.Add(offset));
-    view.set_is_tracked(is_handed_over);
   }
 
   // An updated argument's new value is a variable of its own, so that the checker can tell it from the old.

@@ -12,8 +12,8 @@ namespace {
 // Plays the routines in the order in which a job runs them.
 class RoutinePlayer {
  public:
-  explicit RoutinePlayer(const v1::Executable& executable)
-      : e_(executable), dims_(AsDims(executable.sizes())), variables_(executable.variables_size()) {
+  RoutinePlayer(const v1::Executable& executable, const Dims& dims)
+      : e_(executable), dims_(dims), variables_(executable.variables_size()) {
     for (uint32_t id = 0; id < variables_.size(); ++id) {
       const bool is_constant = Declared(id).constant_case() != v1::Variable::CONSTANT_NOT_SET;
       variables_[id] = {
@@ -47,11 +47,13 @@ class RoutinePlayer {
     bool can_be_saved = false;
     bool has_its_layout = false;
     bool is_untracked_view = false;
+    bool is_view_by_op = false;
     bool is_updated = false;
     bool is_exposed = false;
-    uint32_t memory = 0;  // The variable that stands for all that share it. The two below are of that one.
+    uint32_t memory = 0;      // The variable that stands for all that share it. Those below are of that one.
     bool is_private = false;  // This routine made it, and nothing else may hold it.
     bool is_overwritten = false;
+    bool has_untracked_holder = false;
   };
 
   const v1::Variable& Declared(uint32_t id) const { return e_.variables(static_cast<int>(id)); }
@@ -85,8 +87,11 @@ class RoutinePlayer {
   Status Begin(const v1::Routine& routine, uint32_t saved) {
     for (uint32_t id = 0; id < variables_.size(); ++id) {
       Variable& variable = variables_[id];
-      variable.has_its_layout = variable.is_private = variable.is_overwritten = false;
-      variable.memory = id;
+      variable = {.phase = variable.phase,
+                  .is_lasting = variable.is_lasting,
+                  .holds_symbol = variable.holds_symbol,
+                  .can_be_saved = variable.can_be_saved,
+                  .memory = id};
     }
     at_hand_.assign(dims_.size(), false);
     for (uint32_t position = 0; std::cmp_less(position, routine.arguments_size()); ++position) {
@@ -125,9 +130,15 @@ class RoutinePlayer {
 
   Status Expose(uint32_t id) {
     GK_RETURN_IF_ERROR(Read(id));
-    MemoryOf(id).is_private = false;
-    variables_[id].is_exposed = true;
-    return variables_[id].is_untracked_view ? Fault(id, "is a view that must be tracked") : OkStatus();
+    if (std::exchange(variables_[id].is_exposed, true)) return OkStatus();
+    // What an op's view shows was exposed along with that op's input.
+    if (variables_[id].is_view_by_op) return OkStatus();
+    Variable& memory = MemoryOf(id);
+    const bool is_first = std::exchange(memory.is_private, false);
+    if (memory.has_untracked_holder || (variables_[id].is_untracked_view && !is_first))
+      return Fault(id, "shares memory with a view that must be tracked");
+    memory.has_untracked_holder = variables_[id].is_untracked_view;
+    return OkStatus();
   }
 
   Status Compute(uint32_t wanted) {
@@ -201,6 +212,7 @@ class RoutinePlayer {
       status.Update(Give(output));
       variables_[output].is_private = call.memory() >= v1::Call::MEMORY_OWN;
       if (call.memory() == v1::Call::MEMORY_AS_LAID_OUT) status.Update(LayOut(output));
+      variables_[output].is_view_by_op = IsAtenView(call);
       if (IsAtenView(call)) variables_[output].memory = variables_[call.inputs(0)].memory;
     }
     return status;
@@ -259,14 +271,16 @@ class RoutinePlayer {
   }
 
   const v1::Executable& e_;
-  const Dims dims_;
+  const Dims& dims_;
   std::vector<Variable> variables_;
   std::vector<bool> at_hand_;  // By size.
 };
 
 Status CheckAllRules(const v1::Executable& executable) {
   GK_RETURN_IF_ERROR(CheckPositions(executable));
-  return RoutinePlayer(executable).PlayAll();
+  const Dims dims = AsDims(executable.sizes());
+  GK_RETURN_IF_ERROR(RoutinePlayer(executable, dims).PlayAll());
+  return CheckReach(executable, dims);
 }
 
 }  // namespace

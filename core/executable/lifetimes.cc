@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 #include <vector>
 
 namespace graphkiln::executable {
@@ -27,8 +28,14 @@ class LifetimePlanner {
     for (const uint32_t result : routine.results()) lasting_[result] = true;
     for (const uint32_t updated : routine.updated()) lasting_[updated] = true;
     for (int position = 0; position < routine.steps_size(); ++position)
-      Note(*routine.mutable_steps(position), position);
-    for (const uint32_t result : routine.results()) RootOf(result).is_exposed = true;
+      Note(routine.steps(position), position);
+    for (const uint32_t result : routine.results()) Expose(result);
+    for (v1::Step& step : *routine.mutable_steps()) {
+      if (!step.has_view()) continue;
+      const Life& root = RootOf(step.view().output());
+      step.mutable_view()->set_is_tracked(lives_[step.view().output()].is_exposed &&
+                                          (!root.is_owned || root.exposures > 1));
+    }
   }
 
   void Rewrite() {
@@ -57,20 +64,21 @@ class LifetimePlanner {
   struct Life {
     uint32_t root = 0;  // Itself, or what it is a view of.
     int last_step = kNever;
+    bool is_exposed = false;  // Something else may hold it.
     // Of a root, for itself and its views.
     int busy_until = kNever;
-    bool is_owned = false;    // This routine made its memory.
-    bool is_exposed = false;  // Something else may hold it.
+    int exposures = 0;
+    bool is_owned = false;  // This routine made its memory.
   };
 
   Life& RootOf(uint32_t variable) { return lives_[lives_[variable].root]; }
 
-  void Note(v1::Step& step, int position) {
-    if (step.has_view()) {
-      v1::View& view = *step.mutable_view();
-      view.set_is_tracked(view.is_tracked() || lasting_[view.output()]);
-      lives_[view.output()].root = lives_[view.source()].root;
-    }
+  void Expose(uint32_t variable) {
+    if (!std::exchange(lives_[variable].is_exposed, true)) ++RootOf(variable).exposures;
+  }
+
+  void Note(const v1::Step& step, int position) {
+    if (step.has_view()) lives_[step.view().output()].root = lives_[step.view().source()].root;
     for (const uint32_t variable : VariablesOf(step))
       lives_[variable].last_step = RootOf(variable).busy_until = position;
     for (const uint32_t output : step.launch().outputs()) lives_[output].is_owned = true;
@@ -78,8 +86,8 @@ class LifetimePlanner {
       lives_[step.launch().outputs(static_cast<int>(update.output()))].is_owned = false;
     for (const uint32_t output : step.call().outputs())
       lives_[output].is_owned = step.call().memory() >= v1::Call::MEMORY_OWN;
-    for (const uint32_t input : step.call().inputs())
-      RootOf(input).is_exposed |= step.call().memory() == v1::Call::MEMORY_UNKNOWN;
+    if (step.call().memory() != v1::Call::MEMORY_UNKNOWN) return;
+    for (const uint32_t input : step.call().inputs()) Expose(input);
   }
 
   void ProvideOutputs(v1::Step& step, int position) {
@@ -92,7 +100,7 @@ class LifetimePlanner {
       const uint32_t input = launch.inputs(static_cast<int>(reuse.input()));
       const auto shares_it = [&](uint32_t other) { return lives_[other].root == input; };
       Life& donor = lives_[input];
-      if (is_provided[reuse.output()] || !donor.is_owned || donor.is_exposed ||
+      if (is_provided[reuse.output()] || !donor.is_owned || donor.exposures > 0 ||
           donor.busy_until != position || std::ranges::count_if(launch.inputs(), shares_it) > 1)
         continue;
       donor.is_owned = false;

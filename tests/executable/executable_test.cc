@@ -193,6 +193,29 @@ TEST(ExecutableChecker, RefusesAReuseThatCouldShow) {
               HasSubstr(kInexact));
 }
 
+TEST(ExecutableChecker, RefusesAStepThatLeavesItsTensor) {
+  EXPECT_THAT(ErrorOf(BuildText(R"(g(x: f32[n,8]) -> y {
+    s: f32[n,4] strides[8,1] = aten::slice.Tensor(x) <dim=1, start=5, end=9> &  y: f32[n,4] = aten::exp(s) $ })")),
+              HasSubstr(R"(reaches past the end of "x")"));
+  EXPECT_THAT(
+      FaultAfter([](v1::Executable& e) {
+        FirstStep(*e.mutable_backward(), v1::Step::kView).mutable_view()->set_offset(e.layouts(0).shape(1));
+      }),
+      HasSubstr(R"(reaches past the end of "x")"));
+}
+
+TEST(ExecutableChecker, AViewIsTrackedIfItsMemoryIsShownTwice) {
+  v1::Executable e =
+      Unwrap(BuildText("g(x: f32[90,9]) -> y { y: f32[9] = aten::sum.dim_IntList(x) <dim=[0]> $ }"));
+  v1::View& view = *FirstStep(*e.mutable_forward(), v1::Step::kView).mutable_view();
+  EXPECT_FALSE(view.is_tracked());
+  e.mutable_forward()->mutable_steps()->RemoveLast();
+  e.mutable_forward()->add_results(view.source());
+  EXPECT_THAT(ErrorOf(Check(e)), HasSubstr("a view that must be tracked"));
+  view.set_is_tracked(true);
+  EXPECT_EQ(ErrorOf(Check(e)), "");
+}
+
 TEST(ExecutableFile, AnyDamageIsRefused) {
   v1::Executable whole = Unwrap(BuildText(kTrainingStep));
   whole.clear_prelude();

@@ -18,6 +18,9 @@ bool OverwritesExactly(const v1::Executable& executable, const Dims& dims, const
 bool UpdatesExactly(const v1::Executable& executable, const Dims& dims, const v1::Launch& launch,
                     const v1::Launch::Update& update);
 
+// Rule 9.
+Status CheckReach(const v1::Executable& executable, const Dims& dims);
+
 // Calls visit(position) for each size among a call's arguments.
 void ForEachSize(const v1::Call& call, const std::function<void(uint32_t)>& visit);
 
