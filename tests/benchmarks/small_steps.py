@@ -22,7 +22,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 from common import QUICK, header, row
 
 BACKENDS = ("eager", "inductor", "graphkiln")
-TURNS, STEPS, TOKENS = (1, 2, 4) if QUICK else (9, 100, 150)
+TURNS, STEPS, TOKENS = (1, 2, 4) if QUICK else (31, 100, 150)
 
 
 def compile_with(backend: str, function: Any) -> Any:

@@ -274,3 +274,14 @@ def test_an_embeddings_gradient_joins_its_tied_heads(trusted, unfused, dynamic):
         with_gradients(run, *inputs)
     events = profile.profiler.kineto_results.events()
     assert [event.nbytes() for event in events if event.name() == "[memory]"].count(inputs[0].nbytes) == 1
+
+
+def test_a_bad_index_leaves_an_updated_input_as_it_was(trusted):
+    def function(total, table, ids):
+        total.add_(F.embedding(ids, table))
+
+    run, total, table = fused(function, trusted), torch.zeros(3, 40), torch.ones(5, 40)
+    run(total, table, torch.tensor([0, 4, 2]))
+    with pytest.raises(IndexError):
+        run(total, table, torch.tensor([0, 5, 2]))
+    assert_same(total, torch.ones(3, 40))

@@ -78,6 +78,8 @@ class StoreRedirector {
     for (const NestLoop& loop : compiled.nest.loops) points = points * dim_of(loop.size);
     const size_t stored = kernel.inputs.size() + graph_.value(result).position;
     return std::ranges::all_of(compiled.nest.instructions, [&](const Instruction& instruction) {
+      // A bad index is reported only at the end, and must leave the input as it was.
+      if (instruction.prim == Prim::kGather) return false;
       const auto* address = instruction.Get<Address>();
       if (address == nullptr || kernel.input(address->buffer) != input) return true;
       return instruction.operands.empty() && dim_of(address->index.offset).Is(0) &&
