@@ -28,7 +28,10 @@ def own_batches(model_name: str, text: Path, steps: int) -> torch.Tensor:
 
 def train(model_name: str, batches: torch.Tensor, compiled: bool) -> list[float]:
     model = DistributedDataParallel(AutoModelForCausalLM.from_pretrained(model_name).train())
-    forward = torch.compile(model, backend="graphkiln") if compiled else model
+    # With eager mode's own dropout, so that the losses can be compared.
+    forward = (
+        torch.compile(model, backend="graphkiln", options={"fallback_random": True}) if compiled else model
+    )
     optimiser = torch.optim.AdamW(model.parameters(), lr=5e-5)
     torch.manual_seed(dist.get_rank())
     losses = []

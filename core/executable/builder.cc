@@ -1,11 +1,11 @@
 #include "core/executable/builder.h"
 
 #include "core/base/text.h"
+#include "core/executable/kernel_message.h"
 #include "core/executable/lifetimes.h"
 #include "core/executable/size_table.h"
 #include "core/formats/wire_attributes.h"
 #include "core/ir/pytorch.h"
-#include "core/kernels/ir/nest_printer.h"
 #include "core/kernels/ir/queries.h"
 #include "core/kernels/ir/strided.h"
 #include "core/kernels/passes/updates.h"
@@ -14,29 +14,6 @@ namespace graphkiln::executable {
 namespace {
 
 using kernels::Prim;
-
-void WriteIndex(kernels::Size size, v1::Kernel::Index& index) {
-  if (size.is_parameter) return index.set_number(size.value);
-  index.set_constant(size.value);
-}
-
-void WriteKernel(const kernels::CompiledKernel& kernel, v1::Kernel& proto) {
-  const kernels::LoopNest& nest = kernel.nest;
-  for (const kernels::NestLoop& loop : nest.loops) WriteIndex(loop.size, *proto.add_loops());
-  for (size_t buffer = 0; buffer < nest.buffers.size(); ++buffer) {
-    v1::Kernel::Operand& operand = *proto.add_operands();
-    operand.set_dtype(ToString(nest.buffers[buffer].dtype));
-    operand.set_is_written(nest.buffers[buffer].is_written);
-    operand.set_pass(kernel.code.passes[buffer]);
-    WriteIndex(nest.IndexInto(buffer).offset, *operand.mutable_offset());
-    for (const kernels::Size stride : nest.IndexInto(buffer).strides)
-      WriteIndex(stride, *operand.add_strides());
-  }
-  proto.set_number_count(nest.parameter_count);
-  proto.set_loop_nest(ToString(nest));
-  proto.set_source(kernel.code.source);
-  proto.set_binary(kernel.binary);
-}
 
 class ExecutableBuilder {
  public:

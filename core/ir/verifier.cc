@@ -18,7 +18,7 @@ Status CheckCount(std::string_view noun, size_t count, Arity arity) {
 
 bool HasUnknownSize(const Argument& argument) {
   if (const auto* items = argument.as<Argument::List>()) return std::ranges::any_of(*items, HasUnknownSize);
-  return argument.as<Dim>() && !argument.as<Dim>()->known();
+  return argument.as<Dim>() != nullptr && !argument.as<Dim>()->known();
 }
 
 Status CheckAttributes(const Attributes& attributes, bool is_onnx) {

@@ -75,7 +75,7 @@ MODELS = pytest.mark.parametrize(
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_training_with_kernels(trusted, make, dynamic, request):
     model, batches = make(), [torch.randn(3 + dynamic * step, 5, 8) for step in range(3)]
-    actual = train(model, lambda m: fused(m, trusted, dynamic=dynamic), batches, 2)
+    actual = train(model, lambda m: fused(m, trusted, {"fallback_random": True}, dynamic=dynamic), batches, 2)
     assert_near(
         actual, train(model, aot_eager, batches, 2), 5e-2 if "autocast" in request.node.name else 1e-4
     )
@@ -190,7 +190,8 @@ def test_values_layouts_and_shared_memory(trusted, trap, dynamic, device, fusion
             seen += [x, *(results if isinstance(results, tuple) else [results])]
         return seen
 
-    actual = observe(compiled(TRAPS[trap], trusted, {"fusion": fusion}, fullgraph=True, dynamic=dynamic))
+    options = {"fusion": fusion, "fallback_random": True}
+    actual = observe(compiled(TRAPS[trap], trusted, options, fullgraph=True, dynamic=dynamic))
     expected = observe(aot_eager(TRAPS[trap], dynamic=dynamic))
     (assert_near if fusion else assert_same)(actual, expected)
     assert sharing(actual) == sharing(expected)

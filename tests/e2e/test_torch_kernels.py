@@ -110,6 +110,7 @@ def test_convolutions_go_channels_last_unseen(trusted, channels, training, dynam
     )
     convolutions = [step for step in planned(trusted)[-1] if "::convolution(" in step]
     assert len(convolutions) == 4
+    assert "constant_pad_nd" in latest_ops(trusted)  # A kernel would be slower.
     assert all("strides[" in step for step in convolutions)
 
 

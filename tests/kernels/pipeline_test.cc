@@ -83,6 +83,12 @@ TEST(Kernels, RowsAndColumnsShareOneAndTheBackwardPassComputesAgain) {
   EXPECT_THAT(KernelStepsOf(kNormAndGradients, {"fused_recomputation"}).back(), "mul sub sum mean");
 }
 
+TEST(Kernels, AGradientThatIsNotWantedKeepsNoOtherOut) {
+  EXPECT_THAT(KernelStepsOf(R"(g(t: f32[9,64], x: f32[9,64], m: f32[9,1], d: f32[9,1], w: f32[64]) -> dw {
+    dx, dw: f32[64], db = aten::native_layer_norm_backward(t, x, m, d, w) <normalized_shape=[64], bias=none> $ })"),
+              ElementsAre("sub mul sum"));
+}
+
 TEST(Kernels, AJoinThatWouldMakeACycleIsLeft) {
   EXPECT_THAT(KernelStepsOf(R"(g(x: f32[9]) -> y {
     a: f32[9] = aten::exp(x) $  b: f32[9] = custom::f(a) $  c: f32[9] = aten::neg(a) $  y: f32[9] = aten::mul.Tensor(b, c) $ })"),

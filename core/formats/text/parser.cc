@@ -142,11 +142,13 @@ class Parser {
       GK_RETURN_IF_ERROR(in_.Expect("("));
       GK_ASSIGN_OR_RETURN(value.emplace<OpaqueAttribute>().id, text::ReadTag(in_));
       return in_.Expect(")");
-    } else if (const bool floats = in_.TryKeyword("floats"); floats || in_.TryKeyword("strings")) {
+    }
+    if (const bool floats = in_.TryKeyword("floats"); floats || in_.TryKeyword("strings")) {
       value = floats ? AttributeValue(std::vector<double>()) : std::vector<std::string>();
       GK_RETURN_IF_ERROR(in_.Expect("["));
       return in_.Expect("]");
-    } else if (ParseDType(absl::AsciiStrToLower(std::string(in_.PeekWord())))) {
+    }
+    if (ParseDType(absl::AsciiStrToLower(std::string(in_.PeekWord())))) {
       GK_ASSIGN_OR_RETURN(value, text::ReadTensor(in_));
     } else {
       GK_ASSIGN_OR_RETURN(Argument argument, text::ReadArgument(in_));

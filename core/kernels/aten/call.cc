@@ -136,8 +136,16 @@ Expr AtenCall::WholeNumber(std::string_view name, DType dtype) const {
   return builder_.Size(*size, DType::kI64);
 }
 
+// A backward op gives nothing in the place of a gradient that is not wanted.
+DType AtenCall::ResultDType() const {
+  for (const ValueId output : graph_.node(node_).outputs) {
+    if (output && graph_.type(output).dtype != DType::kUnknown) return graph_.type(output).dtype;
+  }
+  return DType::kUnknown;
+}
+
 Expr AtenCall::operator[](std::string_view name) const {
-  const DType wanted = result().dtype;
+  const DType wanted = ResultDType();
   if (IsInteger(wanted) && is_number(name)) return WholeNumber(name, wanted);
   // Through a double, it would be rounded twice.
   if (const std::optional<int64_t> whole = KnownInteger(name); whole && !FitsDouble(*whole))
@@ -151,8 +159,8 @@ Expr AtenCall::operator[](std::string_view name) const {
 
 Expr AtenCall::Or(std::string_view name, double fallback) const {
   if (has(name)) return (*this)[name];
-  return IsInteger(result().dtype) ? builder_.Integer(static_cast<int64_t>(fallback))
-                                   : builder_.Number(fallback);
+  return IsInteger(ResultDType()) ? builder_.Integer(static_cast<int64_t>(fallback))
+                                  : builder_.Number(fallback);
 }
 
 Expr AtenCall::Read(ValueId value) const {

@@ -70,6 +70,7 @@ class AtenCall {
     return Find(name).stated ? Find(name).stated->as<T>() : nullptr;
   }
   const Tensor* ScalarConstant(std::string_view name) const;
+  DType ResultDType() const;
   std::optional<double> KnownNumber(std::string_view name) const;
   std::optional<int64_t> KnownInteger(std::string_view name) const;
   std::optional<Dim> KnownSize(std::string_view name) const;

@@ -34,6 +34,11 @@ inline void RequireWorthOfKernel(double elements) {
 
 namespace formulas {
 
+// Whether a library reads the call's result, or a view of it. A kernel would then save no pass over memory.
+bool IsReadByLibrary(const AtenCall& c);
+// The call stays with PyTorch, and its result takes the layout of its first input, an image.
+Results FollowingFirstInput(const AtenCall& c);
+
 Formulas Arithmetic();
 Formulas Logic();
 Formulas Activations();

@@ -17,6 +17,7 @@ Expr AsIndex(const Expr& x) {
 // that are not indexed.
 Expr Take(const AtenCall& c, const Expr& x, const Axes& axes, std::vector<Expr> indices, int64_t place,
           bool counts_from_end) {
+  Require(!IsReadByLibrary(c), "PyTorch's library has it");
   const int64_t added = std::ssize(c.shape()) - (x.rank() - std::ssize(axes));
   Require(added >= 0 && place + added <= std::ssize(c.shape()));
   Axes order = axes;

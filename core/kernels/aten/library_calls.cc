@@ -82,6 +82,8 @@ Formula Follower(std::string_view ops, std::string_view signature, int64_t leade
 
 }  // namespace
 
+Results FollowingFirstInput(const AtenCall& c) { return WithChosenLayout(c, kFollowsAttribute, 0, 0); }
+
 Formulas LibraryCalls() {
   using C = const AtenCall&;
   return {

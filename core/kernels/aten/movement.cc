@@ -48,20 +48,25 @@ Expr Everywhere(const AtenCall& c, const Expr& number) {
   return Cast(Broadcast(number, c.shape()), c.result().dtype);
 }
 
-// Whether the caller or a library reads the value, or a view of it.
-bool IsNeededInMemory(const Graph& graph, ValueId value) {
-  for (std::vector<ValueId> pending = {value}; !pending.empty();) {
+// Whether the test holds for the call's result or for any view of it.
+bool AnyViewOfResult(const AtenCall& c, const std::function<bool(const Graph&, ValueId)>& holds) {
+  const Graph& graph = c.builder().graph();
+  for (std::vector<ValueId> pending = {graph.node(c.node()).outputs[0]}; !pending.empty();) {
     const ValueId next = pending.back();
     pending.pop_back();
-    if (graph.value(next).is_result()) return true;
+    if (holds(graph, next)) return true;
     for (const NodeId user : UsersOf(graph, next)) {
-      if (Has(graph.traits(user), kCostly)) return true;
       if (Has(graph.traits(user), kView))
         std::ranges::copy_if(graph.node(user).outputs, std::back_inserter(pending),
                              [](ValueId view) { return static_cast<bool>(view); });
     }
   }
   return false;
+}
+
+bool IsNeededInMemory(const AtenCall& c) {
+  return IsReadByLibrary(c) ||
+         AnyViewOfResult(c, [](const Graph& graph, ValueId view) { return graph.value(view).is_result(); });
 }
 
 // Each element tests every part. That is slower than PyTorch's copies, and pays where it saves them.
@@ -85,8 +90,7 @@ Expr Joined(const AtenCall& c) {
   const int64_t axis = c.axis("dim", std::ssize(c.shape()));
   const Expr joined = Concat(parts, axis);
   const bool can_fuse = ProducerOf(graph, joined.value) == Prim::kConcat && parts.size() > 1 &&
-                        parts.size() <= kMostGatheredParts &&
-                        !IsNeededInMemory(graph, graph.node(c.node()).outputs[0]);
+                        parts.size() <= kMostGatheredParts && !IsNeededInMemory(c);
   return can_fuse ? GatheredParts(c, parts, axis) : joined;
 }
 
@@ -137,7 +141,8 @@ Expr IntoSelection(const AtenCall& c, std::string_view name) {
 }
 
 // Negative padding cuts. An axis that is only cut needs no test of its index.
-Expr Padded(const AtenCall& c) {
+Results Padded(const AtenCall& c) {
+  if (c.shape().size() == 4 && IsNeededInMemory(c)) return FollowingFirstInput(c);
   Expr x = c["self"];
   const Dims pads = c.sizes("pad");
   Require(pads.size() % 2 == 0 && std::ssize(pads) <= 2 * x.rank() && c.shape().size() == x.shape().size());
@@ -162,6 +167,13 @@ Expr Transposed(const AtenCall& c) {
 }
 
 }  // namespace
+
+bool IsReadByLibrary(const AtenCall& c) {
+  return AnyViewOfResult(c, [](const Graph& graph, ValueId view) {
+    return std::ranges::any_of(UsersOf(graph, view),
+                               [&](NodeId user) { return Has(graph.traits(user), kCostly); });
+  });
+}
 
 Formulas Movement() {
   using C = const AtenCall&;

@@ -19,7 +19,7 @@ struct FusionLimits {
 };
 
 struct KernelCode {
-  std::string source;  // Without the prelude. It has nothing of the request but float constants.
+  std::string source;  // Without the prelude. It has nothing of the request but numeric constants.
   // A kernel may pass over a row several times, and each pass reads an element before it writes it. By
   // buffer: the last pass that reads an input, or the first that writes an output.
   std::vector<int> passes;

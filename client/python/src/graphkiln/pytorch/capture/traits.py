@@ -130,7 +130,8 @@ def _exposes_only_first_input(node: Node) -> bool:
     if op.name() == "_c10d_functional::wait_tensor":
         return True
     declared = _declared_traits(op)
-    first, *others = schema_of(op).arguments or [None]
+    arguments = schema_of(op).arguments
+    first, others = next(iter(arguments), None), arguments[1:]
     if pb.TRAIT_VIEW not in declared or op.namespace not in _BUILT_IN or any(a.alias_info for a in others):
         return False
     if pb.TRAIT_WRITES_INPUT in declared and not (first and first.alias_info and first.alias_info.is_write):

@@ -1,0 +1,33 @@
+#include "core/executable/kernel_message.h"
+
+#include "core/kernels/ir/nest_printer.h"
+
+namespace graphkiln::executable {
+namespace {
+
+void WriteIndex(kernels::Size size, v1::Kernel::Index& index) {
+  if (size.is_parameter) return index.set_number(size.value);
+  index.set_constant(size.value);
+}
+
+}  // namespace
+
+void WriteKernel(const kernels::CompiledKernel& kernel, v1::Kernel& proto) {
+  const kernels::LoopNest& nest = kernel.nest;
+  for (const kernels::NestLoop& loop : nest.loops) WriteIndex(loop.size, *proto.add_loops());
+  for (size_t buffer = 0; buffer < nest.buffers.size(); ++buffer) {
+    v1::Kernel::Operand& operand = *proto.add_operands();
+    operand.set_dtype(ToString(nest.buffers[buffer].dtype));
+    operand.set_is_written(nest.buffers[buffer].is_written);
+    operand.set_pass(kernel.code.passes[buffer]);
+    WriteIndex(nest.IndexInto(buffer).offset, *operand.mutable_offset());
+    for (const kernels::Size stride : nest.IndexInto(buffer).strides)
+      WriteIndex(stride, *operand.add_strides());
+  }
+  proto.set_number_count(nest.parameter_count);
+  proto.set_loop_nest(ToString(nest));
+  proto.set_source(kernel.code.source);
+  proto.set_binary(kernel.binary);
+}
+
+}  // namespace graphkiln::executable
