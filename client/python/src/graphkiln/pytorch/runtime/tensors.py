@@ -39,13 +39,17 @@ def tracked_view(tensor: Tensor, shape: Sequence[int], strides: Sequence[int], o
     return tensor.as_strided(shape, strides, tensor.storage_offset() + offset).detach()
 
 
+def span(tensor: Tensor) -> int:
+    """How many elements of its storage lie from the first of a tensor that is not empty to its last."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
 def snapshot(tensor: Tensor) -> Tensor:
     """A copy with the same strides and alignment, so that any op computes the same bits from it."""
     if not tensor.numel() or (tensor.is_contiguous() and not tensor.storage_offset()):
         return tensor.clone()
-    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     lead = tensor.storage_offset() % (_ALIGNMENT // tensor.itemsize)
-    memory = tensor.as_strided([lead + span], [1], tensor.storage_offset() - lead).clone()
+    memory = tensor.as_strided([lead + span(tensor)], [1], tensor.storage_offset() - lead).clone()
     return memory.as_strided(tensor.shape, tensor.stride(), lead)
 
 

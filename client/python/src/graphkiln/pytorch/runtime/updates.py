@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from graphkiln.pytorch.runtime.tensors import snapshot
+from graphkiln.pytorch.runtime.tensors import snapshot, span
 
 
 class Separator:
@@ -38,10 +38,7 @@ def write_back(targets: list[Tensor], updated: Sequence[Tensor]) -> None:
 
 
 def _bytes_spanned(tensor: Tensor) -> int:
-    if tensor.is_contiguous():
-        return tensor.nbytes
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return (last + 1) * tensor.itemsize
+    return tensor.nbytes if tensor.is_contiguous() else span(tensor) * tensor.itemsize
 
 
 def _overlapping(starts: list[int], lengths: list[int]) -> set[int]:
