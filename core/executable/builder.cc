@@ -253,7 +253,7 @@ class ExecutableBuilder {
     if (prim == Prim::kView)
       return AddView(
           id, IntOr(node.attributes, kernels::kIsUpdated, 0) != 0 ? updates_.at(inputs[0]) : inputs[0]);
-    if (prim == Prim::kKernel) return AddLaunch(id, inputs);
+    if (prim == Prim::kKernel || KindOf(prim) == kernels::Kind::kTiled) return AddLaunch(id, prim, inputs);
     AddCall(id, prim, inputs);
   }
 
@@ -296,7 +296,7 @@ class ExecutableBuilder {
     }
   }
 
-  void AddLaunch(NodeId id, const std::vector<uint32_t>& inputs) {
+  void AddLaunch(NodeId id, Prim prim, const std::vector<uint32_t>& inputs) {
     const Node& node = graph_.node(id);
     v1::Launch& launch = *NewStep(id).mutable_launch();
     launch.set_kernel(IntOr(node.attributes, kernels::kKernelAttribute, 0));
@@ -309,6 +309,7 @@ class ExecutableBuilder {
       reuse.set_output(pairs[i]);
       reuse.set_input(pairs[i + 1]);
     }
+    if (prim != Prim::kKernel) launch.add_ops(std::string(InfoOf(prim).name));
     for (const int64_t origin : kernels::IntsOf(node, kernels::kOrigins)) {
       const auto op = kernels_.request_ops.find(origin);
       if (op != kernels_.request_ops.end() && std::ranges::count(launch.ops(), op->second) == 0)
@@ -317,7 +318,6 @@ class ExecutableBuilder {
   }
 
   v1::Call::Memory MemoryOf(NodeId id, Prim prim) const {
-    if (prim == Prim::kAttention || prim == Prim::kAttentionBackward) return v1::Call::MEMORY_OWN;
     if (prim != Prim::kNone) return v1::Call::MEMORY_AS_LAID_OUT;
     const Op& op = graph_.op(id);
     if (op.domain != kAtenDomain || HasEffects(graph_.traits(id)) || Has(graph_.traits(id), kView))
@@ -348,7 +348,9 @@ class ExecutableBuilder {
     for (const Attribute& attribute : node.attributes) {
       if (std::holds_alternative<OpaqueAttribute>(attribute.value))
         call.set_slot(fmt::format("call {}", node.origin));
-      if (attribute.name.starts_with(kNotePrefix)) continue;
+      const bool names_kernel = prim == Prim::kProduct && attribute.name == kernels::kKernelAttribute;
+      if (names_kernel) call.set_kernel(std::get<int64_t>(attribute.value));
+      if (names_kernel || attribute.name.starts_with(kNotePrefix)) continue;
       v1::Attribute& argument = *call.add_arguments();
       argument.set_name(AsUtf8(attribute.name));
       ToProto(attribute.value, argument, write_size);

@@ -1,5 +1,7 @@
 #include "core/executable/kernel_message.h"
 
+#include <limits>
+
 #include "core/kernels/ir/nest_printer.h"
 
 namespace graphkiln::executable {
@@ -10,9 +12,20 @@ void WriteIndex(kernels::Size size, v1::Kernel::Index& index) {
   index.set_constant(size.value);
 }
 
-}  // namespace
+// With no loops, nothing is said of where it reads and writes.
+void WriteTiled(const kernels::TiledKernel& kernel, v1::Kernel& proto) {
+  for (const kernels::TiledKernel::Tensor& tensor : kernel.tensors) {
+    v1::Kernel::Operand& operand = *proto.add_operands();
+    operand.set_dtype(ToString(tensor.dtype));
+    operand.set_is_written(tensor.is_written);
+    operand.set_pass(tensor.is_written ? 0 : std::numeric_limits<int>::max());
+    operand.mutable_offset()->set_constant(0);
+  }
+  proto.set_number_count(kernel.parameter_count);
+  proto.set_loop_nest(ToString(kernel));
+}
 
-void WriteKernel(const kernels::CompiledKernel& kernel, v1::Kernel& proto) {
+void WriteNest(const kernels::CompiledKernel& kernel, v1::Kernel& proto) {
   const kernels::LoopNest& nest = kernel.nest;
   for (const kernels::NestLoop& loop : nest.loops) WriteIndex(loop.size, *proto.add_loops());
   for (size_t buffer = 0; buffer < nest.buffers.size(); ++buffer) {
@@ -26,6 +39,12 @@ void WriteKernel(const kernels::CompiledKernel& kernel, v1::Kernel& proto) {
   }
   proto.set_number_count(nest.parameter_count);
   proto.set_loop_nest(ToString(nest));
+}
+
+}  // namespace
+
+void WriteKernel(const kernels::CompiledKernel& kernel, v1::Kernel& proto) {
+  kernel.tiled ? WriteTiled(*kernel.tiled, proto) : WriteNest(kernel, proto);
   proto.set_source(kernel.code.source);
   proto.set_binary(kernel.binary);
 }

@@ -132,9 +132,10 @@ class ExecutablePrinter {
       return text::FormatName(attribute.name()) + '=' +
              (argument ? text::FormatArgument(*argument) : "opaque");
     });
-    return fmt::format("{} = {}({}){}{}", AllTyped(call.outputs()), Escape(call.op()), Names(call.inputs()),
+    return fmt::format("{} = {}({}){}{}{}", AllTyped(call.outputs()), Escape(call.op()), Names(call.inputs()),
                        arguments.empty() ? "" : " <" + arguments + '>',
-                       call.slot().empty() ? "" : " through the slot " + Quote(call.slot()));
+                       call.slot().empty() ? "" : " through the slot " + Quote(call.slot()),
+                       call.has_kernel() ? fmt::format(" or kernel {}", call.kernel()) : "");
   }
 
   std::string LaunchText(const v1::Launch& launch) const {

@@ -25,7 +25,7 @@ struct KernelPass {
 constexpr auto kKernelPasses = std::to_array<KernelPass>({
     {{"expansion", "Expands ATen ops into primitives", Caught<LowerOps>}},
     // These two match on what is computed, before layouts add copies.
-    {{"attention", "Hands attention and its gradients to PyTorch's fused op", Caught<FuseAttention>}, true},
+    {{"attention", "Hands attention and its gradients to tiled kernels", Caught<FuseAttention>}, true},
     {{"product_merging", "Merges matrix products of one input with several weights", Caught<MergeProducts>},
      true},
     {{"layouts", "Chooses each tensor's strides, and channels last for convolutions", Caught<ChooseLayouts>}},

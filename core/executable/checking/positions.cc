@@ -101,7 +101,8 @@ class PositionChecker {
   bool IsSound(const v1::Call& call) const {
     bool has_its_sizes = true;
     ForEachSize(call, [&](uint32_t size) { has_its_sizes &= IsIn(size, e_.sizes()); });
-    return has_its_sizes && v1::Call::Memory_IsValid(call.memory()) && AreIn(call.inputs(), e_.variables()) &&
+    return has_its_sizes && (!call.has_kernel() || IsIn(call.kernel(), e_.kernels())) &&
+           v1::Call::Memory_IsValid(call.memory()) && AreIn(call.inputs(), e_.variables()) &&
            AreIn(call.outputs(), e_.variables()) && (call.unpacks() || call.outputs_size() == 1) &&
            (call.memory() != v1::Call::MEMORY_AS_LAID_OUT || AreTensors(call.outputs()));
   }

@@ -41,9 +41,8 @@ bool IsKnownTensor(const Type& type) {
          (!type.strides || std::ranges::all_of(*type.strides, &Dim::known));
 }
 
-AtenCall::AtenCall(ExprBuilder& builder, NodeId node, std::string_view signature,
-                   std::function<Expr(ValueId)> read)
-    : builder_(builder), graph_(builder.graph()), node_(node), read_(std::move(read)) {
+AtenCall::AtenCall(ExprBuilder& builder, NodeId node, std::string_view signature, const CallSite& site)
+    : builder_(builder), graph_(builder.graph()), node_(node), site_(site) {
   std::span<const ValueId> inputs = graph_.node(node).inputs;
   size_t marked = 0;
   for (const Attribute& attribute : graph_.node(node).attributes) {
@@ -167,12 +166,17 @@ Expr AtenCall::Read(ValueId value) const {
   Require(IsKnownTensor(graph_.type(value)) && graph_.constant(value) == nullptr,
           "a tensor of unknown layout");
   Require(!Product(ShapeOf(graph_, value)).Is(0), "an empty tensor");
-  return read_(value);
+  return site_.read(value);
 }
 
 Expr AtenCall::tensor(std::string_view name) const {
   Require(Find(name).inputs.size() == 1);
   return Read(Find(name).inputs[0]);
+}
+
+bool AtenCall::Is(std::string_view name, ValueId value) const {
+  const ValueId given = tensor(name).value;
+  return given == value || site_.formulas[given] == value;
 }
 
 std::vector<Expr> AtenCall::tensors(std::string_view name) const {

@@ -5,15 +5,24 @@
 #include <map>
 
 #include "core/kernels/ir/expr.h"
+#include "core/kernels/targets/target.h"
 
 namespace graphkiln::kernels {
 
+// What a formula may ask of the pass that applies it.
+struct CallSite {
+  const Target& target;
+  const SideTable<ValueId, ValueId>& formulas;  // By ATen value, where it has one.
+  std::function<Expr(ValueId)> read;            // An input's formula, or else the input.
+};
+
 class AtenCall {
  public:
-  // `signature` has the names with spaces between. `read` gives the formula that stands for an input.
-  AtenCall(ExprBuilder& builder, NodeId node, std::string_view signature, std::function<Expr(ValueId)> read);
+  // `signature` has the names with spaces between.
+  AtenCall(ExprBuilder& builder, NodeId node, std::string_view signature, const CallSite& site);
 
   ExprBuilder& builder() const { return builder_; }
+  const Target& target() const { return site_.target; }
   NodeId node() const { return node_; }
   const Type& result(size_t position = 0) const;
   const Dims& shape(size_t position = 0) const { return *result(position).shape; }
@@ -32,6 +41,8 @@ class AtenCall {
   DType dtype(std::string_view name) const;
   // Of any element type.
   Expr tensor(std::string_view name) const;
+  // Whether that tensor is what an earlier formula had in `value`.
+  bool Is(std::string_view name, ValueId value) const;
   // Without those that are empty.
   std::vector<Expr> tensors(std::string_view name) const;
   // Nothing for each None.
@@ -79,7 +90,7 @@ class AtenCall {
   ExprBuilder& builder_;
   const Graph& graph_;
   NodeId node_;
-  std::function<Expr(ValueId)> read_;
+  const CallSite& site_;
   std::map<std::string_view, Parameter> parameters_;
 };
 

@@ -49,6 +49,7 @@ Formulas Movement();
 Formulas Indexing();
 Formulas Random();
 Formulas LibraryCalls();
+Formulas FusedAttention();
 
 }  // namespace formulas
 }  // namespace graphkiln::kernels

@@ -95,7 +95,8 @@ Formulas Reductions() {
       {"_log_softmax", "self dim half_to_float", LogSoftmax},
       {"_softmax_backward_data", kOfBackward,
        [](C c) {
-         return c["output"] * (c["grad_output"] - Sum(c["grad_output"] * c["output"], AxesOf(c, "output")));
+         const Expr mean = Sum(c["grad_output"] * c["output"], AxesOf(c, "output"));
+         return c.builder().KeepWhole(c["output"] * (c["grad_output"] - mean));
        }},
       {"_log_softmax_backward_data", kOfBackward,
        [](C c) { return c["grad_output"] - Exp(c["output"]) * Sum(c["grad_output"], AxesOf(c, "output")); }},

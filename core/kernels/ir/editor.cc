@@ -9,8 +9,7 @@ namespace {
 
 Traits TraitsOf(Prim prim) {
   if (prim == Prim::kView || KindOf(prim) == Kind::kReindexing) return kPure | kView | kOnlyFirstInput;
-  if (prim == Prim::kProduct || prim == Prim::kAttention || prim == Prim::kAttentionBackward)
-    return kPure | kCostly;
+  if (prim == Prim::kProduct || KindOf(prim) == Kind::kTiled) return kPure | kCostly;
   if (prim == Prim::kSeed) return kRandom;
   return KindOf(prim) == Kind::kReduction ? kPure | kReduction : kPure;
 }

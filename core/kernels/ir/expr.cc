@@ -157,7 +157,10 @@ Expr ExprBuilder::Make(Prim prim, ValueList inputs, DType dtype, Dims shape, Att
   const Type type{dtype, std::move(shape)};
   ValueId& value = (IsFusible(prim) ? arithmetic_ : others_)[{
       prim, inputs, graph().InternType(type), KeyOf(attributes) + editor_.recompute_policy()}];
+  const bool is_whole = (KindOf(prim) == Kind::kElementwise || prim == Prim::kReshape) &&
+                        std::ranges::any_of(inputs, [&](ValueId input) { return IsKeptWhole(input); });
   if (!value) value = editor_.Emit(prim, std::move(inputs), type, std::move(attributes));
+  if (is_whole) is_whole_[value] = true;
   return {*this, value};
 }
 
@@ -198,8 +201,9 @@ Expr Reduce(Prim prim, const Expr& x, Axes axes) {
   std::erase_if(axes, [&](int64_t axis) { return x.size(axis).Is(1); });
   if (axes.empty()) return IsSpread(prim) ? x * 0 * x : x;
   const int64_t last = axes.back();
-  if (const auto count = x.size(last).constant();
-      prim == Prim::kSum && axes.size() == 1 && count > 0 && count <= kFew) {
+  if (const auto count = x.size(last).constant(); prim == Prim::kSum && axes.size() == 1 && count > 0 &&
+                                                  count <= kFew &&
+                                                  !(last == 0 && x.builder->IsKeptWhole(x.value))) {
     Expr sum = Slice(x, last, 0, 1);
     for (int64_t i = 1; i < *count; ++i) sum = sum + Slice(x, last, i, 1);
     return sum;

@@ -54,6 +54,14 @@ class ExprBuilder {
   void DrawSeed();
   Expr Make(Prim prim, ValueList inputs, DType dtype, Dims shape, Attributes attributes = {});
 
+  // A short sum over its batch, or over that of what follows from it, is not written out. A later pass looks
+  // for one.
+  Expr KeepWhole(const Expr& x) {
+    is_whole_[x.value] = true;
+    return x;
+  }
+  bool IsKeptWhole(ValueId value) const { return is_whole_[value]; }
+
   // What follows shares no arithmetic with what came before. Between kernels, computing a value again is
   // cheaper than storing it.
   void ForgetArithmetic() {
@@ -66,6 +74,7 @@ class ExprBuilder {
   Editor& editor_;
   using Built = absl::flat_hash_map<std::tuple<Prim, ValueList, TypeId, std::string>, ValueId>;
   ValueId seed_;
+  SideTable<ValueId, bool> is_whole_;
   Built arithmetic_;
   Built others_;
 };

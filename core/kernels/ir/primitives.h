@@ -18,6 +18,7 @@ enum class Kind : uint8_t {
   kReduction,    // Over its "axes", which stay with size 1.
   kReindexing,   // Picks elements, wherever they may come to lie. The layouts pass removes these.
   kLibrary,      // The caller runs it on PyTorch's own kernels.
+  kTiled,        // The target has a kernel of its own for it. tiled.h says more.
 };
 
 enum class Prim : uint8_t {
@@ -71,9 +72,10 @@ enum class Prim : uint8_t {
   kSeed,       // Draws an i64 from PyTorch's generator.
   kAttention,
   kAttentionBackward,
-  kLoad,   // Only in a loop nest.
-  kStore,  // Gives fresh memory with its type's strides.
-  kView,   // Its type's shape and strides, from "offset" in its input.
+  kDepthwiseBackward,  // The gradients of a convolution that has one filter for each channel.
+  kLoad,               // Only in a loop nest.
+  kStore,              // Gives fresh memory with its type's strides.
+  kView,               // Its type's shape and strides, from "offset" in its input.
   kKernel,
 };
 
@@ -123,7 +125,7 @@ inline constexpr std::string_view kAxes = "axes";
 inline constexpr std::string_view kOffset = "offset";
 // On a view: it is for ATen or the caller, and not for one of these ops.
 inline constexpr std::string_view kOwns = "owns";
-// On a kernel node whose code is generated: its position among the compiled kernels, the sizes that it takes,
+// On a node whose code is generated: its position among the compiled kernels, the sizes that it takes,
 // the request's nodes that it computes, and pairs of an output and an input whose memory that may take.
 inline constexpr std::string_view kKernelAttribute = "kernel";
 inline constexpr std::string_view kNumbers = "numbers";

@@ -4,6 +4,11 @@
 
 namespace graphkiln::kernels {
 
+std::vector<NodeId> ForwardNodesOf(const Graph& graph) {
+  const std::vector<NodeId>& nodes = graph.region(kMainRegion).nodes;
+  return {nodes.begin(), std::ranges::find_if(nodes, [&](NodeId id) { return StartsBackward(graph, id); })};
+}
+
 std::string RecomputePolicyOf(const Node& node) {
   return AttributeOr(node.attributes, kRecomputeAttribute, std::string());
 }

@@ -6,6 +6,8 @@
 namespace graphkiln::kernels {
 
 inline bool StartsBackward(const Graph& graph, NodeId id) { return Has(graph.traits(id), kStartsBackward); }
+// All of them in a graph for inference.
+std::vector<NodeId> ForwardNodesOf(const Graph& graph);
 std::string RecomputePolicyOf(const Node& node);
 
 // Null unless there is a value, and that primitive gives it.

@@ -1,5 +1,5 @@
-// Makes a loop nest of each kernel node, and has the target compile each distinct source once. The nodes lose
-// their bodies, and get what the caller and the planner need.
+// Makes a loop nest of each kernel node, and has the target compile each distinct source once, those of tiled
+// ops too. The nodes lose their bodies, and get what the caller and the planner need.
 #include <limits>
 
 #include <fmt/format.h>
@@ -94,6 +94,26 @@ Axes FindOverwrites(const Graph& graph, const Node& node, const Region& body, co
   return pairs;
 }
 
+// For a thinner product, laying out the operands takes longer than it saves.
+bool SuitsProductKernel(const Graph& graph, const Node& product) {
+  constexpr double kLeastSide = 64;
+  constexpr double kLeastOperations = 1 << 24;
+  const Type& left = graph.type(product.inputs[0]);
+  if (left.dtype != DType::kF32 || left.rank() != 2) return false;
+  const std::array sides = {graph.Estimate((*left.shape)[0]), graph.Estimate((*left.shape)[1]),
+                            graph.Estimate(ShapeOf(graph, product.outputs[0])[1])};
+  return std::ranges::min(sides) >= kLeastSide && sides[0] * sides[1] * sides[2] >= kLeastOperations;
+}
+
+double ThreadsOf(const Graph& graph) {
+  constexpr int64_t kUsualThreads = 2;
+  const std::vector<NodeId>& nodes = graph.region(kMainRegion).nodes;
+  const auto start = std::ranges::find_if(nodes, [&](NodeId id) { return StartsBackward(graph, id); });
+  return static_cast<double>(std::max<int64_t>(
+      start == nodes.end() ? 0 : IntOr(graph.node(*start).attributes, "graphkiln.threads", 0),
+      kUsualThreads));
+}
+
 class CodeGenerator {
  public:
   CodeGenerator(Graph& graph, LoweringContext& context)
@@ -106,11 +126,14 @@ class CodeGenerator {
   StatusOr<bool> Run() {
     Status status;
     const bool changed = editor_.Sweep([&](NodeId id) {
-      if (status.ok() && PrimOf(graph_, id) == Prim::kKernel) status = Generate(id);
+      const Prim prim = PrimOf(graph_, id);
+      if (status.ok() && prim == Prim::kKernel) status = Generate(id);
+      if (KindOf(prim) == Kind::kTiled) GenerateTiled(id);
+      if (prim == Prim::kProduct && SuitsProductKernel(graph_, graph_.node(id))) OfferProductKernel(id);
     });
     GK_RETURN_IF_ERROR(status);
     GK_RETURN_IF_ERROR(CompileAll());
-    return changed;
+    return changed || !context_.kernels.empty();
   }
 
  private:
@@ -121,26 +144,61 @@ class CodeGenerator {
     GK_RETURN_IF_ERROR(Verify(nest));
     KernelCode code = target_.Generate(nest);
     KeepTablesToTheEnd(nest, code);
-    const auto [entry, is_new] = positions_.try_emplace(code.source, kernels_.size());
     const NestExtent extent = ExtentOf(graph_, sizes_, body);
     const std::vector<int64_t> origins = OriginsIn(graph_, body);
     Attributes attributes = {
-        {std::string(kKernelAttribute), static_cast<int64_t>(entry->second)},
         {"ops", OpsIn(nest)},
         {std::string(kNumbers), SizesAttribute(arguments)},
         {std::string(kOperationsAttribute), CappedCost(extent.points * WorkPerPoint(nest))},
         {std::string(kScratchAttribute), CappedCost(target_.ScratchBytes(nest, extent))},
         {std::string(kOrigins), origins},
         {std::string(kOverwrites), FindOverwrites(graph_, node, body, code)}};
-    if (is_new) {
-      Require(kernels_.size() < kMostKernels, "the graph is over the limit of 4,096 distinct kernels");
-      kernels_.push_back({std::move(nest), std::move(code)});
-      origins_.emplace_back();
-    }
-    origins_[entry->second].insert(origins.begin(), origins.end());
+    attributes.push_back(
+        {std::string(kKernelAttribute), Keep({std::move(nest), {}, std::move(code)}, origins)});
     graph_.EraseNode(id);
     editor_.Define(Prim::kKernel, node.inputs, node.outputs, std::move(attributes));
     return OkStatus();
+  }
+
+  void GenerateTiled(NodeId id) {
+    const Node& node = graph_.node(id);
+    const TiledKernel kernel = TiledKernelOf(graph_, id);
+    std::vector<std::vector<double>> shapes(node.inputs.size());
+    for (size_t input = 0; input < shapes.size(); ++input) {
+      for (const Dim& size : ShapeOf(graph_, node.inputs[input]))
+        shapes[input].push_back(graph_.Estimate(size));
+    }
+    graph_.SetAttribute(id, kScratchAttribute,
+                        CappedCost(target_.TiledScratchBytes(kernel, shapes, threads_)));
+    graph_.SetAttribute(id, kNumbers, SizesAttribute(TiledNumbersOf(graph_, node)));
+    graph_.SetAttribute(id, kKernelAttribute, KeepTiled(kernel, node));
+  }
+
+  // Only the job knows its processor's make, and only a run its rows of zeros. So the job chooses.
+  void OfferProductKernel(NodeId id) {
+    constexpr size_t kNumbersOfProduct = 3 * 8 + 1;
+    const TiledKernel kernel{Prim::kProduct,
+                             {{"left"}, {"right"}, {"bias"}, {"result", DType::kF32, true}},
+                             {},
+                             kNumbersOfProduct};
+    graph_.SetAttribute(id, kKernelAttribute, KeepTiled(kernel, graph_.node(id)));
+  }
+
+  int64_t KeepTiled(const TiledKernel& kernel, const Node& node) {
+    return Keep({.tiled = kernel, .code = {target_.TiledSource(kernel)}},
+                std::array<int64_t, 1>{node.origin});
+  }
+
+  // Gives its position among the distinct kernels.
+  int64_t Keep(CompiledKernel kernel, std::span<const int64_t> origins) {
+    const auto [entry, is_new] = positions_.try_emplace(kernel.code.source, kernels_.size());
+    if (is_new) {
+      Require(kernels_.size() < kMostKernels, "the graph is over the limit of 4,096 distinct kernels");
+      kernels_.push_back(std::move(kernel));
+      origins_.emplace_back();
+    }
+    origins_[entry->second].insert(origins.begin(), origins.end());
+    return static_cast<int64_t>(entry->second);
   }
 
   Status CompileAll() {
@@ -166,6 +224,7 @@ class CodeGenerator {
   LoweringContext& context_;
   const Target& target_;
   const ValueSizes sizes_;
+  const double threads_ = ThreadsOf(graph_);
   Editor editor_;
   std::vector<CompiledKernel> kernels_;
   std::vector<std::set<uint32_t>> origins_;             // By kernel: the request's nodes that it computes.

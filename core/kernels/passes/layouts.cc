@@ -49,9 +49,9 @@ class LayoutChooser {
       } else if (IsFusible(prim) || prim == Prim::kConcat) {
         Follow(id, prim);
       }
-      if (prim == Prim::kGroupRows) LayOutGroups(id);
+      if (prim == Prim::kGroupRows) ReadAsTheyLie(id);
       if (prim == Prim::kProduct) LayOutProduct(id);
-      if (prim == Prim::kAttention || prim == Prim::kAttentionBackward) LayOutAttention(id, prim);
+      if (KindOf(prim) == Kind::kTiled) LayOutTiled(id, prim);
       if (prim == Prim::kStore) Store(id);
       if (prim == Prim::kNone && HasChosenLayout(graph_.node(id))) LayOutImages(id);
       if (Has(graph_.traits(id), kRestrides)) SkipToView(id);
@@ -162,7 +162,7 @@ class LayoutChooser {
     Place(output, read.Order());
   }
 
-  void LayOutGroups(NodeId id) {
+  void ReadAsTheyLie(NodeId id) {
     ValueList inputs = graph_.node(id).inputs;
     for (ValueId& input : inputs) input = View(InMemory(Find(input)));
     graph_.SetInputs(id, std::move(inputs));
@@ -208,21 +208,16 @@ class LayoutChooser {
     places_[output] = Find(output).Permuted(swapped);
   }
 
-  // PyTorch's kernel gives the heads of one position together.
-  void LayOutAttention(NodeId id, Prim prim) {
-    const Node& node = graph_.node(id);
-    ValueList inputs = node.inputs;
-    // The backward op's inputs, whose last four are the forward op's. The logarithms lie as that gave them.
-    constexpr std::array<bool (*)(const Strided&), 7> kSuits = {
-        SuitsAttentionAsQuery, SuitsAttentionAsQuery, nullptr, SuitsAttentionAsQuery, SuitsAttentionAsKeys,
-        SuitsAttentionAsKeys,  SuitsAttentionAsMask};
+  // Their outputs have strides already. Attention takes any, and a convolution needs its two images channels
+  // last.
+  void LayOutTiled(NodeId id, Prim prim) {
+    ValueList inputs = graph_.node(id).inputs;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (const auto suits = kSuits.at(prim == Prim::kAttention ? i + 3 : i))
-        inputs[i] = View(CopiedUnless(suits, inputs[i]));
+      const bool is_image = prim == Prim::kDepthwiseBackward && i < 2;
+      inputs[i] = View(is_image ? CopiedInto(ChannelsLast(), Find(inputs[i])) : InMemory(Find(inputs[i])));
     }
     graph_.SetInputs(id, std::move(inputs));
-    for (const ValueId output : node.outputs)
-      Place(output, graph_.type(output).rank() == 4 ? Axes{0, 2, 1, 3} : Axes{0, 2, 1});
+    for (const ValueId output : graph_.node(id).outputs) is_free_[output] = true;
   }
 
   // oneDNN reads images in place, and copies weights. For the gradient of a depthwise weight wider than 3, it

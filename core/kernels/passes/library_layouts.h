@@ -12,14 +12,6 @@ Axes WithLastTwoSwapped(size_t rank);
 // Matrices by rows or by columns, which may have gaps between them but do not overlap. A batch lies anyhow.
 bool SuitsProduct(const Strided& operand);
 
-// A query, a result or a gradient has rows without gaps, which neither overlap nor repeat: PyTorch lays its
-// result out like the query, and then writes it by rows.
-bool SuitsAttentionAsQuery(const Strided& operand);
-// The same for keys and values, but that batches and heads may share them.
-bool SuitsAttentionAsKeys(const Strided& operand);
-// The same for a mask, whose rows may repeat too.
-bool SuitsAttentionAsMask(const Strided& operand);
-
 // Images and weights lie densely, row-major or with channels last. PyTorch tells the format by the strides of
 // axes of size 1 too, so this gives the operand with the very strides of that order, or nothing.
 std::optional<Strided> InFormat(const Strided& operand, const Axes& order);

@@ -18,7 +18,7 @@ const Formula* FindFormula(const Op& op) {
     std::map<std::string_view, Formula> by_op;
     using namespace formulas;
     for (const auto family : {Arithmetic, Logic, Activations, Reductions, Norms, Losses, Movement, Indexing,
-                              Random, LibraryCalls}) {
+                              Random, LibraryCalls, FusedAttention}) {
       for (const Formula& formula : family()) {
         for (const auto name : std::views::split(formula.ops, ' '))
           by_op.emplace(std::string_view(name.begin(), name.end()), formula);
@@ -45,7 +45,12 @@ bool CanGive(Gives gives, DType dtype) {
 class Lowerer {
  public:
   Lowerer(Graph& graph, LoweringContext& context)
-      : graph_(graph), context_(context), editor_(graph, context), memory_(graph, AllNodes(graph)) {
+      : graph_(graph),
+        context_(context),
+        editor_(graph, context),
+        memory_(graph, AllNodes(graph)),
+        expr_of_(context.formulas) {
+    expr_of_ = SideTable<ValueId, ValueId>();
     for (const NodeId copy : updates_.final_copies()) final_copy_of_[graph.node(copy).inputs[1]] = copy;
   }
 
@@ -155,7 +160,7 @@ class Lowerer {
 
   void Expand(NodeId id) {
     const Formula& formula = Admit(id);
-    const AtenCall call(builder_, id, formula.signature, [this](ValueId value) { return Read(value); });
+    const AtenCall call(builder_, id, formula.signature, site_);
     if (formula.gives != Gives::kAnything) RequireManyIntegers(graph_.node(id));
     const Results results = formula.expand(call);
     const ValueList outputs = graph_.node(id).outputs;
@@ -199,7 +204,8 @@ class Lowerer {
   const SymbolSources sources_ = FindSymbolSources(graph_);
   const InputUpdates updates_{graph_, context_.updated_inputs};
   SideTable<ValueId, NodeId> final_copy_of_;
-  SideTable<ValueId, ValueId> expr_of_;
+  SideTable<ValueId, ValueId>& expr_of_;
+  const CallSite site_{*context_.target, expr_of_, [this](ValueId value) { return Read(value); }};
 };
 
 }  // namespace

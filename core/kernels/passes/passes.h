@@ -15,7 +15,8 @@ using CompileSources = std::function<std::vector<StatusOr<std::string>>(std::spa
                                                                         const Target& target)>;
 
 struct CompiledKernel {
-  LoopNest nest;
+  LoopNest nest;  // Empty if it is tiled.
+  std::optional<TiledKernel> tiled;
   KernelCode code;
   std::string binary;
 };
@@ -28,8 +29,9 @@ struct LoweringContext : PassContext {
   std::set<std::string> updated_inputs;   // As updates.h says.
   std::set<uint32_t> kept_origins;  // These ATen nodes stay. A kernel that fails to compile adds its own.
 
-  std::vector<CompiledKernel> kernels;  // As kernel nodes number them.
-  bool could_be_leaner = false;         // A smaller memory budget might give kernels with a lower peak.
+  SideTable<ValueId, ValueId> formulas{0};  // What lowering made of each ATen value.
+  std::vector<CompiledKernel> kernels;      // As kernel nodes number them.
+  bool could_be_leaner = false;             // A smaller memory budget might give kernels with a lower peak.
 };
 
 StatusOr<bool> LowerOps(Graph& graph, LoweringContext& context);

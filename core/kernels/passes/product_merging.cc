@@ -62,8 +62,7 @@ StatusOr<bool> MergeProducts(Graph& graph, LoweringContext& context) {
     return Family(graph.node(id).inputs[0], graph.node(id).inputs.size(), RecomputePolicyOf(graph.node(id)));
   };
   absl::flat_hash_map<Family, std::vector<NodeId>> families;
-  for (const NodeId id : graph.region(kMainRegion).nodes) {
-    if (StartsBackward(graph, id)) break;
+  for (const NodeId id : ForwardNodesOf(graph)) {
     if (IsLayer(graph, id)) families[family_of(id)].push_back(id);
   }
   std::vector<std::vector<NodeId>> groups(1);

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "core/kernels/ir/loop_nest.h"
+#include "core/kernels/ir/tiled.h"
 #include "core/kernels/targets/compiler.h"
 #include "core/plan/costs.h"
 
@@ -50,6 +51,15 @@ class Target {
   virtual KernelCode Generate(const LoopNest& nest) const = 0;
   // The memory that a call takes while it runs, beside its buffers.
   virtual double ScratchBytes(const LoopNest& nest, const NestExtent& extent) const = 0;
+
+  // The same two for a tiled op, without the prelude. `shapes` has the most that each of its tensors' sizes
+  // can be.
+  virtual std::string TiledSource(const TiledKernel& kernel) const = 0;
+  virtual double TiledScratchBytes(const TiledKernel& kernel, std::span<const std::vector<double>> shapes,
+                                   double threads) const = 0;
+  // Whether its processors may have instructions for products of that type, which only PyTorch's libraries
+  // use.
+  virtual bool HasFasterLibraryFor(DType dtype) const = 0;
 };
 
 std::span<const Target* const> AllTargets();

@@ -21,6 +21,11 @@ class X86Target final : public Target {
   KernelCode Generate(const LoopNest& nest) const override;
   double ScratchBytes(const LoopNest& nest, const NestExtent& extent) const override;
 
+  std::string TiledSource(const TiledKernel& kernel) const override;
+  double TiledScratchBytes(const TiledKernel& kernel, std::span<const std::vector<double>> shapes,
+                           double threads) const override;
+  bool HasFasterLibraryFor(DType dtype) const override { return lanes_ == 16 && IsNarrowFloat(dtype); }
+
  private:
   std::string_view level_;
   int lanes_;

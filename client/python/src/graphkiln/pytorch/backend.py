@@ -156,7 +156,7 @@ class _Compiler:
             impatient: dict[str, Any] = {"connect_timeout": 0}
             client = Client(**options.client | impatient)
         sizes = LargestSizes(export, self._declared_bounds, are_guarded=self.budget is not None)
-        add_hints(export, sizes)
+        add_hints(export, sizes, self.budget is not None)
         request = options.request | {"module": job.id, "name": f"rank_{job.rank}", "bounds": sizes.bounds}
         request["reserved_bytes"] = int(request.get("reserved_bytes", 0)) + overhead_of(export, sizes)
         if self.budget is not None:

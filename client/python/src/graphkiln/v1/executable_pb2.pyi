@@ -8,12 +8,13 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Call(_message.Message):
-    __slots__ = ["arguments", "has_effects", "inputs", "memory", "op", "outputs", "slot", "unpacks"]
+    __slots__ = ["arguments", "has_effects", "inputs", "kernel", "memory", "op", "outputs", "slot", "unpacks"]
     class Memory(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = []
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     HAS_EFFECTS_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_FIELD_NUMBER: _ClassVar[int]
     MEMORY_APART_FROM_INPUTS: Call.Memory
     MEMORY_AS_LAID_OUT: Call.Memory
     MEMORY_FIELD_NUMBER: _ClassVar[int]
@@ -26,12 +27,13 @@ class Call(_message.Message):
     arguments: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Attribute]
     has_effects: bool
     inputs: _containers.RepeatedScalarFieldContainer[int]
+    kernel: int
     memory: Call.Memory
     op: str
     outputs: _containers.RepeatedScalarFieldContainer[int]
     slot: str
     unpacks: bool
-    def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[int]] = ..., arguments: _Optional[_Iterable[_Union[_graph_pb2.Attribute, _Mapping]]] = ..., outputs: _Optional[_Iterable[int]] = ..., unpacks: bool = ..., has_effects: bool = ..., memory: _Optional[_Union[Call.Memory, str]] = ..., slot: _Optional[str] = ...) -> None: ...
+    def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[int]] = ..., arguments: _Optional[_Iterable[_Union[_graph_pb2.Attribute, _Mapping]]] = ..., outputs: _Optional[_Iterable[int]] = ..., unpacks: bool = ..., has_effects: bool = ..., memory: _Optional[_Union[Call.Memory, str]] = ..., slot: _Optional[str] = ..., kernel: _Optional[int] = ...) -> None: ...
 
 class Executable(_message.Message):
     __slots__ = ["backward", "forward", "kernel_target", "kernels", "layouts", "load", "name", "prelude", "result_count", "saved_count", "sizes", "variables"]

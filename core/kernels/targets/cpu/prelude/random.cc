@@ -12,10 +12,11 @@ INLINE Unsigned scramble(Unsigned x, Unsigned key) {
   x = (x ^ x >> 16) * 0x85ebca6bu + key;
   return (x ^ x >> 13) * 0xc2b2ae35u;
 }
+INLINE Bits random_bits(Unsigned seed_low, Unsigned seed_high, Unsigned counter_low, Unsigned counter_high) {
+  return (Bits)(scramble(scramble(counter_low ^ seed_low, seed_high) + counter_high, seed_low) >> 1);
+}
 INLINE V i_bernoulli(I seed, I counter, I threshold) {
-  const Unsigned low = (Unsigned)shorten(seed);
-  const Unsigned bits = scramble(scramble((Unsigned)shorten(counter) ^ low, upper(seed)) + upper(counter), low);
-  return truth((Bits)(bits >> 1) < shorten(threshold));
+  return truth(random_bits((Unsigned)shorten(seed), upper(seed), (Unsigned)shorten(counter), upper(counter)) < shorten(threshold));
 }
 )c";
 }

@@ -39,12 +39,14 @@ _OVERHEAD_OF_CALL = 2560  # Small objects land in the heap's holes, each on a pa
 _BYTES_FOR_BYTE_OF_GAPS, _MOST_GAPS = 256, 5 * 2**20
 
 
-def add_hints(export: Export, sizes: LargestSizes) -> None:
+def add_hints(export: Export, sizes: LargestSizes, has_budget: bool) -> None:
     for proto, call in zip(export.graph.main.nodes, export.calls.values(), strict=True):
         hints: dict[str, Any] = {"recompute": _recompute_policy(call.node)}
         if call.node.target is traits.start_backward:
             # The job's loss is not in the graph. Most losses hold two tensors like the tangents.
             hints["scratch_bytes"] = 2 * sum(map(sizes.bytes, _tensors_in(call.node.meta["val"])))
+            # Each holds memory in a tiled kernel. Without a budget, ranks on unlike machines send one graph.
+            hints["threads"] = torch.get_num_threads() if has_budget else 0
         elif call.node.target is snapshot:
             hints["snapshot"] = 1
         elif proto.domain == "aten" and pb.TRAIT_VIEW not in call.traits:

@@ -89,6 +89,8 @@ def traits_of(node: Node, copies_can_go: bool) -> Traits:
     if not isinstance(op, OpOverload):
         return _traits_of_python(node)
     traits = _declared_traits(op)
+    if op is _aten._scaled_dot_product_flash_attention_for_cpu.default:  # It refuses to drop anything.
+        traits = traits - {pb.TRAIT_RANDOM} | {pb.TRAIT_PURE}
     if _may_alias_undeclared(node):
         traits |= {pb.TRAIT_VIEW}
     if _exposes_only_first_input(node):

@@ -10,9 +10,9 @@ import torch
 from graphkiln.errors import CompileError
 from graphkiln.pytorch.compat import OpOverload, without_wrapper
 from graphkiln.pytorch.dtypes import DTYPES
-from graphkiln.pytorch.runtime import attention, tensors
+from graphkiln.pytorch.runtime import tensors
 from graphkiln.pytorch.runtime.operators import find_operator, positional_names
-from graphkiln.pytorch.runtime.products import Operand, choose_product, is_always_on_blas
+from graphkiln.pytorch.runtime.products import Operand, choose_product, plain_product
 from graphkiln.pytorch.runtime.source import Source
 from graphkiln.v1.executable_pb2 import Call
 from graphkiln.v1.graph_pb2 import Argument, Attribute
@@ -104,24 +104,18 @@ def _write_library_call(source: Source, call: Call, inputs: str, stated: dict[st
             return f"{source.hold(tensors.group_rows)}({inputs}, {stated['ids']}, {stated['ignored']})"
         case "seed":
             return f"{source.allocation(call.outputs[0])}.random_()"
-        case "attention":
-            return f"{source.hold(attention.forward)}({inputs}, scale={stated['scale']})"
-        case "attention_backward":
-            return f"{source.hold(attention.backward)}({inputs}, scale={stated['scale']})"
     raise CompileError(f"the executable calls {call.op!r}, which this package does not have; upgrade it")
 
 
 def _write_product(source: Source, call: Call) -> str:
     """The function is chosen now, unless that needs sizes which only a run has."""
     executable = source.executable
-    layouts = [executable.layouts[executable.variables[each].layout] for each in call.inputs]
-    operands = [
-        Operand(source.numbers(each.shape), source.numbers(each.strides), DTYPES[each.dtype])
-        for each in layouts
-    ]
-    if is_always_on_blas(operands) or all(
-        source.are_constant([*each.shape, *each.strides]) for each in layouts
-    ):
-        return source.hold(choose_product(operands))
+    kernel = executable.kernels[call.kernel].binary if call.HasField("kernel") else b""
+    layouts = [source.constant_layout(each) for each in call.inputs]
+    if all(layouts):
+        return source.hold(choose_product(tuple(Operand(*each) for each in layouts if each), kernel))
+    if not kernel:  # It is too small, at the sizes that were traced, to repay a choice in every run.
+        rank = len(executable.layouts[executable.variables[call.inputs[0]].layout].shape)
+        return source.hold(plain_product(rank, len(call.inputs) == 3))
     written = (f"{source.hold(Operand)}({', '.join(source.layout_of(each))})" for each in call.inputs)
-    return source.once(f"{source.hold(choose_product)}([{', '.join(written)}])")
+    return source.once(f"{source.hold(choose_product)}(({', '.join(written)}), {source.hold(kernel)})")

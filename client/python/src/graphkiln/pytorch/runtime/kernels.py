@@ -13,7 +13,7 @@ from graphkiln.errors import CompileError
 from graphkiln.pytorch.compat import NATIVE_LIBRARY
 
 Entry = Callable[[bytes, bytes, int], int]
-_OUT_OF_RANGE = 2
+_OUT_OF_RANGE, DECLINED = 2, 3
 
 
 class OutOfRangeError(IndexError, RuntimeError):
@@ -23,7 +23,7 @@ class OutOfRangeError(IndexError, RuntimeError):
 def raise_for(status: int) -> NoReturn:
     if status == _OUT_OF_RANGE:
         raise OutOfRangeError("graphkiln: an index is out of range")
-    raise MemoryError("graphkiln: a kernel found no memory for its partial sums")
+    raise MemoryError("graphkiln: a kernel found no memory to work in")
 
 
 @functools.cache

@@ -1,17 +1,23 @@
-"""Matrix products, on whichever of PyTorch's two libraries is faster."""
+"""Matrix products, on whichever is fastest: one of PyTorch's two libraries, or the server's kernel."""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+import struct
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from graphkiln.pytorch.compat import is_onednn_enabled, onednn_linear
+from graphkiln.pytorch.compat import RecordFunction, allocate, is_onednn_enabled, onednn_linear
+from graphkiln.pytorch.runtime import kernels, pages
 
 _LEAST_FOR_ONEDNN = 2**24  # Multiply-adds. Each call costs it more.
 _LEAST_TO_REPAY_A_COPY = 256  # Uses of each copied element.
+_THINNEST_FOR_KERNEL = 64
+_MOST_WORK_FOR_KERNEL = 80  # In percent of all, where the library is the faster one on whole matrices.
+
+Product = Callable[..., Tensor]
 
 
 class Operand(NamedTuple):
@@ -21,15 +27,10 @@ class Operand(NamedTuple):
 
 
 @functools.cache
-def _prefers_onednn() -> bool:
-    """MKL, which torch.mm uses, is the slower of the two on these processors."""
+def _is_amd_with(capability: str) -> bool:
+    """MKL, which torch.mm uses, is not at its best on these processors."""
     is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
-    return (
-        is_amd
-        and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and torch.backends.mkldnn.is_available()
-        and is_onednn_enabled()
-    )
+    return is_amd and torch.backends.cpu.get_cpu_capability() == capability
 
 
 def _on_onednn(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -41,27 +42,72 @@ def _transposed_on_onednn(left: Tensor, right: Tensor) -> Tensor:
     return _on_onednn(right.t(), left.t()).t().contiguous()
 
 
-def _with_bias(left: Tensor, right: Tensor, bias: Tensor) -> Tensor:
-    return torch.addmm(bias, left, right)
+def _with_bias(left: Tensor, right: Tensor, bias: Tensor, out: Tensor | None = None) -> Tensor:
+    return torch.addmm(bias, left, right, out=out)
 
 
-def is_always_on_blas(operands: Sequence[Operand]) -> bool:
-    """If so, the choice needs no sizes."""
-    return len(operands[0].shape) == 3 or operands[0].dtype is not torch.float32 or not _prefers_onednn()
+def plain_product(rank: int, has_bias: bool) -> Product:
+    return torch.bmm if rank == 3 else _with_bias if has_bias else torch.mm
 
 
-def choose_product(operands: Sequence[Operand]) -> Callable[..., Tensor]:
-    left, right, *bias = operands
-    if len(left.shape) == 3:
-        return torch.bmm
-    (rows, summed), columns = left.shape, right.shape[1]
+def _allocator_for(left: Operand, right: Operand) -> Callable[[], Tensor]:
+    shape = (*left.shape[:-1], right.shape[-1])
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    is_large = math.prod(shape) * left.dtype.itemsize >= pages.LEAST_BYTES
+    return functools.partial(pages.allocate_large if is_large else allocate, shape, strides, left.dtype)
+
+
+def _choose_library(left: Operand, right: Operand, *bias: Operand) -> Product:
+    (*batch, rows, summed), columns = left.shape, right.shape[-1]
     if (
-        not is_always_on_blas(operands)
-        and math.prod(left.shape) * columns >= _LEAST_FOR_ONEDNN
+        not batch
+        and left.dtype is torch.float32
+        and _is_amd_with("AVX512")
+        and torch.backends.mkldnn.is_available()
+        and is_onednn_enabled()
+        and rows * summed * columns >= _LEAST_FOR_ONEDNN
         and (left.strides == (summed, 1) or columns >= _LEAST_TO_REPAY_A_COPY)  # It copies any other.
         and right.strides in ((columns, 1), (1, summed))
         and all(each.strides == (1,) for each in bias)
     ):
         is_tall = left.strides == (1, rows) and not bias and columns * (summed + rows) <= rows * summed // 2
         return _transposed_on_onednn if is_tall else _on_onednn
-    return _with_bias if bias else torch.mm
+    product = plain_product(len(left.shape), bool(bias))
+    if math.prod(batch) * rows * columns * left.dtype.itemsize < pages.LEAST_BYTES:
+        return product
+    new_result = _allocator_for(left, right)
+    return lambda *operands: product(*operands, out=new_result())
+
+
+def _on_kernel(kernel: kernels.Entry, operands: tuple[Operand, ...], library: Product) -> Product:
+    """The kernel skips rows of zeros. After a glance at each row, it declines if too much work is left."""
+    numbers: list[int] = []
+    for each in (*operands, Operand((), (), torch.float32))[:3]:
+        unused = 4 - len(each.shape)
+        numbers += [*[1] * unused, *each.shape, *[0] * unused, *each.strides]
+    packed = struct.pack("25q", *numbers, 100 if _is_amd_with("AVX2") else _MOST_WORK_FOR_KERNEL)
+    pack, new_result, parallel_for = (
+        struct.Struct("4P").pack,
+        _allocator_for(*operands[:2]),
+        kernels.parallel_for(),
+    )
+
+    def product(left: Tensor, right: Tensor, *bias: Tensor) -> Tensor:
+        result = new_result()
+        data = pack(left.data_ptr(), right.data_ptr(), bias[0].data_ptr() if bias else 0, result.data_ptr())
+        with RecordFunction("graphkiln::product", [left, right]):
+            status = kernel(data, packed, parallel_for)
+        if status == kernels.DECLINED:
+            del result
+            return library(left, right, *bias)
+        return kernels.raise_for(status) if status else result
+
+    return product
+
+
+@functools.lru_cache(4096)
+def choose_product(operands: tuple[Operand, ...], kernel: bytes) -> Product:
+    """`kernel` is the binary that the server offers, or empty."""
+    library = _choose_library(*operands)
+    is_thin = min(*operands[0].shape, *operands[1].shape) < _THINNEST_FOR_KERNEL
+    return library if is_thin or not kernel else _on_kernel(kernels.load(kernel), operands, library)

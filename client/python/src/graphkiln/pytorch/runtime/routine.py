@@ -6,8 +6,9 @@ import struct
 from collections.abc import Callable, Collection
 from typing import Any
 
+import torch
+
 from graphkiln.pytorch import compat
-from graphkiln.pytorch.dtypes import DTYPES
 from graphkiln.pytorch.runtime import kernels, tensors, updates
 from graphkiln.pytorch.runtime.calls import write_call
 from graphkiln.pytorch.runtime.layout_guard import LayoutGuard
@@ -20,7 +21,7 @@ class RoutineWriter:
     def __init__(self, source: Source, routine: pb.Routine) -> None:
         self._source, self._routine, self._executable = source, routine, source.executable
         self._steps: dict[int, pb.Step] = {}  # By line.
-        self._guarded_arguments: dict[int, pb.Layout] = {}
+        self._guarded_arguments: dict[int, tuple[tuple[int, ...], tuple[int, ...], torch.dtype]] = {}
 
     def write(self, hooked: Collection[int], load: Callable[[], list[Any]] | None) -> Callable[..., Any]:
         source, routine = self._source, self._routine
@@ -47,20 +48,18 @@ class RoutineWriter:
 
     def _write_guard(self) -> None:
         """For the arguments of constant sizes that are conformed before any op could change their layout."""
-        source, executable, candidates = self._source, self._executable, set(self._routine.arguments)
+        source, candidates, guarded = self._source, set(self._routine.arguments), self._guarded_arguments
         for step in self._routine.steps:
             if step.call.has_effects:
                 candidates.difference_update(step.call.inputs)
-            elif step.HasField("conform") and step.conform in candidates:
-                layout = executable.layouts[executable.variables[step.conform].layout]
-                if source.are_constant([*layout.shape, *layout.strides]):
-                    self._guarded_arguments[step.conform] = layout
-        if guarded := self._guarded_arguments:
-            layouts = [
-                (source.numbers(each.shape), source.numbers(each.strides), DTYPES[each.dtype])
-                for each in guarded.values()
-            ]
-            guard, given = source.hold(LayoutGuard(layouts)), ", ".join(map(source.read, guarded))
+            elif (
+                step.HasField("conform")
+                and step.conform in candidates
+                and (layout := source.constant_layout(step.conform))
+            ):
+                guarded[step.conform] = layout
+        if guarded:
+            guard, given = source.hold(LayoutGuard([*guarded.values()])), ", ".join(map(source.read, guarded))
             source.add(f"unsure = not ({guard}.check({given}) or {guard}.learn({given}))")
 
     def _wrapped(self, plain: Callable[..., Any], profiled: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,6 +12,7 @@ import torch
 from graphkiln.errors import CompileError
 from graphkiln.pytorch import compat
 from graphkiln.pytorch.dtypes import DTYPES
+from graphkiln.pytorch.runtime import pages
 from graphkiln.pytorch.runtime.sizes import write_operation
 from graphkiln.v1 import executable_pb2 as pb
 
@@ -91,6 +92,13 @@ class Source:
         """Of constant sizes."""
         return tuple(self.executable.sizes[size].integer for size in sizes)
 
+    def constant_layout(self, variable: int) -> tuple[tuple[int, ...], tuple[int, ...], torch.dtype] | None:
+        """The shape, the strides and the dtype, unless only a run knows them."""
+        layout = self.executable.layouts[self.executable.variables[variable].layout]
+        if not self.are_constant([*layout.shape, *layout.strides]):
+            return None
+        return self.numbers(layout.shape), self.numbers(layout.strides), DTYPES[layout.dtype]
+
     def sizes(self, sizes: Sequence[int]) -> str:
         text = f"({''.join(f'{self.size(size)}, ' for size in sizes)})"
         return text if self.are_constant(sizes) else self.once(text)
@@ -121,7 +129,16 @@ class Source:
         return self.layout(self.executable.variables[variable].layout)
 
     def allocation(self, variable: int) -> str:
-        return f"{self.hold(compat.allocate)}({', '.join(self.layout_of(variable))})"
+        layout = self.executable.layouts[self.executable.variables[variable].layout]
+        least = pages.LEAST_BYTES // DTYPES[layout.dtype].itemsize
+        small, large = self.hold(compat.allocate), self.hold(pages.allocate_large)
+        if self.are_constant(layout.shape):
+            function = large if math.prod(self.numbers(layout.shape)) >= least else small
+        else:
+            function = self.once(
+                f"{large} if {' * '.join(map(self.size, layout.shape))} >= {least} else {small}"
+            )
+        return f"{function}({', '.join(self.layout_of(variable))})"
 
 
 def _recorded(function: Callable[..., Any], label: str, *arguments: Any) -> Any:
