@@ -318,6 +318,7 @@ class ExecutableBuilder {
   }
 
   v1::Call::Memory MemoryOf(NodeId id, Prim prim) const {
+    if (prim == Prim::kBorrow) return v1::Call::MEMORY_UNKNOWN;
     if (prim != Prim::kNone) return v1::Call::MEMORY_AS_LAID_OUT;
     const Op& op = graph_.op(id);
     if (op.domain != kAtenDomain || HasEffects(graph_.traits(id)) || Has(graph_.traits(id), kView))
@@ -348,7 +349,7 @@ class ExecutableBuilder {
     for (const Attribute& attribute : node.attributes) {
       if (std::holds_alternative<OpaqueAttribute>(attribute.value))
         call.set_slot(fmt::format("call {}", node.origin));
-      const bool names_kernel = prim == Prim::kProduct && attribute.name == kernels::kKernelAttribute;
+      const bool names_kernel = prim != Prim::kNone && attribute.name == kernels::kKernelAttribute;
       if (names_kernel) call.set_kernel(std::get<int64_t>(attribute.value));
       if (names_kernel || attribute.name.starts_with(kNotePrefix)) continue;
       v1::Attribute& argument = *call.add_arguments();

@@ -24,8 +24,11 @@ struct KernelPass {
 
 constexpr auto kKernelPasses = std::to_array<KernelPass>({
     {{"expansion", "Expands ATen ops into primitives", Caught<LowerOps>}},
-    // These two match on what is computed, before layouts add copies.
+    // These three match on what is computed, before layouts add copies.
     {{"attention", "Hands attention and its gradients to tiled kernels", Caught<FuseAttention>}, true},
+    {{"head_loss", "Joins a product that gives logits with their loss, so that they are never held whole",
+      Caught<FuseHeadAndLoss>},
+     true},
     {{"product_merging", "Merges matrix products of one input with several weights", Caught<MergeProducts>},
      true},
     {{"layouts", "Chooses each tensor's strides, and channels last for convolutions", Caught<ChooseLayouts>}},

@@ -15,7 +15,11 @@ def library(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "tests", ["test_torch_random_clusters.py", "test_torch_formulas.py", "test_torch_integers.py"]
+    "tests",
+    [
+        f"test_torch_{name}.py"
+        for name in ("random_clusters", "formulas", "integers", "attention", "tiled", "head_loss")
+    ],
 )
 def test_kernels_stay_inside_their_tensors(tmp_path, tests):
     compiler, used = tmp_path / "cc", tmp_path / "used"

@@ -1,7 +1,6 @@
-"""Whole layers in kernels: attention, convolutions, layouts other than the traced ones, repeatability."""
+"""Whole layers in kernels: convolutions, layouts other than the traced ones, repeatability."""
 
 import functools
-import math
 
 import pytest
 import torch
@@ -9,74 +8,10 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from torch_harness import assert_near, assert_same, fused, latest_ops, planned, train
+from torch_harness import assert_near, assert_same, fused, latest_ops, planned, threads, train, with_gradients
 from torch_harness import session_server as session_server
 from torch_harness import trusted_server as trusted_server
 from torch_models import Stack
-
-
-def with_gradients(function, *inputs):
-    inputs = [x.detach().requires_grad_() for x in inputs]
-    result = function(*inputs)
-    return result, *torch.autograd.grad(
-        result, inputs, torch.linspace(-1, 1, result.numel()).view(result.shape), materialize_grads=True
-    )
-
-
-def hiding(value, whole_row):
-    mask = torch.full((9, 9), value).triu(1)
-    mask[4] += value if whole_row else 0
-    return mask
-
-
-def attend(q, k, v, adjust=lambda scores: scores, after=lambda weights: weights):
-    return after(adjust(q @ k.mT * 0.3).softmax(-1)) @ v
-
-
-CAUSAL, PADDED, EMPTIED = hiding(-math.inf, False), hiding(-1e9, True), hiding(-math.inf, True)
-FUSED_ATTENTION = {
-    "plain": attend,
-    "divided": lambda q, k, v: (q @ k.mT / 4).softmax(-1) @ v,
-    "causal": lambda q, k, v: attend(q, k, v, lambda s: s + CAUSAL),
-    "a_row_hidden_by_a_large_number": lambda q, k, v: attend(q, k, v, lambda s: s + PADDED),
-    "a_row_of_minus_infinity": lambda q, k, v: attend(q, k, v, lambda s: s + EMPTIED),
-    "large_scores": lambda q, k, v: attend(
-        q + (q.round() * 64 - q).detach(), k + (k.round() - k).detach(), v
-    ),
-    "shared_keys": lambda q, k, v: attend(q, *(x[:, :1].repeat_interleave(3, 1) for x in (k, v))),
-    "overlapping_queries": lambda q, k, v: attend(q[0].flatten(1)[:, :16].unfold(1, 8, 1), k[0], v[0]),
-    "one_query_for_all": lambda q, k, v: attend(q[0, :1, :1].expand(3, 1, 8), k[0], v[0]),
-    "repeated_queries": lambda q, k, v: attend(q[:1, :, :1].expand_as(q), k, v),
-    "repeated_keys": lambda q, k, v: attend(q, k[:, :, :1].expand_as(k), v[:1, :1].expand_as(v)),
-    "no_heads": lambda q, k, v: attend(q[0], k[0, :, :5], v[0, :, :5]),
-    "two_in_a_row": lambda q, k, v: attend(attend(q, k, v), v, k),
-}
-OTHER_ATTENTION = {
-    "a_learnt_bias": lambda q, k, v: attend(q, k, v, lambda s: s + v[..., :1]),
-    "over_the_other_axis": lambda q, k, v: (q @ k.mT).softmax(-2) @ v,
-    "weights_that_are_read_again": lambda q, k, v: (p := (q @ k.mT).softmax(-1)) @ v + p.square().sum(),
-    "narrower_values": lambda q, k, v: attend(q, k, v[..., :5]),
-    "fixed_keys": lambda q, k, v: attend(q, k.detach(), v),
-    "a_scaled_gradient": lambda q, k, v: attend(q, k, v, after=Doubled.apply),
-}
-
-
-class Doubled(torch.autograd.Function):
-    @staticmethod
-    def forward(_, x):
-        return x.clone()
-
-    @staticmethod
-    def backward(_, gradient):
-        return gradient * 2
-
-
-@pytest.mark.parametrize("name", FUSED_ATTENTION | OTHER_ATTENTION)
-def test_attention(trusted, name):
-    function, inputs = (FUSED_ATTENTION | OTHER_ATTENTION)[name], torch.randn(3, 2, 9, 3, 8).transpose(2, 3)
-    actual, expected = (with_gradients(f, *inputs) for f in (fused(function, trusted), function))
-    assert_near([x.contiguous() for x in actual], [x.contiguous() for x in expected], 1e-4)
-    assert ({"attention", "attention_backward"} <= set(latest_ops(trusted))) == (name in FUSED_ATTENTION)
 
 
 class Images(nn.Module):
@@ -147,18 +82,11 @@ def test_results_repeat_on_any_number_of_threads(trusted):
     def function(x, w):
         return F.layer_norm(x * x.mean(0), [300], w).softmax(-1) * x.sum()
 
-    inputs, run, threads = (
-        (torch.randn(3000, 300), torch.randn(300)),
-        fused(function, trusted),
-        torch.get_num_threads(),
-    )
+    inputs, run = (torch.randn(3000, 300), torch.randn(300)), fused(function, trusted)
     first = with_gradients(run, *inputs)
-    try:
-        for count in (1, 3):
-            torch.set_num_threads(count)
+    for count in (1, 3):
+        with threads(count):
             assert_same(with_gradients(run, *inputs), first)
-    finally:
-        torch.set_num_threads(threads)
 
 
 @torch.library.custom_op("graphkiln_tests::misstated", mutates_args=())

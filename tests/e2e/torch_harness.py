@@ -1,5 +1,6 @@
 """Runs one thing under graphkiln and under a reference, and looks at what the server planned."""
 
+import contextlib
 import copy
 import re
 
@@ -78,6 +79,31 @@ def assert_near(actual, expected, tolerance=2e-5):
 
 def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_stride=True)
+
+
+def with_gradients(function, *inputs):
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    result = function(*inputs)
+    tangent = torch.linspace(-1, 1, result.numel()).view(result.shape).to(result.dtype)
+    return result, *torch.autograd.grad(result, inputs, tangent, materialize_grads=True)
+
+
+def assert_as_exact_as_eager(ours, eager, exact):
+    """Each tensor is within twice eager mode's distance from a run in float64, or two roundings of it."""
+    for actual, peer, truth in zip(*map(tree_leaves, (ours, eager, exact)), strict=True):
+        assert actual.dtype == peer.dtype
+        allowed = max((peer - truth).norm(), torch.finfo(peer.dtype).eps * truth.norm())
+        assert (actual - truth).norm() <= 2 * allowed
+
+
+@contextlib.contextmanager
+def threads(count):
+    usual = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
 
 
 def sharing(values):

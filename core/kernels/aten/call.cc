@@ -175,8 +175,7 @@ Expr AtenCall::tensor(std::string_view name) const {
 }
 
 bool AtenCall::Is(std::string_view name, ValueId value) const {
-  const ValueId given = tensor(name).value;
-  return given == value || site_.formulas[given] == value;
+  return StandsFor(site_.formulas, tensor(name).value, value);
 }
 
 std::vector<Expr> AtenCall::tensors(std::string_view name) const {

@@ -92,6 +92,43 @@ Expr GatheredAlongAxis(const AtenCall& c) {
   return Gather(TableOf(x, {along}), {index});
 }
 
+bool IsAllZeros(const Expr& x) {
+  const Graph& graph = x.builder->graph();
+  const Node* scalar = MadeBy(graph, RootOf(graph, x.value), Prim::kScalar);
+  return scalar != nullptr && IsFloat(x.dtype()) && AttributeOr(scalar->attributes, "value", 1.0) == 0;
+}
+
+// With a few indices along its axis, as for a label or a router's choices, each element of the result looks
+// for itself among them. So no two threads write one place. Later indices win, as in PyTorch.
+Expr ScatteredAlongAxis(const AtenCall& c, std::string_view source, bool adds) {
+  constexpr int64_t kMostIndices = 8;
+  ExprBuilder& builder = c.builder();
+  Expr result = c["self"];
+  const Expr index = AsIndex(c.tensor("index"));
+  const int64_t along = c.axis("dim", result.rank());
+  Require(index.rank() == result.rank() && (!adds || !IsNarrowFloat(result.dtype())));
+  const int64_t count = index.size(along).constant().value_or(INT64_MAX);
+  Dims covered = result.shape();
+  covered[along] = count;
+  Require(count <= kMostIndices && ProvablyEqual(covered, index.shape()), "PyTorch's library has it");
+  RequireWorthOfKernel(builder.graph().Estimate(Product(c.shape())));
+  const Expr values = c.is_number(source) ? Cast(Broadcast(c[source], covered), result.dtype()) : c[source];
+  Require(ProvablyEqual(covered, values.shape()) && values.dtype() == result.dtype());
+
+  // Looking each index up in the list of all places fails for one that is out of range.
+  Dims table(covered.size() + 1, 1);
+  table[0] = result.size(along);
+  const Expr checked = Gather(Reshape(builder.Position(table[0]), table), {index});
+  const Expr position = PositionIn(builder, c.shape(), along);
+  for (int64_t i = 0; i < count; ++i) {
+    const Expr value = Slice(values, along, i, 1);
+    const bool adds_to_zeros = adds && i == 0 && IsAllZeros(result);
+    result = Where(Equal(position, Slice(checked, along, i, 1)),
+                   adds && !adds_to_zeros ? result + value : value, result);
+  }
+  return result;
+}
+
 // A library call sums the rows of each id that occurs, and each row of the gradient then gathers its sum. So
 // what reads the gradient, as the sum with a tied head's does, needs no table of zeros, and no two threads
 // add to one place.
@@ -137,6 +174,12 @@ Formulas Indexing() {
       {"index_select", "self dim index", SelectedByIndex, kStorable},
       {"index.Tensor", "self indices", Indexed, kStorable},
       {"gather", "self dim index sparse_grad", GatheredAlongAxis, kStorable},
+      {"scatter.src", "self dim index src",
+       [](const AtenCall& c) { return ScatteredAlongAxis(c, "src", false); }, kStorable},
+      {"scatter.value", "self dim index value",
+       [](const AtenCall& c) { return ScatteredAlongAxis(c, "value", false); }, Gives::kFloatsOrIntegers},
+      {"scatter_add", "self dim index src",
+       [](const AtenCall& c) { return ScatteredAlongAxis(c, "src", true); }, Gives::kFloatsOrIntegers},
       Triangle("tril", [](const Expr& above, const Expr& diagonal) { return above <= diagonal; }),
       Triangle("triu", [](const Expr& above, const Expr& diagonal) { return diagonal <= above; }),
   };

@@ -46,12 +46,25 @@ Expr IsIgnored(const AtenCall& c, const Expr& target) {
   return Equal(target, c.builder().Integer(c.integer("ignore_index", kUsualIgnoredClass)));
 }
 
+// Whether the pass `head_loss` may want these log-probabilities. It looks for a gather.
+bool ComesFromLargeHead(const Expr& x) {
+  const Graph& graph = x.builder->graph();
+  ValueId value = RootOf(graph, x.value);
+  for (int step = 0; step < 8 && (MadeBy(graph, value, Prim::kCopy) || MadeBy(graph, value, Prim::kSub));
+       ++step)
+    value = RootOf(graph, graph.node(graph.value(value).producer).inputs[0]);
+  return ProducerOf(graph, value) == Prim::kProduct && IsWorthFusingAsHead(graph, x.shape());
+}
+
 // The loss, and the sum of the weights. In a narrow float, PyTorch rounds its partial sums.
 Results NegativeLogLikelihood(const AtenCall& c) {
   const Expr x = c["self"];
   const Expr target = c.tensor("target");
-  Require(x.rank() == 2 && target.rank() == 1 && x.dtype() == DType::kF32);
-  RequireWorthOfKernel(c.builder().graph().Estimate(x.size(0)));
+  Require(x.rank() == 2 && target.rank() == 1);
+  if (!ComesFromLargeHead(x)) {
+    Require(x.dtype() == DType::kF32);
+    RequireWorthOfKernel(c.builder().graph().Estimate(x.size(0)));
+  }
   const Expr is_ignored = IsIgnored(c, target);
   const Expr chosen = Where(is_ignored, 0, target);
   const Expr weight = c.has("weight") ? Gather(Reshape(c["weight"], {x.size(1), 1}), {chosen}) : Expr(1);

@@ -46,6 +46,7 @@ TiledCall StartCall(Prim prim, const Attention& attention) {
   TiledCall call(*attention.query.builder, prim);
   call.SetFlag("is_causal", attention.is_causal ? 1 : 0);
   call.SetFlag("is_safe", attention.is_safe ? 1 : 0);
+  call.SetFlag("masks", std::ssize(attention.masks));
   call.Read("query", attention.query);
   call.Read("key", attention.key);
   call.Read("value", attention.value);

@@ -8,8 +8,9 @@ namespace graphkiln::kernels {
 namespace {
 
 Traits TraitsOf(Prim prim) {
-  if (prim == Prim::kView || KindOf(prim) == Kind::kReindexing) return kPure | kView | kOnlyFirstInput;
-  if (prim == Prim::kProduct || KindOf(prim) == Kind::kTiled) return kPure | kCostly;
+  if (prim == Prim::kView || prim == Prim::kBorrow || KindOf(prim) == Kind::kReindexing)
+    return kPure | kView | kOnlyFirstInput;
+  if (prim == Prim::kProduct || IsHeadLoss(prim) || KindOf(prim) == Kind::kTiled) return kPure | kCostly;
   if (prim == Prim::kSeed) return kRandom;
   return KindOf(prim) == Kind::kReduction ? kPure | kReduction : kPure;
 }

@@ -201,9 +201,9 @@ Expr Reduce(Prim prim, const Expr& x, Axes axes) {
   std::erase_if(axes, [&](int64_t axis) { return x.size(axis).Is(1); });
   if (axes.empty()) return IsSpread(prim) ? x * 0 * x : x;
   const int64_t last = axes.back();
-  if (const auto count = x.size(last).constant(); prim == Prim::kSum && axes.size() == 1 && count > 0 &&
-                                                  count <= kFew &&
-                                                  !(last == 0 && x.builder->IsKeptWhole(x.value))) {
+  if (const auto count = x.size(last).constant();
+      prim == Prim::kSum && axes.size() == 1 && count > 0 && count <= kFew &&
+      (last + 1 == x.rank() || !x.builder->IsKeptWhole(x.value))) {
     Expr sum = Slice(x, last, 0, 1);
     for (int64_t i = 1; i < *count; ++i) sum = sum + Slice(x, last, i, 1);
     return sum;

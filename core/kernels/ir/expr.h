@@ -54,7 +54,7 @@ class ExprBuilder {
   void DrawSeed();
   Expr Make(Prim prim, ValueList inputs, DType dtype, Dims shape, Attributes attributes = {});
 
-  // A short sum over its batch, or over that of what follows from it, is not written out. A later pass looks
+  // A short sum over its rows, or over those of what follows from it, is not written out. A later pass looks
   // for one.
   Expr KeepWhole(const Expr& x) {
     is_whole_[x.value] = true;

@@ -70,6 +70,9 @@ enum class Prim : uint8_t {
   kRelayout,   // A copy, for elements that kernels do not store.
   kGroupRows,  // Sums the rows that have one index. Also gives each index's row among the sums, or -1.
   kSeed,       // Draws an i64 from PyTorch's generator.
+  kBorrow,     // A view whose reader checks for itself that nobody has changed it, and so autograd must not.
+  kHeadLoss,
+  kHeadLossBackward,
   kAttention,
   kAttentionBackward,
   kDepthwiseBackward,  // The gradients of a convolution that has one filter for each channel.
@@ -106,6 +109,7 @@ inline bool IsFusible(Prim prim) {
 inline bool IsComparison(Prim prim) {
   return prim == Prim::kLess || prim == Prim::kLessEqual || prim == Prim::kEqual || prim == Prim::kBernoulli;
 }
+inline bool IsHeadLoss(Prim prim) { return prim == Prim::kHeadLoss || prim == Prim::kHeadLossBackward; }
 inline bool IsSpread(Prim prim) { return prim == Prim::kVariance || prim == Prim::kDeviation; }
 
 inline bool IsNarrowFloat(DType dtype) { return dtype == DType::kBF16 || dtype == DType::kF16; }

@@ -25,6 +25,11 @@ ValueId RootOf(const Graph& graph, ValueId value) {
   return value;
 }
 
+bool StandsFor(const SideTable<ValueId, ValueId>& formulas, ValueId late, ValueId early) {
+  while (late && late != early) late = formulas[late];
+  return static_cast<bool>(late);
+}
+
 std::vector<NodeId> UsersOf(const Graph& graph, ValueId value) {
   std::vector<NodeId> users;
   graph.ForEachUse(value, [&](NodeId user, size_t) { users.push_back(user); });

@@ -101,7 +101,7 @@ bool SuitsProductKernel(const Graph& graph, const Node& product) {
   const Type& left = graph.type(product.inputs[0]);
   if (left.dtype != DType::kF32 || left.rank() != 2) return false;
   const std::array sides = {graph.Estimate((*left.shape)[0]), graph.Estimate((*left.shape)[1]),
-                            graph.Estimate(ShapeOf(graph, product.outputs[0])[1])};
+                            graph.Estimate(ShapeOf(graph, product.inputs[1])[1])};
   return std::ranges::min(sides) >= kLeastSide && sides[0] * sides[1] * sides[2] >= kLeastOperations;
 }
 
@@ -129,7 +129,8 @@ class CodeGenerator {
       const Prim prim = PrimOf(graph_, id);
       if (status.ok() && prim == Prim::kKernel) status = Generate(id);
       if (KindOf(prim) == Kind::kTiled) GenerateTiled(id);
-      if (prim == Prim::kProduct && SuitsProductKernel(graph_, graph_.node(id))) OfferProductKernel(id);
+      if ((prim == Prim::kProduct || IsHeadLoss(prim)) && SuitsProductKernel(graph_, graph_.node(id)))
+        OfferProductKernel(id);
     });
     GK_RETURN_IF_ERROR(status);
     GK_RETURN_IF_ERROR(CompileAll());

@@ -17,8 +17,16 @@ ValueId Matcher::Uncast(ValueId value) const {
 double Matcher::NumberIn(ValueId value) const {
   if (!value) return NAN;
   for (ValueId before; value != before;) before = std::exchange(value, Uncast(RootOf(graph_, value)));
-  const Node* scalar = By(value, Prim::kScalar);
-  return scalar && IsFloat(graph_.type(value).dtype) ? AttributeOr(scalar->attributes, "value", 0.0) : NAN;
+  const NodeId id = graph_.value(value).producer;
+  if (!id || !IsFloat(graph_.type(value).dtype)) return NAN;
+  const Node& node = graph_.node(id);
+  if (By(value, Prim::kScalar)) return AttributeOr(node.attributes, "value", 0.0);
+  // Lowering leaves these alone where they run only once.
+  const std::string op = node.stage == Stage::kLoad ? graph_.op(id).qualified_name() : "";
+  if (op != "aten::scalar_tensor" && op != "aten::full") return NAN;
+  const std::string_view name = op == "aten::full" ? "fill_value" : "s";
+  const auto* whole = FindAttribute<int64_t>(node.attributes, name);
+  return whole ? static_cast<double>(*whole) : AttributeOr<double>(node.attributes, name, NAN);
 }
 
 ValueId Matcher::ReducedIn(ValueId value, Prim prim, int64_t axis) const {
@@ -36,7 +44,7 @@ ValueId Matcher::BeforeShift(ValueId value, int64_t axis) const {
 
 bool Matcher::IsSame(ValueId late, ValueId early) const {
   if (!late || !early) return false;
-  if (late == early || context_.formulas[late] == early) return true;
+  if (StandsFor(context_.formulas, late, early)) return true;
   return By(late, Prim::kBroadcast) && By(early, Prim::kBroadcast) &&
          ProvablyEqual(Shape(late), Shape(early)) &&
          IsSame(Under(late, Prim::kBroadcast), Under(early, Prim::kBroadcast));
@@ -53,7 +61,7 @@ bool Matcher::IsTransposed(ValueId late, ValueId early) const {
          axes_of(late) == ops::Permuted(axes_of(early), swapped);
 }
 
-std::vector<NodeId> Matcher::Sinks(NodeId start, std::span<const NodeId> ends) const {
+std::vector<NodeId> Matcher::Sinks(NodeId start, std::span<const NodeId> ends, Prim ending) const {
   constexpr size_t kMostVisits = 256;
   std::vector<NodeId> sinks;
   std::vector<NodeId> passed = {start};
@@ -67,8 +75,8 @@ std::vector<NodeId> Matcher::Sinks(NodeId start, std::span<const NodeId> ends) c
     for (const NodeId user : UsersOf(graph_, output)) {
       if (!seen.insert(user).second) continue;
       const Prim prim = PrimOf(graph_, user);
-      const bool passes =
-          (IsFusible(prim) || KindOf(prim) == Kind::kReindexing) && std::ranges::count(ends, user) == 0;
+      const bool passes = (IsFusible(prim) || KindOf(prim) == Kind::kReindexing) && prim != ending &&
+                          std::ranges::count(ends, user) == 0;
       (passes ? passed : sinks).push_back(user);
     }
   }

@@ -36,9 +36,9 @@ class Matcher {
   // The same, but with the last two axes swapped.
   bool IsTransposed(ValueId late, ValueId early) const;
 
-  // The nodes that the result of `start` flows into, through arithmetic and reindexing but not through
-  // `ends`. The nearest come first. Where the search gives up, "none" is the last.
-  std::vector<NodeId> Sinks(NodeId start, std::span<const NodeId> ends = {}) const;
+  // The nodes that the result of `start` flows into, through arithmetic and reindexing but not through `ends`
+  // or the primitive `ending`. The nearest come first. Where the search gives up, "none" is the last.
+  std::vector<NodeId> Sinks(NodeId start, std::span<const NodeId> ends = {}, Prim ending = Prim::kNone) const;
   // So that `start` and all in between are unused once a pass has taken the place of `ends`.
   bool FlowsOnlyInto(NodeId start, std::span<const NodeId> ends) const;
 

@@ -36,6 +36,7 @@ struct LoweringContext : PassContext {
 
 StatusOr<bool> LowerOps(Graph& graph, LoweringContext& context);
 StatusOr<bool> FuseAttention(Graph& graph, LoweringContext& context);
+StatusOr<bool> FuseHeadAndLoss(Graph& graph, LoweringContext& context);
 StatusOr<bool> MergeProducts(Graph& graph, LoweringContext& context);
 StatusOr<bool> ChooseLayouts(Graph& graph, LoweringContext& context);
 StatusOr<bool> RecomputeInKernels(Graph& graph, LoweringContext& context);

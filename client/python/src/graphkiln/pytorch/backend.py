@@ -14,6 +14,7 @@ from torch.fx import GraphModule
 
 from graphkiln.client import Client
 from graphkiln.errors import CompileError, CredentialsError, ServerUnavailableError
+from graphkiln.pytorch.absent_tangents import supplier_for
 from graphkiln.pytorch.audit import check_effects, check_only_traced_calls
 from graphkiln.pytorch.capture.arguments import Input, with_inputs
 from graphkiln.pytorch.capture.bounds import LargestSizes, find_declared_bounds
@@ -72,9 +73,10 @@ def backend(
         partition_fn=compiler.partition,
         keep_inference_input_mutations=True,
     )
+    supply_absent_tangents = supplier_for(module)
     fake_mode = detect_fake_mode(example_inputs)  # Dynamo's. AOTAutograd alone would make one of its own.
     with eager_types(fake_mode) if fake_mode else contextlib.nullcontext():
-        return trace(module, example_inputs)
+        return supply_absent_tangents(trace(module, example_inputs))
 
 
 class _Compiler:

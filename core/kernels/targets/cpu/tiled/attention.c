@@ -21,6 +21,7 @@ typedef struct {
   Settings settings;
   i64 batches, heads, key_heads, queries, keys, features, value_features;
   i64 feature_stride, key_stride;  // Of rows in a thread's own memory.
+  i64 tasks, taken;
   int status;
 } Attention;
 
@@ -105,8 +106,10 @@ INLINE void multiply_by_keys(const Attention* a, f32* to, const f32* left, const
 INLINE void mix_keys(const Attention* a, f32* to, const f32* weights, const f32* values, i64 rows, i64 features, const Span* spans) {
   clear(to, rows * a->feature_stride);
   EACH_SPAN(span, spans) {
-    for (i64 key = span->first; key < span->end; key += 256)
-      multiply(to, a->feature_stride, weights + key, a->key_stride, 1, values + key * a->feature_stride, a->feature_stride, rows, features, least(span->end - key, 256), 1);
+    for (i64 key = span->first, end; key < span->end; key = end) {
+      end = least(round_up(key + 1, 256), span->end);
+      multiply(to, a->feature_stride, weights + key, a->key_stride, 1, values + key * a->feature_stride, a->feature_stride, rows, features, end - key, 1);
+    }
   }
 }
 
@@ -149,16 +152,22 @@ OUTLINE f32 mask_row(const Attention* a, f32* restrict scores, Row row, const Sp
   return largest(k_maximum(top, other));
 }
 
-// Lists the tiles of keys in which a row of the block could have any weight, if no score exceeds `bound` before it is
-// masked. Masks keep the order of scores, so it is enough to put the two extremes through them. Where a number is
-// not finite, every tile counts, so that NaN spreads as it would through whole matrices. Then this gives 0.
-OUTLINE int find_spans(const Attention* a, Span* spans, f32* scratch, Row row, i64 rows, f32 bound) {
+// What a thread has found out about the masks. Heads mostly share those, so it is kept for each block of queries.
+typedef struct {
+  struct Survey {
+    i64 offsets[3];  // Of the masks' rows.
+    f32 bound;       // 0 before the first.
+    int is_finite;
+  }* surveys;
+  unsigned char* live_tiles;
+  Span* spans;
+} Visibility;
+
+// Marks the tiles of keys in which a row of the block could have any weight, if no score exceeds `bound` before it is
+// masked. Masks keep the order of scores, so it is enough to put the two extremes through them. Gives 0 if a row has
+// NaN, infinity or no finite score.
+static int survey_masks(const Attention* a, unsigned char* live_tiles, f32* scratch, Row row, i64 rows, f32 bound) {
   const Span all[] = {{0, a->keys}, {0}};
-  spans[0] = all[0], spans[1] = all[1];
-  if (!(bound < INFINITY)) return 0;
-#ifndef MASK1
-  if (IS_CAUSAL) spans->end = least(row.query + rows, a->keys);
-#else
   f32 *scores = scratch, *is_live = scratch + a->key_stride;
   clear(is_live, a->key_stride);
   for (; rows-- > 0; ++row.query) {
@@ -174,13 +183,34 @@ OUTLINE int find_spans(const Attention* a, Span* spans, f32* scratch, Row row, i
     }
     if (any(has_nan)) return 0;
   }
-  Span* next = spans;
+  for (i64 key = 0; key < a->keys; key += COLUMNS) live_tiles[key / COLUMNS] = any(AT(i32, is_live + key) | AT(i32, is_live + key + LANES));
+  return 1;
+}
+
+// Where a number is not finite, every key counts, so that NaN spreads as it would through whole matrices. Then this
+// gives 0. Bounds go by powers of 16, so that heads share surveys, and yet no result depends on an earlier one.
+OUTLINE int find_spans(const Attention* a, Visibility* v, f32* scratch, Row row, i64 rows, f32 bound) {
+  v->spans[0] = (Span){0, a->keys}, v->spans[1] = (Span){0};
+  if (!(bound < INFINITY)) return 0;
+#ifndef MASK1
+  if (IS_CAUSAL) v->spans->end = least(row.query + rows, a->keys);
+#else
+  struct Survey wanted = {.bound = 256}, *known = v->surveys + row.query / BLOCK;
+  while (wanted.bound < bound) wanted.bound *= 16;
+  unsigned char* live_tiles = v->live_tiles + row.query / BLOCK * parts(a->keys, COLUMNS);
+  for (int mask = 0; mask < MASKS; ++mask) wanted.offsets[mask] = offset_of(a->layouts + MASK1 + mask, row);
+  if (known->bound != wanted.bound || __builtin_memcmp(known->offsets, wanted.offsets, sizeof wanted.offsets)) {
+    wanted.is_finite = survey_masks(a, live_tiles, scratch, row, rows, wanted.bound);
+    *known = wanted;
+  }
+  if (!known->is_finite) return 0;
+  Span* next = v->spans;
   for (i64 key = 0; key < a->keys; key += COLUMNS) {
-    if (!any(AT(i32, is_live + key) | AT(i32, is_live + key + LANES))) continue;
-    if (next == spans || next[-1].end < key) next++->first = key;
+    if (!live_tiles[key / COLUMNS]) continue;
+    if (next == v->spans || next[-1].end < key) next++->first = key;
     next[-1].end = least(key + COLUMNS, a->keys);
   }
-  *next = all[1];
+  *next = (Span){0};
 #endif
   return 1;
 }
@@ -194,10 +224,9 @@ INLINE f32 bound_of_scores(const Attention* a, const f32* queries, i64 rows, f32
 INLINE V exp_of_negative(V x) {
   const V shifted = multiply_add(x, splat(0x1.715476p0f), splat(0x1.8000fep23f)), n = shifted - 0x1.8000fep23f;
   const V r = multiply_add(n, splat(0x1.bd0106p-13f), multiply_add(n, splat(-0x1.63p-1f), x));
-  V sum = multiply_add(r, splat(1 / 5040.f), splat(1 / 720.f));
-  sum = multiply_add(r, multiply_add(r, sum, splat(1 / 120.f)), splat(1 / 24.f));
-  sum = multiply_add(r, multiply_add(r, sum, splat(1 / 6.f)), splat(.5f));
-  sum = multiply_add(r, multiply_add(r, sum, splat(1)), splat(1));
+  const V square = r * r, low = multiply_add(r, splat(1 / 6.f), splat(.5f));
+  const V middle = multiply_add(r, splat(1 / 120.f), splat(1 / 24.f)), high = multiply_add(r, splat(1 / 5040.f), splat(1 / 720.f));
+  const V sum = 1 + multiply_add(square * square, multiply_add(square, high, middle), multiply_add(square, low, r));
   return (V)(~(x < NEGLIGIBLE) & (Bits)(sum * (V)((Unsigned)shifted << 23)));
 }
 
@@ -227,15 +256,20 @@ INLINE Bits is_kept(Draws draws, i64 key) {
   return ~(Bits){0};
 }
 
-// A thread's memory: rows for keys, for features and for a block's queries, and then the list of spans.
+// The parts of a thread's memory that have a row for each key, and for each feature.
 INLINE i64 floats_by_key(const Attention* a) { return round_up(a->keys, COLUMNS) * a->feature_stride; }
 INLINE i64 floats_by_feature(const Attention* a) { return a->feature_stride * a->key_stride; }
 INLINE f32* take(f32** memory, i64 floats) { return (*memory += floats) - floats; }
 
-static f32* new_scratch(Attention* a, i64 floats) {
-  floats += (parts(a->keys, COLUMNS) + 2) * sizeof(Span) / sizeof(f32);
-  f32* memory = allocate(floats * sizeof(f32));
-  if (memory) clear(memory, floats);  // Tiles read past the ends of rows, where a subnormal would be slow.
-  if (!memory) a->status = NO_MEMORY;
+// So many floats, and after them what `v` points to.
+static f32* new_scratch(Attention* a, i64 floats, Visibility* v) {
+  const i64 tiles = parts(a->keys, COLUMNS), blocks = MASKS ? parts(a->queries, BLOCK) : 0;
+  const i64 bytes = floats * sizeof(f32) + (tiles + 2) * sizeof(Span) + blocks * (sizeof *v->surveys + tiles);
+  f32* memory = allocate(bytes);
+  if (!memory) return a->status = NO_MEMORY, memory;
+  __builtin_memset(memory, 0, bytes);  // Tiles read past the ends of rows, where a subnormal would be slow.
+  v->spans = (Span*)(memory + floats);
+  v->surveys = (struct Survey*)(v->spans + tiles + 2);
+  v->live_tiles = (unsigned char*)(v->surveys + blocks);
   return memory;
 }

@@ -7,7 +7,7 @@
 typedef struct {
   f32 *keys, *keys_by_feature, *values_by_feature, *of_keys, *of_values;
   f32 *queries, *gradients, *of_queries, *weights, *of_scores;
-  Span* spans;
+  Visibility visibility;
   f32 largest_key, largest_value;
 } Scratch;
 
@@ -71,7 +71,8 @@ INLINE void mix_queries(const Attention* a, f32* to, const f32* weights, const f
     multiply(to + span->first * a->feature_stride, a->feature_stride, weights + span->first, 1, a->key_stride, block, a->feature_stride, span->end - span->first, features, rows, 1);
 }
 
-static void differentiate_block(const Attention* a, const Scratch* s, Row row) {
+static void differentiate_block(const Attention* a, Scratch* s, Row row) {
+  const Span* spans = s->visibility.spans;
   const i64 all = least(a->queries - row.query, BLOCK), stride = a->feature_stride;
   const f32 scale = real(a->settings.scale);
   read_rows(a, s->queries, QUERY, row, all, scale);
@@ -79,16 +80,16 @@ static void differentiate_block(const Attention* a, const Scratch* s, Row row) {
   const f32 bound = bound_of_scores(a, s->queries, all, s->largest_key, s->largest_value + magnitude(s->gradients, all * stride));
   i64 rows = all;
   // Padding comes last, and has no gradient.
-  if (find_spans(a, s->spans, s->weights, row, all, bound))
+  if (find_spans(a, &s->visibility, s->weights, row, all, bound))
     while (rows > 0 && magnitude(s->gradients + (rows - 1) * stride, stride) == 0) --rows;
 
-  multiply_by_keys(a, s->weights, s->queries, s->keys_by_feature, rows, a->features, s->spans);
-  multiply_by_keys(a, s->of_scores, s->gradients, s->values_by_feature, rows, a->value_features, s->spans);
+  multiply_by_keys(a, s->weights, s->queries, s->keys_by_feature, rows, a->features, spans);
+  multiply_by_keys(a, s->of_scores, s->gradients, s->values_by_feature, rows, a->value_features, spans);
   for (i64 r = 0; r < rows; ++r)
-    differentiate_row(a, s->weights + r * a->key_stride, s->of_scores + r * a->key_stride, (Row){row.batch, row.head, row.query + r}, s->spans);
-  mix_queries(a, s->of_values, s->weights, s->gradients, rows, a->value_features, s->spans);
-  mix_queries(a, s->of_keys, s->of_scores, s->queries, rows, a->features, s->spans);
-  mix_keys(a, s->of_queries, s->of_scores, s->keys, rows, a->features, s->spans);
+    differentiate_row(a, s->weights + r * a->key_stride, s->of_scores + r * a->key_stride, (Row){row.batch, row.head, row.query + r}, spans);
+  mix_queries(a, s->of_values, s->weights, s->gradients, rows, a->value_features, spans);
+  mix_queries(a, s->of_keys, s->of_scores, s->queries, rows, a->features, spans);
+  mix_keys(a, s->of_queries, s->of_scores, s->keys, rows, a->features, spans);
   clear(s->of_queries + rows * stride, (all - rows) * stride);
   for (i64 r = 0; r < all; ++r) write_row(a, s->of_queries + r * stride, QUERY_GRADIENT, (Row){row.batch, row.head, row.query + r}, scale);
 }
@@ -121,15 +122,14 @@ static void differentiate_head(const Attention* a, Scratch* s, Row shared) {
 static void differentiate(i64 first, i64 end, void* given) {
   Attention* a = given;
   const i64 of_block = BLOCK * a->feature_stride, of_scores = BLOCK * a->key_stride;
-  f32 *memory = new_scratch(a, 3 * floats_by_key(a) + 2 * floats_by_feature(a) + 3 * of_block + 2 * of_scores), *rest = memory;
-  if (!memory) return;
   Scratch s;
+  f32 *memory = new_scratch(a, 3 * floats_by_key(a) + 2 * floats_by_feature(a) + 3 * of_block + 2 * of_scores, &s.visibility), *rest = memory;
+  if (!memory) return;
   s.keys = take(&rest, floats_by_key(a)), s.of_keys = take(&rest, floats_by_key(a)), s.of_values = take(&rest, floats_by_key(a));
   s.keys_by_feature = take(&rest, floats_by_feature(a)), s.values_by_feature = take(&rest, floats_by_feature(a));
   s.weights = take(&rest, of_scores), s.of_scores = take(&rest, of_scores);
   s.queries = take(&rest, of_block), s.gradients = take(&rest, of_block), s.of_queries = take(&rest, of_block);
-  s.spans = (Span*)rest;
-  for (i64 task = first; task < end; ++task) {
+  for (i64 task; (task = next_task(&a->taken)) < a->tasks;) {
     const i64 batch = task / a->key_heads, last = SUMS_BATCHES(a) ? a->batches : batch + 1;
     for (Row shared = {batch, task % a->key_heads}; shared.batch < last; ++shared.batch) differentiate_head(a, &s, shared);
   }
@@ -138,6 +138,7 @@ static void differentiate(i64 first, i64 end, void* given) {
 
 int kernel(char* const* data, const i64* numbers, ParallelFor* parallel_for) {
   Attention a = describe(data, numbers);
-  const int failed = parallel_for(0, (SUMS_BATCHES(&a) ? 1 : a.batches) * a.key_heads, 1, differentiate, &a);
+  a.tasks = (SUMS_BATCHES(&a) ? 1 : a.batches) * a.key_heads;
+  const int failed = parallel_for(0, a.tasks, 1, differentiate, &a);
   return failed | a.status;
 }

@@ -7,6 +7,7 @@
 #define DEPTH 384
 #define WIDTH 192
 #define HEIGHT 48
+#define LEAST_TURN (96 / ROWS)
 // These strides keep neighbouring panels and rows out of each other's cache sets.
 #define PANEL ((DEPTH + 1) * COLUMNS)
 #define LEFT_ROW (DEPTH + 16)
@@ -20,6 +21,7 @@ typedef struct {
   i64 height, width, depth;
   i64 *rows, *steps;  // Those that are computed, of which there are `height` and `depth`.
   i64 block_width, block_depth;
+  i64 tasks, taken;
   int status;
 } Product;
 
@@ -117,8 +119,12 @@ static void multiply_tasks(i64 first, i64 end, void* given) {
   if (!scratch) return (void)(p->status = NO_MEMORY);
   clear(scratch + PACKED_RIGHT + PACKED_LEFT, WIDTH);
   const i64 strips = parts(p->height, ROWS);
-  for (i64 task = first, next; task < end; task = next) {
-    next = least(end, (task / strips + 1) * strips);
+  const i64 threads = parts(p->tasks, end - first);
+  for (i64 task, next; (task = __atomic_load_n(&p->taken, __ATOMIC_RELAXED)) < p->tasks;) {
+    // Each turn packs the right operand again. So turns are long, and shorter towards the end.
+    const i64 block_end = (task / strips + 1) * strips, turn = most(parts(p->tasks - task, threads), LEAST_TURN);
+    next = task + turn + LEAST_TURN / 2 < block_end ? task + turn : block_end;
+    if (!__atomic_compare_exchange_n(&p->taken, &task, next, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) continue;
     const i64 top = task % strips * ROWS, bottom = least(p->height, top + (next - task) * ROWS);
     for (i64 k = 0; k < p->depth; k += p->block_depth) multiply_block(p, scratch, task / strips * p->block_width, k, top, bottom);
   }
@@ -184,8 +190,9 @@ int kernel(char* const* data, const i64* numbers, ParallelFor* parallel_for) {
   } else {
     p.block_width = round_up(parts(width, parts(width, WIDTH)), COLUMNS);
     p.block_depth = round_up(parts(p.depth, parts(p.depth, DEPTH)), LANES);
-    const int failed = parallel_for(0, parts(width, p.block_width) * parts(p.height, ROWS), 8, multiply_tasks, &p) |
-                       parallel_for(p.height, height, 64, copy_zero_rows, &p);
+    p.tasks = parts(width, p.block_width) * parts(p.height, ROWS);
+    int failed = parallel_for(0, p.tasks, LEAST_TURN, multiply_tasks, &p);
+    failed |= parallel_for(p.height, height, 64, copy_zero_rows, &p);
     p.status |= failed;
   }
   free(p.rows);

@@ -20,6 +20,10 @@ INLINE f32 real(i64 bits) { return (Pun){.bits = bits}.x; }
 INLINE i64 round_up(i64 count, i64 step) { return parts(count, step) * step; }
 INLINE void* allocate(i64 bytes) { return aligned_alloc(64, round_up(bytes + 1, 64)); }
 INLINE void clear(f32* floats, i64 count) { __builtin_memset(floats, 0, count * sizeof(f32)); }
+// Threads ignore the share that parallel_for gives them, and take tasks as they come free. Masks make tasks unequal,
+// and a processor that is shared makes threads so.
+INLINE i64 next_task(i64* taken) { return __atomic_fetch_add(taken, 1, __ATOMIC_RELAXED); }
+
 INLINE f32 largest(V x) { return ((V)fold_max(term_max(x)).low)[0]; }
 INLINE f64 total(V x) { return fold_sum(widen(x)).low[0]; }
 INLINE int any(Bits test) {

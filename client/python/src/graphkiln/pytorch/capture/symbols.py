@@ -2,7 +2,9 @@
 other part, such as the lesser of two sizes, is one more symbol to it, which the request then defines."""
 
 import functools
+import itertools
 import json
+import math
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -11,6 +13,7 @@ import sympy
 from graphkiln.pytorch.compat import FloorDiv
 from graphkiln.v1.executable_pb2 import Size
 
+_MOST_TERMS = 8
 # By the names of sympy's and PyTorch's classes.
 _OPERATORS = {
     name: operator
@@ -35,8 +38,7 @@ _OPERATORS = {
 @functools.lru_cache(maxsize=4096)
 def dimension(size: Any) -> str:
     """The text of a sympy expression."""
-    terms = sympy.Add.make_args(_without_fractions(size))
-    return "+".join("*".join(map(_factor, sympy.Mul.make_args(term))) for term in terms)
+    return "+".join("*".join(map(_factor, sympy.Mul.make_args(term))) for term in _terms_of(size))
 
 
 def server_symbols(sizes: Iterable[Any]) -> dict[str, Any]:
@@ -83,8 +85,16 @@ def _without_fractions(size: Any) -> Any:
     return size if size.is_integer else FloorDiv(*sympy.fraction(sympy.together(size)))
 
 
-def _symbols_in(size: Any) -> Iterator[Any]:
+def _terms_of(size: Any) -> Iterator[Any]:
+    """A product of a few sums is multiplied out, so that the server can tell that it is their product."""
     for term in sympy.Add.make_args(_without_fractions(size)):
+        choices = [sympy.Add.make_args(factor) for factor in sympy.Mul.make_args(term)]
+        is_short = math.prod(map(len, choices)) <= _MOST_TERMS
+        yield from (sympy.Mul(*factors) for factors in itertools.product(*choices)) if is_short else [term]
+
+
+def _symbols_in(size: Any) -> Iterator[Any]:
+    for term in _terms_of(size):
         for factor in sympy.Mul.make_args(term):
             if _is_small_power(factor) or _is_quotient(factor):
                 yield from _symbols_in(factor.base)

@@ -2,15 +2,15 @@
 
 import itertools
 import keyword
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
 from graphkiln.errors import CompileError
-from graphkiln.pytorch.compat import OpOverload, without_wrapper
+from graphkiln.pytorch.compat import OpOverload, reinterpret, without_wrapper
 from graphkiln.pytorch.dtypes import DTYPES
-from graphkiln.pytorch.runtime import tensors
+from graphkiln.pytorch.runtime import head_loss, tensors
 from graphkiln.pytorch.runtime.operators import find_operator, positional_names
 from graphkiln.pytorch.runtime.products import Operand, choose_product, plain_product
 from graphkiln.pytorch.runtime.source import Source
@@ -102,15 +102,38 @@ def _write_library_call(source: Source, call: Call, inputs: str, stated: dict[st
             return f"{source.allocation(call.outputs[0])}.copy_({inputs})"
         case "group_rows":
             return f"{source.hold(tensors.group_rows)}({inputs}, {stated['ids']}, {stated['ignored']})"
+        case "borrow":
+            shape, strides, _ = source.layout_of(call.outputs[0])
+            return f"{source.hold(reinterpret)}({inputs}, {shape}, {strides}, 0)"
+        case "head_loss":
+            return _write_named_call(source, call, head_loss.forward)
+        case "head_loss_backward":
+            return _write_named_call(source, call, head_loss.backward)
         case "seed":
             return f"{source.allocation(call.outputs[0])}.random_()"
     raise CompileError(f"the executable calls {call.op!r}, which this package does not have; upgrade it")
 
 
+def _kernel_of(source: Source, call: Call) -> bytes:
+    return source.executable.kernels[call.kernel].binary if call.HasField("kernel") else b""
+
+
+def _write_named_call(source: Source, call: Call, function: Callable[..., Any]) -> str:
+    """The argument `tensors` names the inputs."""
+    settings = {attribute.name: value_of(attribute) for attribute in call.arguments}
+    names = settings.pop("tensors")
+    settings["kernel"] = _kernel_of(source, call)
+
+    def run(*inputs: torch.Tensor) -> Any:
+        results = function(**dict(zip(names, inputs, strict=True)), **settings)
+        return results if call.unpacks else results[0]
+
+    return f"{source.hold_profiled(run, call.op)}({', '.join(map(source.read, call.inputs))})"
+
+
 def _write_product(source: Source, call: Call) -> str:
     """The function is chosen now, unless that needs sizes which only a run has."""
-    executable = source.executable
-    kernel = executable.kernels[call.kernel].binary if call.HasField("kernel") else b""
+    executable, kernel = source.executable, _kernel_of(source, call)
     layouts = [source.constant_layout(each) for each in call.inputs]
     if all(layouts):
         return source.hold(choose_product(tuple(Operand(*each) for each in layouts if each), kernel))

@@ -1,4 +1,4 @@
-"""Large tensors on huge pages.
+"""Large tensors, on huge pages.
 
 The C library hands a large block back to the system when it is freed, so each step faults it in again,
 4 KiB at a time. That can take as long as the arithmetic that fills it.
@@ -27,3 +27,11 @@ def allocate_large(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torc
     if first < end:
         _madvise(first * _HUGE_PAGE, (end - first) * _HUGE_PAGE, mmap.MADV_HUGEPAGE)
     return tensor
+
+
+def unbacked_zeros(model: Tensor) -> Tensor:
+    """With the layout of a dense tensor. Until they are written, all are one page of the system's."""
+    memory = mmap.mmap(-1, model.nbytes, flags=mmap.MAP_PRIVATE)
+    zeros = torch.frombuffer(memory, dtype=model.dtype)
+    _madvise(zeros.data_ptr(), model.nbytes, mmap.MADV_HUGEPAGE)
+    return zeros.as_strided(model.shape, model.stride()).detach()

@@ -17,7 +17,7 @@ _LEAST_TO_REPAY_A_COPY = 256  # Uses of each copied element.
 _THINNEST_FOR_KERNEL = 64
 _MOST_WORK_FOR_KERNEL = 80  # In percent of all, where the library is the faster one on whole matrices.
 
-Product = Callable[..., Tensor]
+Product = Callable[..., Tensor]  # It takes the operands, and perhaps `out`, which is row-major.
 
 
 class Operand(NamedTuple):
@@ -33,13 +33,15 @@ def _is_amd_with(capability: str) -> bool:
     return is_amd and torch.backends.cpu.get_cpu_capability() == capability
 
 
-def _on_onednn(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    return onednn_linear(left, right.t(), bias)
+def _on_onednn(left: Tensor, right: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+    result = onednn_linear(left, right.t(), bias)
+    return result if out is None else out.copy_(result)
 
 
-def _transposed_on_onednn(left: Tensor, right: Tensor) -> Tensor:
+def _transposed_on_onednn(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     """Two small copies in place of one large one."""
-    return _on_onednn(right.t(), left.t()).t().contiguous()
+    result = _on_onednn(right.t(), left.t()).t()
+    return result.contiguous() if out is None else out.copy_(result)
 
 
 def _with_bias(left: Tensor, right: Tensor, bias: Tensor, out: Tensor | None = None) -> Tensor:
@@ -76,7 +78,7 @@ def _choose_library(left: Operand, right: Operand, *bias: Operand) -> Product:
     if math.prod(batch) * rows * columns * left.dtype.itemsize < pages.LEAST_BYTES:
         return product
     new_result = _allocator_for(left, right)
-    return lambda *operands: product(*operands, out=new_result())
+    return lambda *operands, out=None: product(*operands, out=new_result() if out is None else out)
 
 
 def _on_kernel(kernel: kernels.Entry, operands: tuple[Operand, ...], library: Product) -> Product:
@@ -92,14 +94,14 @@ def _on_kernel(kernel: kernels.Entry, operands: tuple[Operand, ...], library: Pr
         kernels.parallel_for(),
     )
 
-    def product(left: Tensor, right: Tensor, *bias: Tensor) -> Tensor:
-        result = new_result()
+    def product(left: Tensor, right: Tensor, *bias: Tensor, out: Tensor | None = None) -> Tensor:
+        result = new_result() if out is None else out
         data = pack(left.data_ptr(), right.data_ptr(), bias[0].data_ptr() if bias else 0, result.data_ptr())
         with RecordFunction("graphkiln::product", [left, right]):
             status = kernel(data, packed, parallel_for)
         if status == kernels.DECLINED:
             del result
-            return library(left, right, *bias)
+            return library(left, right, *bias, out=out)
         return kernels.raise_for(status) if status else result
 
     return product
@@ -111,3 +113,12 @@ def choose_product(operands: tuple[Operand, ...], kernel: bytes) -> Product:
     library = _choose_library(*operands)
     is_thin = min(*operands[0].shape, *operands[1].shape) < _THINNEST_FOR_KERNEL
     return library if is_thin or not kernel else _on_kernel(kernels.load(kernel), operands, library)
+
+
+def multiply(kernel: bytes, *operands: Tensor, out: Tensor | None = None) -> Tensor:
+    """Of tensors in any layout, and into one of any layout and dtype."""
+    layouts = tuple(Operand(tuple(each.shape), each.stride(), each.dtype) for each in operands)
+    product = choose_product(layouts, kernel)
+    if out is None or (out.is_contiguous() and out.dtype is operands[0].dtype):
+        return product(*operands, out=out)
+    return out.copy_(product(*operands))
