@@ -138,9 +138,11 @@ Expr EmbeddingBackward(const AtenCall& c) {
   const Dim count = Product(c.tensor("indices").shape());
   const Dims& shape = c.shape();
   Require(shape.size() == 2 && !c.flag("scale_grad_by_freq"));
-  Require(
-      graph.Estimate(count) < graph.Estimate(shape[0]) && OnlyUserOf(graph, graph.node(c.node()).outputs[0]),
-      "PyTorch's library has it");
+  // PyTorch would fill a table of so many elements on small pages.
+  const bool is_huge = graph.Estimate(Product(shape)) >= (1 << 23);
+  Require(graph.Estimate(count) < graph.Estimate(shape[0]) &&
+              (is_huge || OnlyUserOf(graph, graph.node(c.node()).outputs[0])),
+          "PyTorch's library has it");
   const Expr ids = Reshape(AsIndex(c.tensor("indices")), {count});
   const Expr rows = Reshape(c["grad_output"], {count, shape[1]});
   const Attributes attributes = {{"ids", SizeAttribute(shape[0])}, {"ignored", c.integer("padding_idx", -1)}};

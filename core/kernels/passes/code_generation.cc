@@ -164,25 +164,31 @@ class CodeGenerator {
   void GenerateTiled(NodeId id) {
     const Node& node = graph_.node(id);
     const TiledKernel kernel = TiledKernelOf(graph_, id);
-    std::vector<std::vector<double>> shapes(node.inputs.size());
-    for (size_t input = 0; input < shapes.size(); ++input) {
-      for (const Dim& size : ShapeOf(graph_, node.inputs[input]))
-        shapes[input].push_back(graph_.Estimate(size));
-    }
-    graph_.SetAttribute(id, kScratchAttribute,
-                        CappedCost(target_.TiledScratchBytes(kernel, shapes, threads_)));
+    graph_.SetAttribute(id, kScratchAttribute, CappedCost(ScratchOfTiled(kernel, node)));
     graph_.SetAttribute(id, kNumbers, SizesAttribute(TiledNumbersOf(graph_, node)));
     graph_.SetAttribute(id, kKernelAttribute, KeepTiled(kernel, node));
   }
 
   // Only the job knows its processor's make, and only a run its rows of zeros. So the job chooses.
   void OfferProductKernel(NodeId id) {
-    constexpr size_t kNumbersOfProduct = 3 * 8 + 1;
+    constexpr size_t kNumbersOfProduct = 3 * 8 + 2;
     const TiledKernel kernel{Prim::kProduct,
                              {{"left"}, {"right"}, {"bias"}, {"result", DType::kF32, true}},
                              {},
                              kNumbersOfProduct};
+    const double scratch =
+        static_cast<double>(planning::ScratchOf(graph_.node(id))) + ScratchOfTiled(kernel, graph_.node(id));
+    graph_.SetAttribute(id, kScratchAttribute, CappedCost(scratch));
     graph_.SetAttribute(id, kKernelAttribute, KeepTiled(kernel, graph_.node(id)));
+  }
+
+  double ScratchOfTiled(const TiledKernel& kernel, const Node& node) const {
+    std::vector<std::vector<double>> shapes(node.inputs.size());
+    for (size_t input = 0; input < shapes.size(); ++input) {
+      for (const Dim& size : ShapeOf(graph_, node.inputs[input]))
+        shapes[input].push_back(graph_.Estimate(size));
+    }
+    return target_.TiledScratchBytes(kernel, shapes, threads_);
   }
 
   int64_t KeepTiled(const TiledKernel& kernel, const Node& node) {

@@ -40,6 +40,8 @@ double X86Target::TiledScratchBytes(const TiledKernel& kernel, std::span<const s
                                     double threads) const {
   constexpr double kPadding = 64;
   constexpr double kBlock = 48;
+  if (kernel.prim == Prim::kProduct)
+    return sizeof(float) * threads * 400 * (std::min(shapes[1][1], 768.0) + 2 * kPadding);
   if (kernel.prim == Prim::kDepthwiseBackward) {
     const std::vector<double>& weight = shapes[2];
     return sizeof(float) * (1 + shapes[0][0]) * (weight[0] + kPadding) * weight[2] * weight[3];

@@ -3,15 +3,13 @@
 // The gradient of a padded token, or of one whose label is ignored, is a row of zeros, and no work goes into
 // those. Results are still what IEEE arithmetic gives, but for the order of sums and the sign of a zero.
 
-// A block of the right operand stays in the second cache while all rows pass it, and a tile's rows in the first.
+// A block of the right operand stays in the outer caches while all rows pass it, and a tile's rows in the first.
 #define DEPTH 384
-#define WIDTH 192
+#define WIDTH (LANES == 16 ? 384 : 768)
 #define HEIGHT 48
-#define LEAST_TURN (96 / ROWS)
 // These strides keep neighbouring panels and rows out of each other's cache sets.
 #define PANEL ((DEPTH + 1) * COLUMNS)
 #define LEFT_ROW (DEPTH + 16)
-#define PACKED_RIGHT (WIDTH / COLUMNS * PANEL)
 #define PACKED_LEFT (HEIGHT / ROWS * LANES * LEFT_ROW)
 
 typedef struct {
@@ -21,7 +19,6 @@ typedef struct {
   i64 height, width, depth;
   i64 *rows, *steps;  // Those that are computed, of which there are `height` and `depth`.
   i64 block_width, block_depth;
-  i64 tasks, taken;
   int status;
 } Product;
 
@@ -71,7 +68,7 @@ OUTLINE void multiply_strip(const f32* left, int is_by_rows, const f32* right, f
       for (int r = 0; r < ROWS; ++r) edge_rows[r] = edge[r];
     UNROLLED for (int r = 0; r < ROWS; ++r) __builtin_prefetch(to[r] + j + COLUMNS - 1, 1);
     if (is_by_rows) {
-      for (const i64 end = least(fetched + DEPTH * COLUMNS / WIDTH, depth); fetched < end; fetched += 16)
+      for (const i64 end = least(fetched + 32, depth); fetched < end; fetched += 16)
         UNROLLED for (int r = 0; r < ROWS; ++r) __builtin_prefetch(ahead[r] + fetched, 0, 2);
       multiply_tile(left, LEFT_ROW, 1, right, COLUMNS, depth, is_whole ? to : edge_rows, is_whole * j, is_whole & adds);
     } else {
@@ -84,7 +81,7 @@ OUTLINE void multiply_strip(const f32* left, int is_by_rows, const f32* right, f
 
 // One block of the right operand, with the rows from `top` until just before `bottom`.
 static void multiply_block(const Product* p, f32* scratch, i64 column, i64 k, i64 top, i64 bottom) {
-  f32 *right = scratch, *left = right + PACKED_RIGHT, *spare = left + PACKED_LEFT;
+  f32 *spare = scratch, *left = spare + WIDTH, *right = left + PACKED_LEFT;
   const i64 width = least(p->block_width, p->width - column), depth = least(p->block_depth, p->depth - k);
   if (p->right_column == 1) {
     pack_right_rows(p, right, p->right + column, width, p->steps + k, depth);
@@ -115,16 +112,12 @@ static void multiply_block(const Product* p, f32* scratch, i64 column, i64 k, i6
 // A task is one tile's rows in one block of columns. No sum depends on how threads share these out.
 static void multiply_tasks(i64 first, i64 end, void* given) {
   Product* p = given;
-  f32* scratch = allocate((PACKED_RIGHT + PACKED_LEFT + WIDTH) * sizeof(f32));
+  f32* scratch = allocate((WIDTH + PACKED_LEFT + p->block_width / COLUMNS * PANEL) * sizeof(f32));
   if (!scratch) return (void)(p->status = NO_MEMORY);
-  clear(scratch + PACKED_RIGHT + PACKED_LEFT, WIDTH);
+  clear(scratch, WIDTH);
   const i64 strips = parts(p->height, ROWS);
-  const i64 threads = parts(p->tasks, end - first);
-  for (i64 task, next; (task = __atomic_load_n(&p->taken, __ATOMIC_RELAXED)) < p->tasks;) {
-    // Each turn packs the right operand again. So turns are long, and shorter towards the end.
-    const i64 block_end = (task / strips + 1) * strips, turn = most(parts(p->tasks - task, threads), LEAST_TURN);
-    next = task + turn + LEAST_TURN / 2 < block_end ? task + turn : block_end;
-    if (!__atomic_compare_exchange_n(&p->taken, &task, next, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) continue;
+  for (i64 task = first, next; task < end; task = next) {
+    next = least(end, (task / strips + 1) * strips);
     const i64 top = task % strips * ROWS, bottom = least(p->height, top + (next - task) * ROWS);
     for (i64 k = 0; k < p->depth; k += p->block_depth) multiply_block(p, scratch, task / strips * p->block_width, k, top, bottom);
   }
@@ -166,9 +159,14 @@ static void copy_zero_rows(i64 first, i64 end, void* given) {
     __builtin_memcpy(p->result + p->rows[i] * p->width, p->result + p->rows[p->height - 1] * p->width, p->width * sizeof(f32));
 }
 
-// The one setting is the most of the work, in percent, that may be left. With more, the kernel declines.
+typedef struct {
+  i64 most_percent;  // Of the work. If more is left, the kernel declines.
+  i64 threads;       // That are expected. No result depends on it.
+} Settings;
+
 int kernel(char* const* data, const i64* numbers, ParallelFor* parallel_for) {
   const Layout *layouts = (const Layout*)numbers, left = layouts[0], right = layouts[1];
+  const Settings settings = *(const Settings*)(layouts + 3);
   const i64 height = left.size[2], depth = left.size[3], width = right.size[3];
   Product p = {(f32*)data[0], (f32*)data[1], (f32*)data[2], (f32*)data[3], left.stride[2], left.stride[3], right.stride[2],
                right.stride[3], layouts[2].stride[3], height, width, depth};
@@ -185,13 +183,15 @@ int kernel(char* const* data, const i64* numbers, ParallelFor* parallel_for) {
     p.status |= parallel_for(0, depth, 64, find_idle_steps, &p);
     p.depth = partition(p.steps, depth);
   }
-  if (100 * p.height * p.depth > *(const i64*)(layouts + 3) * height * depth) {
+  if (100 * p.height * p.depth > settings.most_percent * height * depth) {
     p.status = DECLINED;
   } else {
-    p.block_width = round_up(parts(width, parts(width, WIDTH)), COLUMNS);
+    // Each thread packs the rows and the columns of its share, and so that should be about square.
+    i64 blocks = parts(width, WIDTH);
+    while ((blocks + 1) * blocks * p.height < settings.threads * width) ++blocks;
+    p.block_width = round_up(parts(width, blocks), COLUMNS);
     p.block_depth = round_up(parts(p.depth, parts(p.depth, DEPTH)), LANES);
-    p.tasks = parts(width, p.block_width) * parts(p.height, ROWS);
-    int failed = parallel_for(0, p.tasks, LEAST_TURN, multiply_tasks, &p);
+    int failed = parallel_for(0, parts(width, p.block_width) * parts(p.height, ROWS), 8, multiply_tasks, &p);
     failed |= parallel_for(p.height, height, 64, copy_zero_rows, &p);
     p.status |= failed;
   }

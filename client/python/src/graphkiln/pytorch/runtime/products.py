@@ -87,7 +87,8 @@ def _on_kernel(kernel: kernels.Entry, operands: tuple[Operand, ...], library: Pr
     for each in (*operands, Operand((), (), torch.float32))[:3]:
         unused = 4 - len(each.shape)
         numbers += [*[1] * unused, *each.shape, *[0] * unused, *each.strides]
-    packed = struct.pack("25q", *numbers, 100 if _is_amd_with("AVX2") else _MOST_WORK_FOR_KERNEL)
+    most_work = 100 if _is_amd_with("AVX2") else _MOST_WORK_FOR_KERNEL
+    packed = struct.pack("26q", *numbers, most_work, torch.get_num_threads())
     pack, new_result, parallel_for = (
         struct.Struct("4P").pack,
         _allocator_for(*operands[:2]),
