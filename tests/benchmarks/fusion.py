@@ -1,135 +1,87 @@
-"""Trains small models eagerly, under Inductor and under graphkiln, and prints what kernels gain.
+"""Trains jobs as people write them: eagerly, under Inductor at its default and its best, and under graphkiln.
 
-Usage: fusion.py BINARY [MODEL ...]
-Each backend has its own process and empty caches. They take turns step by step, so that a machine's drift
-hits all alike. Dropout is off, so that gradients can be held against a run in float64.
+Usage: fusion.py BINARY [JOB ...]
+The four take turns step by step, so that a machine's drift hits all alike.
 """
 
-import copy
-import ctypes
-import multiprocessing
 import os
 import re
 import statistics
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 
 import torch
 
-from architectures import build, random_input
 from common import QUICK, header, row
+from jobs import AS_WRITTEN, switch_dropout_off
+from workers import Worker, gradients, in_process, peak_bytes, step
 
-STEPS = 1 if QUICK else 16
-MODELS = ("gpt2",) if QUICK else ("bert", "gpt2", "llama", "resnet50", "mobilenet_v3")
-BACKENDS = ("eager", "inductor", "graphkiln")
-LIBRARY_CALLS = re.compile(r"::(b?mm|addmm|_linear_pointwise|\w*convolution\w*|\w*flash_attention\w*)$")
-LIBC, M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = ctypes.CDLL(None), -1, -3
-
-
-def settle_heap() -> None:
-    """Puts glibc's thresholds where they settle in a long job."""
-    LIBC.mallopt(M_MMAP_THRESHOLD, 32 << 20)
-    LIBC.mallopt(M_TRIM_THRESHOLD, 64 << 20)
-
-
-class Worker:
-    current: "Worker"
-
-    def __init__(self, name: str, backend: str, options: Any, mapped_from: int | None, cache: str) -> None:
-        os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, XDG_CACHE_HOME=cache)
-        if mapped_from:
-            LIBC.mallopt(M_MMAP_THRESHOLD, mapped_from)
-        else:
-            settle_heap()
-        self.model, self.batch = build(name), random_input(name)
-        for module in self.model.modules():
-            if isinstance(module, torch.nn.Dropout):
-                module.p = 0.0
-        self.forward: Callable[..., torch.Tensor] = self.model
-        if backend != "eager":
-            self.forward = torch.compile(self.model, backend=backend, options=options or None)
-        Worker.current = self
+TURNS = 1 if QUICK else 11
+SETTINGS = (
+    ("eager", None),
+    ("inductor", None),
+    ("inductor", {"max_autotune": True, "auto_chunker.enable": True}),
+    ("graphkiln", None),
+)
+PRODUCTS = re.compile(r"::(b?mm|addmm|product|_linear_pointwise|\w*convolution\w*)$|attention|depthwise")
 
 
-@contextmanager
-def in_process(
-    name: str, backend: str, options: Any = None, mapped_from: int | None = None
-) -> Iterator[ProcessPoolExecutor]:
-    """A fresh process with a `Worker`. Blocks from `mapped_from` bytes leave it as they are freed."""
-    spawn = multiprocessing.get_context("spawn")
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        ProcessPoolExecutor(1, spawn, Worker, (name, backend, options, mapped_from, cache)) as process,
-    ):
-        yield process
-
-
-def train(model: torch.nn.Module, forward: Callable[..., torch.Tensor], batch: torch.Tensor) -> float:
-    model.zero_grad()
-    began = time.perf_counter()
-    output = forward(batch)
-    output = getattr(output, "last_hidden_state", output)
-    (output * torch.linspace(-1, 1, output.shape[-1])).mean().backward()
-    return time.perf_counter() - began
-
-
-def step() -> float:
-    worker = Worker.current
-    return train(worker.model, worker.forward, worker.batch)
-
-
-def share_of_libraries() -> float:
-    """Of a step's time: matrix products, convolutions and fused attention, without their copies."""
+def share_of_products() -> float:
+    """Of a step's time: matrix products, convolutions and attention."""
     shares = []
     for _ in range(3):
         with torch.autograd.profiler.profile() as profile:
             seconds = step()
-        calls = (event for event in profile.key_averages() if LIBRARY_CALLS.search(event.key))
+        calls = (event for event in profile.key_averages() if PRODUCTS.search(event.key))
         shares.append(sum(event.self_cpu_time_total for event in calls) / 1e6 / seconds)
     return float(statistics.median(shares))
 
 
-def gradients(model: torch.nn.Module) -> torch.Tensor:
-    return torch.cat(
-        [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in model.parameters()]
-    )
-
-
 def gradient_error() -> float:
+    """It leaves the model in float64."""
     worker = Worker.current
-    exact = copy.deepcopy(worker.model).double()
-    train(exact, exact, worker.batch.double() if worker.batch.is_floating_point() else worker.batch)
-    return float((gradients(worker.model) - gradients(exact)).norm() / gradients(exact).norm())
+    switch_dropout_off(worker.model)
+    step()
+    rounded = gradients(worker.model)
+    worker.model.double().zero_grad()
+    worker.loss_of(worker.model).backward()
+    exact = gradients(worker.model)
+    return float((rounded - exact).norm() / exact.norm())
 
 
-def compare(name: str) -> float:
-    """Prints a row, and gives the step over that of the faster peer."""
+def compare(name: str) -> list[float]:
     with ExitStack() as stack:
-        pools = [stack.enter_context(in_process(name, backend)) for backend in BACKENDS]
+        pools = [stack.enter_context(in_process(name, *setting)) for setting in SETTINGS]
 
         def each(measure: Callable[[], float]) -> list[float]:
             return [pool.submit(measure).result() for pool in pools]
 
-        first, *later = (each(step) for _ in range(1 + STEPS))
-        shares, errors = each(share_of_libraries), each(gradient_error)
-    of_eager, of_inductor = (statistics.median(times[2] / times[peer] for times in later) for peer in (0, 1))
-    cells = [of_eager, of_inductor, shares[0], shares[2] * of_eager, first[2] / first[1]]
-    row(name, *cells, errors[2] / max(errors[:2]))
-    return max(of_eager, of_inductor)
+        first, _, peaks = each(step), each(step), each(peak_bytes)
+        turns = [each(step) for _ in range(1 + TURNS)][1:]
+        share = pools[3].submit(share_of_products).result()
+        errors = [pools[which].submit(gradient_error).result() for which in (0, 3)]
+    steps = [statistics.median(times[3] / times[peer] for times in turns) for peer in range(3)]
+    return [
+        *steps,
+        peaks[3] / peaks[1],
+        peaks[3] / peaks[2],
+        first[3] / first[1],
+        share,
+        errors[1] / errors[0],
+    ]
 
 
 def main(names: Iterable[str]) -> None:
-    steps = ("step / eager's", "/ Inductor's", "eager's floor", "our floor")
-    header("model", *steps, "first step / Inductor's", "error / the larger")
-    ratios = [compare(name) for name in names]
-    print(f"\nOver the faster peer, geometric mean: {statistics.geometric_mean(ratios):.2f}")
+    steps, peaks = ("step / eager's", "/ Inductor's", "/ its best"), ("peak / Inductor's", "/ its best")
+    header("job", *steps, *peaks, "first step / Inductor's", "in products", "error / eager's")
+    rows = []
+    for name in names:
+        rows.append(compare(name))
+        row(name, *rows[-1])
+    row("geometric mean", *map(statistics.geometric_mean, zip(*rows, strict=True)))
 
 
 if __name__ == "__main__":
     os.environ["GRAPHKILN_BINARY"] = sys.argv[1]
-    main(sys.argv[2:] or MODELS)
+    main(sys.argv[2:] or (["smollm"] if QUICK else AS_WRITTEN))

@@ -4,19 +4,18 @@ Usage: peak.py BINARY [MODEL ...]
 Each setting has its own process. The budget is half of eager's peak.
 """
 
-import ctypes
 import hashlib
 import logging
 import os
 import sys
 from logging.handlers import BufferingHandler
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from common import QUICK, header, row
-from fusion import LIBC, MODELS, Worker, gradients, in_process, settle_heap, step
+from workers import Worker, gradients, in_process, peak_bytes, step
 
-MIB, MAPPED_FROM, TIMED_STEPS = 1 << 20, 64 << 10, 1 if QUICK else 5
+MIB, TIMED_STEPS = 1 << 20, 1 if QUICK else 5
+MODELS = ("gpt2",) if QUICK else ("bert", "gpt2", "llama", "resnet50", "mobilenet_v3")
 
 
 class Measured(NamedTuple):
@@ -26,28 +25,6 @@ class Measured(NamedTuple):
     gradients: bytes  # Their hash.
 
 
-class HeapFigures(ctypes.Structure):
-    """glibc's `struct mallinfo2`."""
-
-    names = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
-    _fields_ = tuple((name, ctypes.c_size_t) for name in names.split())
-
-
-def mapped_bytes() -> int:
-    return int(ctypes.CFUNCTYPE(HeapFigures)(("mallinfo2", LIBC))().hblkhd)
-
-
-def rise_in_a_step() -> int:
-    def highest() -> int:
-        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-
-    LIBC.malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # The mark falls to what is resident now.
-    before = highest()
-    step()
-    return highest() - before
-
-
 def measure() -> Measured:
     model, logger, log = Worker.current.model, logging.getLogger("graphkiln"), BufferingHandler(10_000)
     logger.addHandler(log)
@@ -55,20 +32,16 @@ def measure() -> Measured:
     logger.setLevel(logging.INFO)
     logger.propagate = False
 
-    before = mapped_bytes()
     step()
-    model.zero_grad()
-    kept = mapped_bytes() - before  # Or a backend could hide its memory in a lasting arena.
-    peak = kept + rise_in_a_step()
+    peak = peak_bytes()
     predicted = max((record.plan.peak_bytes for record in log.buffer if hasattr(record, "plan")), default=0)
-    settle_heap()
     seconds = min(step() for _ in range(TIMED_STEPS))
     digest = hashlib.sha256(gradients(model).numpy().tobytes()).digest()
     return Measured(round(peak / MIB), round(predicted / MIB), seconds, digest)
 
 
 def run(name: str, backend: str, **options: Any) -> Measured:
-    with in_process(name, backend, options, MAPPED_FROM) as process:
+    with in_process(name, backend, options) as process:
         return process.submit(measure).result()
 
 

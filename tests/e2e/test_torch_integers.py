@@ -208,6 +208,27 @@ def test_an_index_out_of_range_raises(trusted, unfused, name):
     assert not unfused()
 
 
+def test_scatters_of_a_few_indices(trusted, unfused):
+    def function(x, source, index):
+        one_hot = torch.zeros_like(x).scatter(1, index[:, :1], 0.9)
+        counts = x.long().scatter_add(1, index, index)
+        return (
+            x.scatter(1, index, source.detach()),
+            x.t().scatter_add(0, index.t(), source.t()),
+            one_hot * x,
+            counts,
+        )
+
+    x, source = torch.randn(ROWS, COLUMNS), torch.randn(ROWS, 3)
+    index, run = torch.randint(5, [ROWS, 3]) * 17, fused(function, trusted)  # Many rows have one index twice.
+    assert_near(with_gradients(run, x, source, index), with_gradients(function, x, source, index))
+    assert not [op for op in unfused() if op.startswith("scatter")]
+    for bad in (-1, COLUMNS):
+        index[-1, -1] = bad
+        with pytest.raises(RuntimeError, match="out of range"):
+            with_gradients(run, x, source, index)
+
+
 def test_an_output_never_takes_the_memory_of_a_table(trusted):
     def function(x, order):
         return (x @ x).gather(1, order), (x @ x.t())[order[0]]

@@ -1,0 +1,85 @@
+"""A job under one backend, in a process of its own with empty caches, and what can be measured there."""
+
+import ctypes
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import jobs
+
+LIBC, M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = ctypes.CDLL(None), -1, -3
+
+
+class HeapFigures(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    names = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = tuple((name, ctypes.c_size_t) for name in names.split())
+
+
+def mapped_bytes() -> int:
+    return int(ctypes.CFUNCTYPE(HeapFigures)(("mallinfo2", LIBC))().hblkhd)
+
+
+class Worker:
+    current: "Worker"
+
+    def __init__(self, name: str, backend: str, options: Any, cache: str) -> None:
+        os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, XDG_CACHE_HOME=cache)
+        LIBC.mallopt(M_MMAP_THRESHOLD, 64 << 10)  # Until the peak is measured, a freed tensor leaves at once.
+        self.model, self.loss_of = jobs.make(name)
+        self.mapped_at_start = mapped_bytes()
+        self.forward: Callable[..., Any] = self.model
+        if backend != "eager":
+            self.forward = torch.compile(self.model, backend=backend, options=options or None)
+        Worker.current = self
+
+
+@contextmanager
+def in_process(name: str, backend: str, options: Any = None) -> Iterator[ProcessPoolExecutor]:
+    spawn = multiprocessing.get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        ProcessPoolExecutor(1, spawn, Worker, (name, backend, options, cache)) as process,
+    ):
+        yield process
+
+
+def step() -> float:
+    worker = Worker.current
+    worker.model.zero_grad()
+    began = time.perf_counter()
+    worker.loss_of(worker.forward).backward()
+    return time.perf_counter() - began
+
+
+def peak_bytes() -> int:
+    """After the first step, and only once. It then puts glibc's thresholds where they settle in a long job."""
+
+    def highest() -> int:
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+    Worker.current.model.zero_grad()
+    kept = mapped_bytes() - Worker.current.mapped_at_start  # Or a backend could hide its memory in an arena.
+    LIBC.malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # The mark falls to what is resident now.
+    before = highest()
+    step()
+    peak = kept + highest() - before
+    LIBC.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+    LIBC.mallopt(M_TRIM_THRESHOLD, 64 << 20)
+    return peak
+
+
+def gradients(model: torch.nn.Module) -> torch.Tensor:
+    return torch.cat(
+        [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in model.parameters()]
+    )
