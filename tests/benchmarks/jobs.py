@@ -1,4 +1,4 @@
-"""Training jobs, each a model and the step that gives its loss. Weights are random, so nothing is downloaded."""
+"""Training jobs: a model and what gives its loss. Weights are random, so nothing is downloaded."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -62,7 +62,7 @@ def step() -> float:
 
 
 def peak_bytes() -> int:
-    """After the first step, and only once. It then puts glibc's thresholds where they settle in a long job."""
+    """Once, after the first step. It then puts glibc's thresholds where they settle in a long job."""
 
     def highest() -> int:
         return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])

@@ -1,7 +1,7 @@
 // Preloaded into the program, to make a chosen system call go wrong.
 //
-//   FAULT_STEP=N  The Nth change to the file system fails, or with FAULT_KILLS is where the process is killed.
-//   FAULT_HANG=P  While the file P.hang exists, opening P does not return, as on a lost network disk.
+//   FAULT_STEP=N  The Nth change to the file system fails, or with FAULT_KILLS is where the process is
+//   killed. FAULT_HANG=P  While the file P.hang exists, opening P does not return, as on a lost network disk.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>

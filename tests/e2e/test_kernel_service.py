@@ -56,9 +56,9 @@ def one_op(name="x", op="aten::gelu", size="9", **attributes):
 def test_repeated_layers_and_other_shapes_compile_nothing_new(monkeypatch):
     with Server() as server:
         monkeypatch.setenv("PATH", "")  # The job needs no compiler.
-        fused(Stack(depth=3), server)(torch.randn(6, 5, 8)).sum().backward()
+        fused(Stack(depth=3), server)(torch.randn(6, 17, 8)).sum().backward()
         first = kernels(server)["compiled"]
-        fused(Stack(depth=12), server, dynamic=False)(torch.randn(7, 9, 8)).sum().backward()
+        fused(Stack(depth=12), server, dynamic=False)(torch.randn(7, 21, 8)).sum().backward()
         assert kernels(server) == {"compiled": first, "cached": first, "failed": 0}
         assert 0 < first < latest_ops(server).count("kernel") / 4
         assert (

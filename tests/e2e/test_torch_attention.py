@@ -191,7 +191,7 @@ def test_dropout_is_its_own_mask_put_through_the_formula(trusted, function):
 
 def test_symbolic_sizes_and_any_number_of_threads(trusted):
     def function(q, k, v, bias):
-        return sdpa(q, k, v, bias, scale=0.4)
+        return sdpa(q, k, v, bias, scale=0.4) + sdpa(q, k, v, is_causal=True)
 
     run = fused(function, trusted, dynamic=True)
     for length in (40, 2, 401):
@@ -224,3 +224,10 @@ def test_the_logarithms_of_another_call_are_respected(trusted):
 
     inputs = operands()
     assert_near(fused(function, trusted)(*inputs), function(*inputs))
+
+
+def test_the_portable_target(trusted, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
+    function = TILED["chosen_and_padded"]
+    assert_like_eager(fused(function, trusted), function, *operands())
+    assert is_tiled(trusted)

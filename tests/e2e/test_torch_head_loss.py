@@ -50,9 +50,15 @@ JOINED = {
     "logits_that_count_too": lambda x, w, b, y: (
         flat_loss(z := F.linear(x, w, b), y) + z[0].logsumexp(-1).square().mean()
     ),
+    "classes_in_the_middle": lambda x, w, b, y: F.cross_entropy(
+        F.linear(x, w, b).transpose(1, 2), y, WEIGHTS
+    ),
     "gathered_by_hand": lambda x, w, b, y: F.linear(x, w).log_softmax(-1).gather(-1, y.abs()[..., None]),
 }
 APART = {
+    "a_class_that_the_sum_decides": lambda x, w, b, y: (p := F.linear(x, w).log_softmax(-1)).gather(
+        -1, (p.sum(-1, True) < 0).long()
+    ),
     "capped_logits": lambda x, w, b, y: flat_loss(F.linear(x, w).tanh(), y),
     "log_probabilities_that_count_too": lambda x, w, b, y: (
         F.nll_loss(p := F.linear(x, w).flatten(0, 1).log_softmax(-1), y.flatten()) + (p.exp() * p).mean()
@@ -91,23 +97,30 @@ def language_model(x, w, labels):
     return flat_loss(logits[:, :-1], labels[:, 1:]), logits
 
 
-def swap_two_classes(_, logits):
+def swap_two_classes(loss, logits):
     logits.data[..., [3, 7]] = logits.data[..., [7, 3]]
-    return 0
+    return loss
+
+
+def free_them(loss, logits):
+    logits.untyped_storage().resize_(0)
+    return loss
 
 
 USES_OF_LOGITS = {
     "none": lambda loss, logits: loss,
-    "both": lambda loss, logits: loss + logits[1].square().mean(),
-    "only_those": lambda loss, logits: logits[:, -1].sum(),
-    "changed_in_place": lambda loss, logits: loss + logits.mul_(2).mean(),
-    "changed_behind_autograd": lambda loss, logits: loss + swap_two_classes(loss, logits),
+    "both": lambda loss, logits: loss + logits[1, :, :9].square().mean(),
+    "only_those": lambda loss, logits: logits[:, -1, 10:].sum(),
+    "changed_in_place": lambda loss, logits: loss + logits[..., :9].mul_(2).mean(),
+    "changed_behind_autograd": swap_two_classes,
+    "freed": free_them,
 }
 
 
 @pytest.mark.oldest_torch
 def test_logits_that_are_a_result(trusted):
     x, w, _ = operands(100)
+    x[..., 0], w[9] = 1, torch.eye(64)[0] * -1e9  # So large a logit must hide no change to the others.
     labels, run = labels_for(x), fused(language_model, trusted)
     for use in USES_OF_LOGITS.values():
         steps = (lambda x, w, f=f, use=use: use(*f(x, w, labels)) for f in (run, language_model))
@@ -165,3 +178,16 @@ def test_results_keep_their_history_and_an_unused_one_gives_zeros(trusted):
         )
 
     assert_near(step(fused(function, trusted)), step(function))
+
+
+def test_an_unused_result_under_compiled_autograd_and_with_gradients_switched_on_inside(trusted):
+    def function(x):
+        with torch.enable_grad():
+            return x.sum(), x.sin()
+
+    x = torch.ones(1100, 1000, requires_grad=True)
+    with torch.no_grad():
+        small, _ = fused(function, trusted)(x)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        small.backward()
+    assert x.grad.equal(torch.ones_like(x))

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/executable/checking/geometry.h"
 #include "core/executable/checking/rules.h"
 
 namespace graphkiln::executable {
@@ -32,79 +33,49 @@ bool LieApart(Dims shape, const Dims& strides) {
   return true;
 }
 
-// A launch's sizes as dimensions.
-class LaunchGeometry {
- public:
-  LaunchGeometry(const v1::Executable& executable, const Dims& dims, const v1::Launch& launch)
-      : e_(executable), dims_(dims), launch_(launch), kernel_(Item(executable.kernels(), launch.kernel())) {}
+Dim DenseCountOf(const Geometry& geometry, uint32_t tensor) {
+  return DenseCount(geometry.ShapeOf(tensor), geometry.StridesOf(tensor));
+}
 
-  uint32_t output(uint32_t position) const { return Item(launch_.outputs(), position); }
-  Dim points() const { return Product(OfIndices(kernel_.loops())); }
-  uint32_t LayoutOf(uint32_t tensor) const { return Item(e_.variables(), tensor).layout(); }
-  Dims ShapeOf(uint32_t tensor) const { return OfSizes(Item(e_.layouts(), LayoutOf(tensor)).shape()); }
-  Dims StridesOf(uint32_t tensor) const { return OfSizes(Item(e_.layouts(), LayoutOf(tensor)).strides()); }
-  Dim DenseCountOf(uint32_t tensor) const { return DenseCount(ShapeOf(tensor), StridesOf(tensor)); }
+Dim PointsOf(const Geometry& geometry, const v1::Launch& launch) {
+  return Product(geometry.OfIndices(launch, geometry.KernelOf(launch).loops()));
+}
 
-  // At each point of the loops, the kernel reads the input and then writes the output at the same place.
-  bool ReadsThenWrites(uint32_t input, uint32_t output) const {
-    const v1::Kernel::Operand& read = Item(kernel_.operands(), input);
-    const v1::Kernel::Operand& written = Item(kernel_.operands(), launch_.inputs_size() + output);
-    return read.dtype() == written.dtype() && read.pass() <= written.pass() && OfIndex(read.offset()).Is(0) &&
-           OfIndex(written.offset()).Is(0) &&
-           ProvablyEqual(OfIndices(read.strides()), OfIndices(written.strides()));
-  }
-
- private:
-  template <typename Table>
-  static const Table::value_type& Item(const Table& table, uint32_t position) {
-    return table[static_cast<int>(position)];
-  }
-
-  Dim OfIndex(const v1::Kernel::Index& index) const {
-    return index.has_constant() ? Dim(index.constant()) : dims_[Item(launch_.numbers(), index.number())];
-  }
-
-  Dims OfIndices(const google::protobuf::RepeatedPtrField<v1::Kernel::Index>& indices) const {
-    Dims result;
-    for (const v1::Kernel::Index& index : indices) result.push_back(OfIndex(index));
-    return result;
-  }
-
-  Dims OfSizes(const google::protobuf::RepeatedField<uint32_t>& sizes) const {
-    Dims result;
-    for (const uint32_t size : sizes) result.push_back(dims_[size]);
-    return result;
-  }
-
-  const v1::Executable& e_;
-  const Dims& dims_;
-  const v1::Launch& launch_;
-  const v1::Kernel& kernel_;
-};
+// At each point of the loops, the kernel reads the input and then writes the output at the same place.
+bool ReadsThenWrites(const Geometry& geometry, const v1::Launch& launch, uint32_t input, uint32_t output) {
+  const v1::Kernel::Operand& read = ItemOf(geometry.KernelOf(launch).operands(), input);
+  const v1::Kernel::Operand& written =
+      ItemOf(geometry.KernelOf(launch).operands(), launch.inputs_size() + output);
+  return read.dtype() == written.dtype() && read.pass() <= written.pass() &&
+         geometry.OfIndex(launch, read.offset()).Is(0) && geometry.OfIndex(launch, written.offset()).Is(0) &&
+         ProvablyEqual(geometry.OfIndices(launch, read.strides()),
+                       geometry.OfIndices(launch, written.strides()));
+}
 
 }  // namespace
 
 bool OverwritesExactly(const v1::Executable& executable, const Dims& dims, const v1::Launch& launch,
                        const v1::Launch::Reuse& reuse) {
-  const LaunchGeometry geometry(executable, dims, launch);
-  return geometry.ReadsThenWrites(reuse.input(), reuse.output()) &&
-         ProvablyEqual(geometry.points(),
-                       geometry.DenseCountOf(launch.inputs(static_cast<int>(reuse.input())))) &&
-         ProvablyEqual(geometry.points(), geometry.DenseCountOf(geometry.output(reuse.output())));
+  const Geometry geometry(executable, dims);
+  return ReadsThenWrites(geometry, launch, reuse.input(), reuse.output()) &&
+         ProvablyEqual(PointsOf(geometry, launch),
+                       DenseCountOf(geometry, ItemOf(launch.inputs(), reuse.input()))) &&
+         ProvablyEqual(PointsOf(geometry, launch),
+                       DenseCountOf(geometry, ItemOf(launch.outputs(), reuse.output())));
 }
 
 bool UpdatesExactly(const v1::Executable& executable, const Dims& dims, const v1::Launch& launch,
                     const v1::Launch::Update& update) {
-  const LaunchGeometry geometry(executable, dims, launch);
+  const Geometry geometry(executable, dims);
   const uint32_t argument = update.argument();
   const Dims shape = geometry.ShapeOf(argument);
   for (int input = 0; input < launch.inputs_size(); ++input) {
-    if (launch.inputs(input) == argument && !(geometry.ReadsThenWrites(input, update.output()) &&
-                                              ProvablyEqual(geometry.points(), Product(shape))))
+    if (launch.inputs(input) == argument && !(ReadsThenWrites(geometry, launch, input, update.output()) &&
+                                              ProvablyEqual(PointsOf(geometry, launch), Product(shape))))
       return false;
   }
-  return geometry.LayoutOf(argument) == geometry.LayoutOf(geometry.output(update.output())) &&
-         (geometry.DenseCountOf(argument).known() || LieApart(shape, geometry.StridesOf(argument)));
+  return geometry.LayoutOf(argument) == geometry.LayoutOf(ItemOf(launch.outputs(), update.output())) &&
+         (DenseCountOf(geometry, argument).known() || LieApart(shape, geometry.StridesOf(argument)));
 }
 
 }  // namespace graphkiln::executable

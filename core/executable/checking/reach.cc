@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/base/text.h"
+#include "core/executable/checking/geometry.h"
 #include "core/executable/checking/rules.h"
 
 namespace graphkiln::executable {
@@ -15,16 +16,12 @@ class ReachChecker {
   }
 
   Status Check(const v1::Launch& launch) const {
-    const auto of_index = [&](const v1::Kernel::Index& index) {
-      return index.has_constant() ? Dim(index.constant())
-                                  : dims_[launch.numbers(static_cast<int>(index.number()))];
-    };
-    const v1::Kernel& kernel = e_.kernels(static_cast<int>(launch.kernel()));
+    const v1::Kernel& kernel = geometry_.KernelOf(launch);
+    const Dims loops = geometry_.OfIndices(launch, kernel.loops());
     for (int i = 0; i < kernel.operands_size(); ++i) {
       const v1::Kernel::Operand& operand = kernel.operands(i);
-      Dim last = of_index(operand.offset());
-      for (int loop = 0; loop < kernel.loops_size(); ++loop)
-        last = last + Travel(of_index(kernel.loops(loop)), of_index(operand.strides(loop)));
+      const Dim last = geometry_.OfIndex(launch, operand.offset()) +
+                       Travel(loops, geometry_.OfIndices(launch, operand.strides()));
       GK_RETURN_IF_ERROR(CheckWithin(
           i < launch.inputs_size() ? launch.inputs(i) : launch.outputs(i - launch.inputs_size()), last));
     }
@@ -32,25 +29,25 @@ class ReachChecker {
   }
 
  private:
-  // From the first element along an axis to the last. Unknown if there is none, so that nothing is proved.
-  static Dim Travel(const Dim& size, const Dim& stride) { return size.Is(0) ? Dim() : (size - 1) * stride; }
-
-  Dim LastOf(uint32_t tensor) const {
-    const v1::Layout& layout = e_.layouts(static_cast<int>(e_.variables(static_cast<int>(tensor)).layout()));
-    Dim last = 0;
-    for (int axis = 0; axis < layout.shape_size(); ++axis)
-      last = last + Travel(dims_[layout.shape(axis)], dims_[layout.strides(axis)]);
-    return last;
+  // From the first element to the last. Unknown if there is none, so that nothing is proved.
+  static Dim Travel(const Dims& shape, const Dims& strides) {
+    Dim travel = 0;
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      travel = shape[axis].Is(0) ? Dim() : travel + (shape[axis] - 1) * strides[axis];
+    return travel;
   }
+
+  Dim LastOf(uint32_t tensor) const { return Travel(geometry_.ShapeOf(tensor), geometry_.StridesOf(tensor)); }
 
   Status CheckWithin(uint32_t tensor, const Dim& last) const {
     if (!(last - LastOf(tensor)).IsAtLeast(1)) return OkStatus();
     return absl::OutOfRangeError("a step reaches past the end of " +
-                                 Cite(e_.variables(static_cast<int>(tensor)).name()));
+                                 Cite(ItemOf(e_.variables(), tensor).name()));
   }
 
   const v1::Executable& e_;
   const Dims& dims_;
+  const Geometry geometry_{e_, dims_};
 };
 
 }  // namespace

@@ -12,9 +12,7 @@ constexpr const char* kLibraryIsFaster = "PyTorch's library has it";
 Attention AttentionOf(const AtenCall& c) {
   Require(c.number("dropout_p", 0) == 0);
   Attention attention{c.tensor("query"), c.tensor("key"), c.tensor("value")};
-  const std::optional<int64_t> features = attention.query.size(3).constant();
-  Require(c.has("scale") || features, "its scale is symbolic");
-  attention.scale = c.number("scale", 1 / std::sqrt(features.value_or(1)));
+  if (c.has("scale")) attention.scale = c.number("scale", 1);
   attention.is_causal = c.flag("is_causal");
   attention.is_safe = true;
   if (c.has("attn_mask")) {

@@ -48,7 +48,8 @@ Formulas Losses();
 Formulas Movement();
 Formulas Indexing();
 Formulas Random();
-Formulas LibraryCalls();
+Formulas Products();
+Formulas Images();
 Formulas FusedAttention();
 
 }  // namespace formulas

@@ -56,41 +56,62 @@ bool ComesFromLargeHead(const Expr& x) {
   return ProducerOf(graph, value) == Prim::kProduct && IsWorthFusingAsHead(graph, x.shape());
 }
 
-// The loss, and the sum of the weights. In a narrow float, PyTorch rounds its partial sums.
-Results NegativeLogLikelihood(const AtenCall& c) {
-  const Expr x = c["self"];
-  const Expr target = c.tensor("target");
-  Require(x.rank() == 2 && target.rank() == 1);
+// The loss, and the sum of the weights. Classes are the last axis of x. In a narrow float, PyTorch rounds its
+// partial sums.
+Results NegativeLogLikelihoodOf(const AtenCall& c, const Expr& x) {
+  const Expr target = Reshape(c.tensor("target"), Dims(x.shape().begin(), x.shape().end() - 1));
   if (!ComesFromLargeHead(x)) {
-    Require(x.dtype() == DType::kF32);
+    Require(x.rank() == 2 && x.dtype() == DType::kF32);
     RequireWorthOfKernel(c.builder().graph().Estimate(x.size(0)));
   }
+  const Axes rows = AxesBetween(0, target.rank());
+  Axes classes_first = rows;
+  classes_first.insert(classes_first.begin(), target.rank());
+  Dims by_class(x.rank(), 1);
+  by_class[0] = x.shape().back();
+
   const Expr is_ignored = IsIgnored(c, target);
   const Expr chosen = Where(is_ignored, 0, target);
-  const Expr weight = c.has("weight") ? Gather(Reshape(c["weight"], {x.size(1), 1}), {chosen}) : Expr(1);
-  const Expr losses = Where(is_ignored, 0, -Gather(Transpose(x, 0, 1), {chosen}) * weight);
+  const Expr weight = c.has("weight") ? Gather(Reshape(c["weight"], by_class), {chosen}) : Expr(1);
+  const Expr losses = Where(is_ignored, 0, -Gather(Permute(x, classes_first), {chosen}) * weight);
   const int64_t reduction = c.integer("reduction", kMeanOfAll);
   if (reduction == kEach) return {losses, c.builder().Number(0)};
-  const Expr total_weight = Sum(Where(is_ignored, 0, weight), {0});
-  return {reduction == kMeanOfAll ? Sum(losses, {0}) / total_weight : Sum(losses, {0}), total_weight};
+  const Expr total_weight = Sum(Where(is_ignored, 0, weight), rows);
+  return {reduction == kMeanOfAll ? Sum(losses, rows) / total_weight : Sum(losses, rows), total_weight};
 }
 
-Expr NegativeLogLikelihoodBackward(const AtenCall& c) {
-  const Dims& shape = c.shape();
-  Require(shape.size() == 2);
-  const Dims column = {shape[0], 1};
+Expr NegativeLogLikelihoodBackwardOf(const AtenCall& c, const Dims& shape) {
+  Dims column = shape;
+  column.back() = 1;
   const Expr target = Reshape(c.tensor("target"), column);
   const int64_t reduction = c.integer("reduction", kMeanOfAll);
   Expr gradient = reduction == kEach ? -Reshape(c["grad_output"], column) : -c["grad_output"];
   if (reduction == kMeanOfAll) gradient = gradient / c["total_weight"];
   const Expr counted = Where(IsIgnored(c, target), -1, target);
-  return Where(Equal(c.builder().Position(shape[1]), counted), gradient * c.Or("weight", 1), 0);
+  return Where(Equal(c.builder().Position(shape.back()), counted), gradient * c.Or("weight", 1), 0);
+}
+
+// Logits of [batch, class, position] reach the loss as images of one row. This gives them with classes last.
+Expr SequencesIn(const AtenCall& c) {
+  const Expr images = c["self"];
+  Require(images.rank() == 4 && images.size(2).Is(1));
+  const Expr sequences = Transpose(Reshape(images, {images.size(0), images.size(1), images.size(3)}), 1, 2);
+  Require(ComesFromLargeHead(sequences), "it has no formula");
+  return sequences;
+}
+
+Expr RowsIn(const AtenCall& c) {
+  Require(c["self"].rank() == 2);
+  return c["self"];
 }
 
 }  // namespace
 
 Formulas Losses() {
   using C = const AtenCall&;
+  constexpr std::string_view kOfNll = "self target weight reduction ignore_index";
+  constexpr std::string_view kOfNllBackward =
+      "grad_output self target weight reduction ignore_index total_weight";
   return {
       {"mse_loss", "self target reduction", [](C c) { return Total(c, Miss(c) * Miss(c)); }},
       {"mse_loss_backward", "grad_output self target reduction", [](C c) { return Share(c, 2 * Miss(c)); }},
@@ -102,9 +123,12 @@ Formulas Losses() {
       {"smooth_l1_loss_backward", "grad_output self target reduction beta",
        [](C c) { return Share(c, CappedMiss(c, Beta(c)) / Beta(c)); }},
       {"binary_cross_entropy_with_logits", "self target weight pos_weight reduction", CrossEntropyWithLogits},
-      {"nll_loss_forward", "self target weight reduction ignore_index", NegativeLogLikelihood},
-      {"nll_loss_backward", "grad_output self target weight reduction ignore_index total_weight",
-       NegativeLogLikelihoodBackward},
+      {"nll_loss_forward", kOfNll, [](C c) { return NegativeLogLikelihoodOf(c, RowsIn(c)); }},
+      {"nll_loss_backward", kOfNllBackward,
+       [](C c) { return NegativeLogLikelihoodBackwardOf(c, RowsIn(c).shape()); }},
+      {"nll_loss2d_forward", kOfNll, [](C c) { return NegativeLogLikelihoodOf(c, SequencesIn(c)); }},
+      {"nll_loss2d_backward", kOfNllBackward,
+       [](C c) { return Transpose(NegativeLogLikelihoodBackwardOf(c, SequencesIn(c).shape()), 1, 2); }},
   };
 }
 

@@ -55,10 +55,8 @@ Expr VectorNorm(const AtenCall& c) {
   return Reduce(order == HUGE_VAL ? Prim::kMax : Prim::kSum, Abs(x), axes);
 }
 
-Expr BelowMaximum(const AtenCall& c) { return c["self"] - Reduce(Prim::kMax, c["self"], AxesOf(c, "self")); }
-
 Expr Softmax(const AtenCall& c) {
-  const Expr powers = Exp(BelowMaximum(c));
+  const Expr powers = Exp(c["self"] - Reduce(Prim::kMax, c["self"], AxesOf(c, "self")));
   return powers * (1 / Sum(powers, AxesOf(c, "self")));
 }
 
@@ -67,9 +65,27 @@ Expr SafeSoftmax(const AtenCall& c) {
   return Where(Equal(Reduce(Prim::kMax, c["self"], AxesOf(c, "self")), -HUGE_VAL), 0, Softmax(c));
 }
 
+// Logits are often transposed for their loss. If that tensor was, this gives what undoes it, since the pass
+// `head_loss` expects classes last. It also gives the op's axes after that.
+std::pair<std::function<Expr(const Expr&)>, Axes> Untransposing(const AtenCall& c, std::string_view name) {
+  const Expr x = c[name];
+  const Axes axes = AxesOf(c, name);
+  const Node* turn = MadeBy(c.builder().graph(), x.value, Prim::kPermute);
+  if (turn == nullptr || axes != Axes{1} || IntsOf(*turn, kAxes) != Axes{0, 2, 1})
+    return {std::identity(), axes};
+  return {[](const Expr& each) { return Transpose(each, 1, 2); }, {2}};
+}
+
 Expr LogSoftmax(const AtenCall& c) {
-  const Expr shifted = BelowMaximum(c);
-  return shifted - Log(Sum(Exp(shifted), AxesOf(c, "self")));
+  const auto [turned, axes] = Untransposing(c, "self");
+  const Expr shifted = turned(c["self"]) - Reduce(Prim::kMax, turned(c["self"]), axes);
+  return turned(shifted - Log(Sum(Exp(shifted), axes)));
+}
+
+Expr LogSoftmaxBackward(const AtenCall& c) {
+  const auto [turned, axes] = Untransposing(c, "output");
+  const Expr gradient = turned(c["grad_output"]);
+  return turned(gradient - Exp(turned(c["output"])) * Sum(gradient, axes));
 }
 
 }  // namespace
@@ -98,8 +114,7 @@ Formulas Reductions() {
          const Expr mean = Sum(c["grad_output"] * c["output"], AxesOf(c, "output"));
          return c.builder().KeepWhole(c["output"] * (c["grad_output"] - mean));
        }},
-      {"_log_softmax_backward_data", kOfBackward,
-       [](C c) { return c["grad_output"] - Exp(c["output"]) * Sum(c["grad_output"], AxesOf(c, "output")); }},
+      {"_log_softmax_backward_data", kOfBackward, LogSoftmaxBackward},
   };
 }
 

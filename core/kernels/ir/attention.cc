@@ -50,7 +50,7 @@ TiledCall StartCall(Prim prim, const Attention& attention) {
   call.Read("query", attention.query);
   call.Read("key", attention.key);
   call.Read("value", attention.value);
-  call.AddRealSetting(attention.scale);
+  attention.scale ? call.AddRealSetting(*attention.scale) : call.AddSetting(-1);
   call.AddRealSetting(attention.dropout ? attention.dropout->scale : 1);
   call.AddSetting(attention.dropout ? attention.dropout->threshold : 0);
   for (size_t i = 0; i < kMostScoreMasks; ++i) {

@@ -26,7 +26,7 @@ struct Attention {
   };
 
   Expr query, key, value;
-  double scale = 1;
+  std::optional<double> scale;  // By default, one over the root of the number of features.
   std::vector<Mask> masks;
   std::optional<Dropout> dropout;
   bool is_causal = false;  // No query sees a key of a later position.

@@ -108,6 +108,7 @@ class AttentionFuser {
     const WrittenAttention& found = fusion.found;
     std::optional<WantedMaskGradient> wanted;
     if (found.tap.value) {
+      // The kernel knows a place among the steps by the masks before it.
       const auto masks = std::ranges::count_if(std::span(found.steps).first(found.tap.steps),
                                                [](const Step& step) { return static_cast<bool>(step.mask); });
       wanted = {static_cast<size_t>(masks), SumBeyondBatch(found).has_value()};

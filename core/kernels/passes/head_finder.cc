@@ -47,7 +47,7 @@ class HeadFinder : Matcher {
                                                                                                 : ValueId();
   }
 
-  // Its table has the classes first, and then the rows in their order.
+  // It takes one class of every row. Its table has the classes first, and then the rows in their order.
   bool FindPick(NodeId pick) {
     const Node& gather = graph().node(pick);
     if (PrimOf(graph(), pick) != Prim::kGather || gather.inputs.size() != 2) return false;
@@ -59,6 +59,8 @@ class HeadFinder : Matcher {
     found_.pick = pick;
     found_.log_probabilities = Uncast(turn->inputs[0]);
     return IntsOf(*turn, kAxes) == classes_first && ProvablyEqual(Shape(table)[0], classes()) &&
+           ProvablyEqual(Product(Shape(gather.outputs[0])) * classes(),
+                         Product(Shape(found_.log_probabilities))) &&
            IsWorthFusingAsHead(graph(), Shape(found_.log_probabilities));
   }
 

@@ -27,13 +27,13 @@ class HeadFuser {
       : graph_(graph), context_(context), editor_(graph, context), memory_(graph, AllNodes(graph)) {
     const Matcher matcher(graph, context);
     const std::vector<NodeId> forward = ForwardNodesOf(graph);
-    SideTable<NodeId, bool> is_forward;
-    for (const NodeId id : forward) is_forward[id] = true;
+    SideTable<NodeId, size_t> places;  // From 1, in the forward pass.
+    for (size_t place = 0; const NodeId id : forward) places[id] = ++place;
     for (const NodeId id : forward) {
       std::optional<HeadAndLoss> found = FindHeadBefore(matcher, id);
-      if (!found || (found->sum && !is_forward[found->sum])) continue;
+      if (!found || (found->sum && (places[found->sum] == 0 || NeedsItsOwnResults(*found, places)))) continue;
       const std::vector<NodeId> ends = found->BackwardEnds();
-      if (std::ranges::any_of(ends, [&](NodeId end) { return is_forward[end] || fusion_of_[end] > 0; }))
+      if (std::ranges::any_of(ends, [&](NodeId end) { return places[end] > 0 || fusion_of_[end] > 0; }))
         continue;
       fusions_.push_back({.found = *found, .holds_logits = ShouldHoldLogits(matcher, *found)});
       fusion_of_[id] = fusions_.size();
@@ -57,6 +57,20 @@ class HeadFuser {
     bool has_backward = false;
     NamedInputs saved;  // What the backward call has from the forward pass.
   };
+
+  // One call gives both the picks and the sums, so neither may decide the other's classes or weights.
+  bool NeedsItsOwnResults(const HeadAndLoss& found, const SideTable<NodeId, size_t>& places) const {
+    const size_t first = std::min(places[found.pick], places[found.sum]);
+    absl::flat_hash_set<NodeId> seen;
+    for (ValueList pending = {graph_.node(found.pick).inputs[1], found.class_weights}; !pending.empty();) {
+      const NodeId producer = pending.back() ? graph_.value(pending.back()).producer : NodeId();
+      pending.pop_back();
+      if (!producer || places[producer] < first || !seen.insert(producer).second) continue;
+      const ValueList& inputs = graph_.node(producer).inputs;
+      pending.insert(pending.end(), inputs.begin(), inputs.end());
+    }
+    return seen.contains(found.pick) || seen.contains(found.sum);
+  }
 
   // Where the job gets the logits, keeping them until the backward pass saves a product. They are a large
   // part of any budget, though.
@@ -112,7 +126,7 @@ class HeadFuser {
     const Dims& shape = ShapeOf(graph_, product.inputs[0]);
     const double rows = graph_.Estimate(shape[0]);
     const double features = graph_.Estimate(shape[1]);
-    // As many as the runtime takes at once.
+    // The most that runtime/head_loss.py takes at once.
     const double classes = std::min(graph_.Estimate(ShapeOf(graph_, product.outputs[0])[1]),
                                     std::max(384.0, (1 << 20) / std::max(rows, 1.0)));
     const double scratch =
@@ -153,7 +167,7 @@ class HeadFuser {
     const Dim rows = Product(RowsOf(found));
     const Type by_row{DType::kF32, Dims{rows}};
     const ValueList outputs = Emit(Prim::kHeadLoss, found, inputs,
-                                   {by_row, by_row, by_row, by_row, {DType::kF32, Dims{logits.size(0)}}},
+                                   {by_row, by_row, by_row, by_row, {DType::kF64, Dims{logits.size(0)}}},
                                    found.has_other_readers ? 0 : 1,
                                    {{"gives_sums", int64_t{found.sum ? 1 : 0}},
                                     {"gives_checksums", int64_t{fusion.holds_logits ? 1 : 0}}});

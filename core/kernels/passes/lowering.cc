@@ -18,7 +18,7 @@ const Formula* FindFormula(const Op& op) {
     std::map<std::string_view, Formula> by_op;
     using namespace formulas;
     for (const auto family : {Arithmetic, Logic, Activations, Reductions, Norms, Losses, Movement, Indexing,
-                              Random, LibraryCalls, FusedAttention}) {
+                              Random, Products, Images, FusedAttention}) {
       for (const Formula& formula : family()) {
         for (const auto name : std::views::split(formula.ops, ' '))
           by_op.emplace(std::string_view(name.begin(), name.end()), formula);

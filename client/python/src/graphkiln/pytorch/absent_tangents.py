@@ -21,21 +21,21 @@ class _SupplyAbsent(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *results: Tensor) -> tuple[Tensor, ...]:
         ctx.set_materialize_grads(False)
-        ctx.models = [
-            torch.empty_like(each, device="meta") if each.nbytes >= pages.LEAST_BYTES else None
-            for each in results
+        ctx.layouts = [
+            (each.shape, torch.empty_like(each, device="meta").stride(), each.dtype) for each in results
         ]
         return tuple(each.detach() for each in results)  # The job could not write to a view.
 
     @staticmethod
-    def backward(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.compiler.is_compiling():
-            return tangents
-        pairs = zip(tangents, ctx.models, strict=True)
-        return tuple(
-            pages.unbacked_zeros(model) if given is None and model is not None else given
-            for given, model in pairs
-        )
+    def backward(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor, ...]:
+        pairs = zip(tangents, ctx.layouts, strict=True)
+        return tuple(_zeros(*layout) if given is None else given for given, layout in pairs)
+
+
+def _zeros(shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    if torch.compiler.is_compiling() or shape.numel() * dtype.itemsize < pages.LEAST_BYTES:
+        return torch.zeros(shape, dtype=dtype, device="cpu")
+    return pages.unbacked_zeros(shape, strides, dtype)
 
 
 def _positions_in(module: GraphModule) -> list[int]:
@@ -75,8 +75,10 @@ def supplier_for(module: GraphModule) -> Callable[[Callable[..., Any]], Callable
             if any(each.nbytes >= pages.LEAST_BYTES for each in chosen) and all(
                 each.requires_grad for each in chosen
             ):
-                for position, result in zip(positions, _SupplyAbsent.apply(*chosen), strict=True):  # type: ignore[no-untyped-call]
-                    results[position] = result
+                with torch.enable_grad():  # The graph may have had it on, and the job off.
+                    stand_ins = _SupplyAbsent.apply(*chosen)
+                for position, stand_in in zip(positions, stand_ins, strict=True):
+                    results[position] = stand_in
             return results
 
         return supplying if positions else run

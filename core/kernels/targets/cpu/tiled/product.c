@@ -3,7 +3,8 @@
 // The gradient of a padded token, or of one whose label is ignored, is a row of zeros, and no work goes into
 // those. Results are still what IEEE arithmetic gives, but for the order of sums and the sign of a zero.
 
-// A block of the right operand stays in the outer caches while all rows pass it, and a tile's rows in the first.
+// A block of the right operand stays in the outer caches while all rows pass it, and a tile's rows in the
+// first.
 #define DEPTH 384
 #define WIDTH (LANES == 16 ? 384 : 768)
 #define HEIGHT 48
@@ -15,14 +16,16 @@
 typedef struct {
   const f32 *left, *right, *bias;
   f32* result;
-  i64 left_row, left_step, right_step, right_column, bias_column;  // Strides. A step is along the summed axis.
+  i64 left_row, left_step, right_step, right_column,
+      bias_column;  // Strides. A step is along the summed axis.
   i64 height, width, depth;
   i64 *rows, *steps;  // Those that are computed, of which there are `height` and `depth`.
   i64 block_width, block_depth;
   int status;
 } Product;
 
-static void pack_right_rows(const Product* p, f32* to, const f32* right, i64 width, const i64* steps, i64 depth) {
+static void pack_right_rows(const Product* p, f32* to, const f32* right, i64 width, const i64* steps,
+                            i64 depth) {
   for (i64 k = 0; k < depth; ++k) {
     const f32* from = right + steps[k] * p->right_step;
     const f32* ahead = right + steps[least(k + 4, depth - 1)] * p->right_step;
@@ -43,7 +46,8 @@ static void pack_right_columns(const Product* p, f32* to, const f32* from, i64 w
       UNROLLED for (int l = 0; l < LANES; ++l) __builtin_prefetch(from + (l + LANES) * stride + k);
       transpose_square(panel + k * COLUMNS, COLUMNS, from + k, stride);
     }
-    for (; k < depth; ++k) AT(f32, panel + k * COLUMNS) = gather_f32(from + k, stride, least(width - j, LANES));
+    for (; k < depth; ++k)
+      AT(f32, panel + k * COLUMNS) = gather_f32(from + k, stride, least(width - j, LANES));
   }
 }
 
@@ -59,8 +63,8 @@ static void pack_left_columns(const Product* p, f32* to, i64 row, i64 height, co
 }
 
 // `to` has a pointer for each of the tile's rows. `ahead` are the rows of the left operand that come next.
-OUTLINE void multiply_strip(const f32* left, int is_by_rows, const f32* right, f32* const* to, i64 width, i64 depth,
-                            int adds, const f32* const* ahead) {
+OUTLINE void multiply_strip(const f32* left, int is_by_rows, const f32* right, f32* const* to, i64 width,
+                            i64 depth, int adds, const f32* const* ahead) {
   f32 edge[ROWS][COLUMNS], *edge_rows[ROWS];
   for (i64 j = 0, fetched = 0; j < width; j += COLUMNS, right += PANEL) {
     const int is_whole = j + COLUMNS <= width;
@@ -70,9 +74,11 @@ OUTLINE void multiply_strip(const f32* left, int is_by_rows, const f32* right, f
     if (is_by_rows) {
       for (const i64 end = least(fetched + 32, depth); fetched < end; fetched += 16)
         UNROLLED for (int r = 0; r < ROWS; ++r) __builtin_prefetch(ahead[r] + fetched, 0, 2);
-      multiply_tile(left, LEFT_ROW, 1, right, COLUMNS, depth, is_whole ? to : edge_rows, is_whole * j, is_whole & adds);
+      multiply_tile(left, LEFT_ROW, 1, right, COLUMNS, depth, is_whole ? to : edge_rows, is_whole * j,
+                    is_whole & adds);
     } else {
-      multiply_tile(left, 1, LANES, right, COLUMNS, depth, is_whole ? to : edge_rows, is_whole * j, is_whole & adds);
+      multiply_tile(left, 1, LANES, right, COLUMNS, depth, is_whole ? to : edge_rows, is_whole * j,
+                    is_whole & adds);
     }
     for (int r = 0; r < ROWS && !is_whole; ++r)
       for (i64 l = j; l < width; ++l) to[r][l] = adds ? to[r][l] + edge[r][l - j] : edge[r][l - j];
@@ -90,20 +96,24 @@ static void multiply_block(const Product* p, f32* scratch, i64 column, i64 k, i6
   }
   for (i64 row = top; row < bottom; row += ROWS) {
     const i64 place = p->left_step == 1 ? 0 : (row - top) % HEIGHT;
-    if (p->left_step != 1 && place == 0) pack_left_columns(p, left, row, least(HEIGHT, bottom - row), p->steps + k, depth);
+    if (p->left_step != 1 && place == 0)
+      pack_left_columns(p, left, row, least(HEIGHT, bottom - row), p->steps + k, depth);
     f32* to[ROWS];
     const f32* ahead[ROWS];
     for (int r = 0; r < ROWS; ++r) {
       const i64 own = p->rows[least(row + r, bottom - 1)];
       to[r] = row + r < bottom ? p->result + own * p->width + column : spare;
       ahead[r] = p->left + p->rows[least(row + r + ROWS, bottom - 1)] * p->left_row + k;
-      if (p->left_step == 1) __builtin_memcpy(left + r * LEFT_ROW, p->left + own * p->left_row + k, depth * sizeof(f32));
+      if (p->left_step == 1)
+        __builtin_memcpy(left + r * LEFT_ROW, p->left + own * p->left_row + k, depth * sizeof(f32));
     }
-    multiply_strip(left + place / ROWS * LEFT_ROW * LANES, p->left_step == 1, right, to, width, depth, k > 0, ahead);
+    multiply_strip(left + place / ROWS * LEFT_ROW * LANES, p->left_step == 1, right, to, width, depth, k > 0,
+                   ahead);
     for (i64 j = 0; p->bias && k + depth == p->depth && j < width; j += LANES) {
       const i64 lanes = least(width - j, LANES);
-      const V bias = p->bias_column == 1 ? load_f32(p->bias + column + j, lanes)
-                                         : gather_f32(p->bias + (column + j) * p->bias_column, p->bias_column, lanes);
+      const V bias = p->bias_column == 1
+                         ? load_f32(p->bias + column + j, lanes)
+                         : gather_f32(p->bias + (column + j) * p->bias_column, p->bias_column, lanes);
       for (int r = 0; r < ROWS; ++r) store_f32(to[r] + j, lanes, load_f32(to[r] + j, lanes) + bias);
     }
   }
@@ -119,7 +129,8 @@ static void multiply_tasks(i64 first, i64 end, void* given) {
   for (i64 task = first, next; task < end; task = next) {
     next = least(end, (task / strips + 1) * strips);
     const i64 top = task % strips * ROWS, bottom = least(p->height, top + (next - task) * ROWS);
-    for (i64 k = 0; k < p->depth; k += p->block_depth) multiply_block(p, scratch, task / strips * p->block_width, k, top, bottom);
+    for (i64 k = 0; k < p->depth; k += p->block_depth)
+      multiply_block(p, scratch, task / strips * p->block_width, k, top, bottom);
   }
   free(scratch);
 }
@@ -139,7 +150,8 @@ static void find_idle_steps(i64 first, i64 end, void* given) {
   const Product* p = given;
   for (i64 step = first; step < end; ++step) {
     const f32 *left = p->left + step * p->left_step, *right = p->right + step * p->right_step;
-    if (is_zero(left, p->height) ? is_finite(right, p->width) : is_zero(right, p->width) && is_finite(left, p->height))
+    if (is_zero(left, p->height) ? is_finite(right, p->width)
+                                 : is_zero(right, p->width) && is_finite(left, p->height))
       p->steps[step] = -1;
   }
 }
@@ -156,7 +168,8 @@ static i64 partition(i64* items, i64 count) {
 static void copy_zero_rows(i64 first, i64 end, void* given) {
   const Product* p = given;
   for (i64 i = first; i < end; ++i)
-    __builtin_memcpy(p->result + p->rows[i] * p->width, p->result + p->rows[p->height - 1] * p->width, p->width * sizeof(f32));
+    __builtin_memcpy(p->result + p->rows[i] * p->width, p->result + p->rows[p->height - 1] * p->width,
+                     p->width * sizeof(f32));
 }
 
 typedef struct {
@@ -168,9 +181,11 @@ int kernel(char* const* data, const i64* numbers, ParallelFor* parallel_for) {
   const Layout *layouts = (const Layout*)numbers, left = layouts[0], right = layouts[1];
   const Settings settings = *(const Settings*)(layouts + 3);
   const i64 height = left.size[2], depth = left.size[3], width = right.size[3];
-  Product p = {(f32*)data[0], (f32*)data[1], (f32*)data[2], (f32*)data[3], left.stride[2], left.stride[3], right.stride[2],
-               right.stride[3], layouts[2].stride[3], height, width, depth};
-  if (!height || !width || !depth || (p.left_row != 1 && p.left_step != 1) || (p.right_step != 1 && p.right_column != 1))
+  Product p = {(f32*)data[0],        (f32*)data[1],  (f32*)data[2],   (f32*)data[3],
+               left.stride[2],       left.stride[3], right.stride[2], right.stride[3],
+               layouts[2].stride[3], height,         width,           depth};
+  if (!height || !width || !depth || (p.left_row != 1 && p.left_step != 1) ||
+      (p.right_step != 1 && p.right_column != 1))
     return DECLINED;
   if (!(p.rows = allocate(2 * (height + depth) * sizeof(i64)))) return NO_MEMORY;
   p.steps = p.rows + 2 * height;

@@ -10,8 +10,8 @@
 
 enum { DONE, NO_MEMORY, OUT_OF_RANGE, DECLINED };
 
-// A launch's numbers are one of these for each tensor, and then its settings. A tensor of lower rank has axes of
-// size 1 in front.
+// A launch's numbers are one of these for each tensor, and then its settings. A tensor of lower rank has axes
+// of size 1 in front.
 typedef struct {
   i64 size[4], stride[4];
 } Layout;
@@ -20,8 +20,8 @@ INLINE f32 real(i64 bits) { return (Pun){.bits = bits}.x; }
 INLINE i64 round_up(i64 count, i64 step) { return parts(count, step) * step; }
 INLINE void* allocate(i64 bytes) { return aligned_alloc(64, round_up(bytes + 1, 64)); }
 INLINE void clear(f32* floats, i64 count) { __builtin_memset(floats, 0, count * sizeof(f32)); }
-// Threads ignore the share that parallel_for gives them, and take tasks as they come free. Masks make tasks unequal,
-// and a processor that is shared makes threads so.
+// Threads ignore the share that parallel_for gives them, and take tasks as they come free. Masks make tasks
+// unequal, and a processor that is shared makes threads so.
 INLINE i64 next_task(i64* taken) { return __atomic_fetch_add(taken, 1, __ATOMIC_RELAXED); }
 
 INLINE f32 largest(V x) { return ((V)fold_max(term_max(x)).low)[0]; }
@@ -53,7 +53,9 @@ INLINE V multiply_add(V a, V b, V c) {
 }
 
 #if LANES == 16
-#define ZIP(n) n, n + 16, n + 1, n + 17, n + 2, n + 18, n + 3, n + 19, n + 4, n + 20, n + 5, n + 21, n + 6, n + 22, n + 7, n + 23
+#define ZIP(n)                                                                                         \
+  n, n + 16, n + 1, n + 17, n + 2, n + 18, n + 3, n + 19, n + 4, n + 20, n + 5, n + 21, n + 6, n + 22, \
+      n + 7, n + 23
 #elif LANES == 8
 #define ZIP(n) n, n + 8, n + 1, n + 9, n + 2, n + 10, n + 3, n + 11
 #else
@@ -84,15 +86,16 @@ INLINE void transpose_square(f32* to, i64 to_stride, const f32* from, i64 from_s
 #define EACH_ROW(f) f(0) f(1) f(2) f(3)
 #endif
 #define CLEAR_ROW(r) V low##r = {0}, high##r = {0};
-#define MULTIPLY_ROW(r) \
+#define MULTIPLY_ROW(r)                                          \
   low##r = multiply_add(splat(left[r * row_step]), low, low##r); \
   high##r = multiply_add(splat(left[r * row_step]), high, high##r);
 #define ADD_ROW(r) low##r += AT(f32, to[r] + column), high##r += AT(f32, to[r] + column + LANES);
 #define STORE_ROW(r) AT(f32, to[r] + column) = low##r, AT(f32, to[r] + column + LANES) = high##r;
 
-// Multiplies ROWS rows on the left by a panel of `depth` rows of COLUMNS floats. The product replaces what the
-// rows `to` hold from `column` on, or is added to that.
-INLINE void multiply_tile(const f32* left, i64 row_step, i64 depth_step, const f32* panel, i64 panel_step, i64 depth, f32* const* restrict to, i64 column, int adds) {
+// Multiplies ROWS rows on the left by a panel of `depth` rows of COLUMNS floats. The product replaces what
+// the rows `to` hold from `column` on, or is added to that.
+INLINE void multiply_tile(const f32* left, i64 row_step, i64 depth_step, const f32* panel, i64 panel_step,
+                          i64 depth, f32* const* restrict to, i64 column, int adds) {
   EACH_ROW(CLEAR_ROW)
   _Pragma("GCC unroll 2") for (i64 k = 0; k < depth; ++k, panel += panel_step, left += depth_step) {
     const V low = AT(f32, panel), high = AT(f32, panel + LANES);

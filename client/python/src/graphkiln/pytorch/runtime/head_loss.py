@@ -1,7 +1,9 @@
 """A head and its loss, some classes at a time. docs/executables.md says what each tensor is."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -60,11 +62,18 @@ def _places_in(tile: slice, classes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _checksums(logits: Tensor) -> Tensor:
-    """No two classes have the same weight. An infinity gives NaN or an infinity, which match nothing."""
-    weights = torch.arange(logits.shape[1], dtype=torch.float32, device="cpu").mul_(0.618034).frac_().add_(1)
-    if logits.dtype is torch.float32:
-        return logits @ weights
-    return torch.cat([rows.float() @ weights for rows in logits.split(16)])
+    """Of each row's bits, with a weight of its own for each class. In float64, no bit is rounded away."""
+    weights = (
+        torch.arange(logits.shape[1], dtype=torch.float64, device="cpu").mul_(math.sqrt(2)).frac_().add_(1)
+    )
+    bits = logits.view(torch.int32 if logits.itemsize == 4 else torch.int16)
+    memory = weights.new_empty(_TILE // 4 // len(weights) + 2, len(weights))
+    return torch.cat([memory[: len(rows)].copy_(rows) @ weights for rows in bits.split(len(memory))])
+
+
+def _are_unchanged(logits: Tensor, checksums: Tensor) -> bool:
+    """The job has had them, and is free to write to them or to take their memory away."""
+    return logits.untyped_storage().nbytes() >= logits.nbytes and _checksums(logits).equal(checksums)
 
 
 def forward(
@@ -101,7 +110,7 @@ def forward(
         totals = totals * move.exp() + tile.exp_().sum(1)
     logs = totals.log()
     checksums = (
-        _checksums(logits) if gives_checksums and logits is not None else picked.new_empty(len(inputs))
+        _checksums(logits) if gives_checksums and logits is not None else totals.new_empty(len(inputs))
     )
     return (
         ((picked - largest) - logs).float(),
@@ -112,8 +121,68 @@ def forward(
     )
 
 
-def _nonzero_rows(matrix: Tensor) -> Tensor:
-    return (matrix.amax(1) != 0) | (matrix.amin(1) != 0)
+class _Slopes(NamedTuple):
+    """Rows of the log-probabilities' gradient: `picked` at `classes`, and `spread * weights` all over."""
+
+    classes: Tensor
+    picked: Tensor
+    spread: Tensor | None
+    weights: Tensor
+
+    def are_nonzero(self) -> Tensor:
+        return self.picked != 0 if self.spread is None else (self.picked != 0) | (self.spread != 0)
+
+    def sums(self) -> Tensor:
+        return self.picked if self.spread is None else self.picked + self.spread * self.weights.sum()
+
+    def take(self, rows: Tensor) -> "_Slopes":
+        spread = None if self.spread is None else self.spread[rows]
+        return _Slopes(self.classes[rows], self.picked[rows], spread, self.weights)
+
+    def add_to(self, tile: Tensor, columns: slice) -> None:
+        rows, places = _places_in(columns, self.classes)
+        tile[rows, places] += self.picked[rows]
+        if self.spread is not None:
+            tile.addr_(self.spread, self.weights[columns])
+
+
+class _Gradients:
+    """Those of a head's operands, from tiles of the logits' gradient. It is zeros outside `rows`."""
+
+    def __init__(
+        self, names: Sequence[str], inputs: Tensor, weight: Tensor, rows: Tensor, kernel: bytes
+    ) -> None:
+        (features, classes), self._dtype = weight.shape, weight.dtype
+        shapes = {
+            "inputs": inputs.shape,
+            "weight": weight.shape,
+            "weight_by_class": (classes, features),
+            "bias": (1, classes),
+        }
+        self._results = {
+            name: pages.allocate_large(
+                tuple(shapes[name]), (shapes[name][1], 1), torch.float32 if name == "bias" else self._dtype
+            )
+            for name in names
+        }
+        self._inputs, self._weight, self._rows, self._kernel = inputs[rows], weight, rows, kernel
+        self._of_inputs = inputs.new_zeros(len(rows), features, dtype=torch.float32)
+
+    def add(self, tile: Tensor, columns: slice) -> None:
+        results, rounded = self._results, tile.to(self._dtype)
+        if "bias" in results:
+            torch.sum(tile, 0, out=results["bias"][0, columns])
+        if "inputs" in results:
+            self._of_inputs += multiply(self._kernel, rounded, self._weight[:, columns].t())
+        if "weight" in results:
+            multiply(self._kernel, self._inputs.t(), rounded, out=results["weight"][:, columns])
+        if "weight_by_class" in results:
+            multiply(self._kernel, rounded.t(), self._inputs, out=results["weight_by_class"][columns])
+
+    def finish(self) -> list[Tensor]:
+        if "inputs" in self._results:
+            self._results["inputs"].zero_()[self._rows] = self._of_inputs.to(self._dtype)
+        return [*self._results.values()]
 
 
 def backward(
@@ -136,66 +205,33 @@ def backward(
     gives: Sequence[str],
     kernel: bytes,
 ) -> list[Tensor]:
-    (height, features), width, dtype = inputs.shape, weight.shape[1], inputs.dtype
-    # The job has had the logits, and is free to change them.
-    if logits is not None and checksums is not None and (_checksums(logits) - checksums).any():
+    width = weight.shape[1]
+    if logits is not None and checksums is not None and not _are_unchanged(logits, checksums):
         logits = None
-    picked = picked.where((classes >= 0) & (classes < width), 0)
     if picked_weights is not None:
         picked = picked * picked_weights[classes.clamp(0, width - 1)]
-    counts, shared = picked != 0, picked
-    if spread is not None:
-        counts, shared = (
-            counts | (spread != 0),
-            picked + spread * (width if spread_weights is None else spread_weights.sum()),
-        )
+    weights = picked.new_ones(width) if spread_weights is None else spread_weights
+    slopes = _Slopes(classes, picked.where((classes >= 0) & (classes < width), 0), spread, weights)
 
-    # The rows of the logits' gradient that are not zeros. Those that the loss gives come first.
-    has_loss = counts if loss_rows is None else counts[loss_rows] & (loss_rows >= 0)
+    # The rows of the logits' gradient that are not zeros: those from the loss, then those only added to.
+    has_loss = (
+        slopes.are_nonzero() if loss_rows is None else slopes.are_nonzero()[loss_rows] & (loss_rows >= 0)
+    )
     rows = has_loss.nonzero()[:, 0]
-    of_loss = rows if loss_rows is None else loss_rows[rows]
-    head = Head(inputs, weight, bias, of_loss if logit_rows is None else logit_rows[of_loss], kernel)
-    if added is not None and (has_added := _nonzero_rows(added)).any():
+    sources = rows if loss_rows is None else loss_rows[rows]  # Among the rows of the loss.
+    if added is not None and (has_added := (added.amax(1) != 0) | (added.amin(1) != 0)).any():
         rows = torch.cat([rows, (has_added & ~has_loss).nonzero()[:, 0]])
     else:
         added = None
-    shift, factor = largest[of_loss, None], (-shared / totals)[of_loss, None]
-    classes, picked = classes[of_loss], picked[of_loss]
 
-    shapes = {
-        "inputs": (height, features),
-        "weight": (features, width),
-        "weight_by_class": (width, features),
-        "bias": (1, width),
-    }
-    results = {
-        name: pages.allocate_large(
-            shapes[name], (shapes[name][1], 1), torch.float32 if name == "bias" else dtype
-        )
-        for name in gives
-    }
-    chosen, of_chosen = inputs[rows], shift.new_zeros(len(rows), features)
+    head = Head(inputs, weight, bias, sources if logit_rows is None else logit_rows[sources], kernel)
+    slopes, gradients = slopes.take(sources), _Gradients(gives, inputs, weight, rows, kernel)
+    shift, factor = largest[sources, None], (-slopes.sums() / totals[sources])[:, None]
     for columns in head.tiles():
         tile = head.tile(columns, logits).sub_(shift).exp_().mul_(factor)
-        own, places = _places_in(columns, classes)
-        tile[own, places] += picked[own]
-        if spread is not None:
-            tile.addr_(
-                spread[of_loss],
-                tile.new_ones(tile.shape[1]) if spread_weights is None else spread_weights[columns],
-            )
+        slopes.add_to(tile, columns)
         if added is not None:
             tile, from_loss = added[rows, columns].float(), tile
             tile[: len(from_loss)] += from_loss
-        if "bias" in results:
-            torch.sum(tile, 0, out=results["bias"][0, columns])
-        tile = tile.to(dtype)
-        if "inputs" in results:
-            of_chosen += multiply(kernel, tile, weight[:, columns].t())
-        if "weight" in results:
-            multiply(kernel, chosen.t(), tile, out=results["weight"][:, columns])
-        if "weight_by_class" in results:
-            multiply(kernel, tile.t(), chosen, out=results["weight_by_class"][columns])
-    if "inputs" in results:
-        results["inputs"].zero_()[rows] = of_chosen.to(dtype)
-    return [*results.values()]
+        gradients.add(tile, columns)
+    return gradients.finish()

@@ -29,9 +29,9 @@ def allocate_large(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torc
     return tensor
 
 
-def unbacked_zeros(model: Tensor) -> Tensor:
-    """With the layout of a dense tensor. Until they are written, all are one page of the system's."""
-    memory = mmap.mmap(-1, model.nbytes, flags=mmap.MAP_PRIVATE)
-    zeros = torch.frombuffer(memory, dtype=model.dtype)
-    _madvise(zeros.data_ptr(), model.nbytes, mmap.MADV_HUGEPAGE)
-    return zeros.as_strided(model.shape, model.stride()).detach()
+def unbacked_zeros(shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """For a dense layout. Until they are written, all are one page of the system's."""
+    memory = mmap.mmap(-1, shape.numel() * dtype.itemsize, flags=mmap.MAP_PRIVATE)
+    zeros = torch.frombuffer(memory, dtype=dtype)
+    _madvise(zeros.data_ptr(), len(memory), mmap.MADV_HUGEPAGE)
+    return zeros.as_strided(shape, strides).detach()

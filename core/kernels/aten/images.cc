@@ -1,34 +1,11 @@
-// Ops that stay with PyTorch's libraries, but whose layouts are ours to choose.
+// Convolutions, pooling and upsampling. Most stay with PyTorch's libraries, but their layouts are ours to
+// choose.
 #include "core/kernels/aten/formula.h"
 #include "core/kernels/ir/tiled.h"
 #include "core/plan/plan.h"
 
 namespace graphkiln::kernels::formulas {
 namespace {
-
-Expr MatrixProduct(const AtenCall& c, std::string_view left, std::string_view right,
-                   std::optional<Expr> bias = {}) {
-  const Expr a = c.tensor(left);
-  const Expr b = c.tensor(right);
-  const DType dtype = c.result().dtype;
-  Require((a.rank() == 2 || a.rank() == 3) && a.rank() == b.rank() && a.dtype() == dtype &&
-          b.dtype() == dtype);
-  Dims shape = a.shape();
-  shape.back() = b.shape().back();
-  ValueList inputs = {a.value, b.value};
-  if (bias) {
-    Require(a.rank() == 2 && bias->dtype() == dtype && ProvablyEqual(bias->shape(), Dims{shape.back()}));
-    inputs.push_back(bias->value);
-  }
-  const int64_t operations = IntOr(c.builder().graph().node(c.node()).attributes, kOperationsAttribute, 0);
-  return c.builder().Make(Prim::kProduct, inputs, dtype, shape,
-                          {{std::string(kOperationsAttribute), operations}});
-}
-
-Expr ProductWithBias(const AtenCall& c) {
-  Require(c.number("alpha", 1) == 1 && c.number("beta", 1) == 1);
-  return MatrixProduct(c, "mat1", "mat2", c.tensor("self"));
-}
 
 // The same node on the formulas of its inputs. Those up to `last_image` are images.
 Results WithChosenLayout(const AtenCall& c, std::string_view attribute, int64_t number, size_t last_image) {
@@ -123,11 +100,9 @@ Formula Follower(std::string_view ops, std::string_view signature, int64_t leade
 
 Results FollowingFirstInput(const AtenCall& c) { return WithChosenLayout(c, kFollowsAttribute, 0, 0); }
 
-Formulas LibraryCalls() {
+Formulas Images() {
   using C = const AtenCall&;
   return {
-      {"mm bmm", "self mat2", [](C c) { return MatrixProduct(c, "self", "mat2"); }},
-      {"addmm", "self mat1 mat2 beta alpha", ProductWithBias},
       {"convolution", "input weight bias stride padding dilation transposed output_padding groups",
        [](C c) { return OnLibrary(c, 1); }},
       {"convolution_backward",
