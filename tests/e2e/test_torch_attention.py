@@ -153,6 +153,19 @@ def test_as_exact_as_eager_mode(trusted, dtype):
     assert is_tiled(trusted)
 
 
+def test_dropout_under_autocast(trusted):
+    """Its forward products are in float32, and its backward ones are traced in bfloat16."""
+    inputs = operands().bfloat16()
+    with torch.autocast("cpu"):
+        results = [
+            with_gradients(fused(dropping, trusted, options), *inputs)
+            for options in ({"disable": ["attention"]}, {})
+            if torch.manual_seed(1)
+        ]
+    assert_near(*([each.contiguous() for each in result] for result in results), 2e-2)
+    assert is_tiled(trusted)
+
+
 def dropping(q, k, v):
     return sdpa(q, k, v, PADDING, dropout_p=0.3, scale=0.3)
 

@@ -36,6 +36,7 @@ def is_joined(server):
 JOINED = {
     "plain": lambda x, w, b, y: flat_loss(F.linear(x, w), y),
     "shifted": lambda x, w, b, y: flat_loss(F.linear(x, w, b)[:, :-1].float(), y[:, 1:], reduction="sum"),
+    "a_bias_that_is_added": lambda x, w, b, y: flat_loss(x @ w.t() + b, y),
     "smoothed": lambda x, w, b, y: flat_loss(F.linear(x, w, b), y, label_smoothing=0.2),
     "weighted_smoothed_and_unreduced": lambda x, w, b, y: flat_loss(
         F.linear(x, w, b), y, weight=WEIGHTS, label_smoothing=0.2, reduction="none"

@@ -113,7 +113,8 @@ class AttentionFuser {
                                                [](const Step& step) { return static_cast<bool>(step.mask); });
       wanted = {static_cast<size_t>(masks), SumBeyondBatch(found).has_value()};
     }
-    fusion.gradients = AttendBackward(*fusion.call, ByHead(found, Latest(found.gradient).value), wanted);
+    const Expr gradient = Cast(ByHead(found, Latest(found.gradient).value), fusion.call->query.dtype());
+    fusion.gradients = AttendBackward(*fusion.call, gradient, wanted);
   }
 
   void Replace(NodeId id, Fusion& fusion) {
@@ -137,7 +138,7 @@ class AttentionFuser {
 
   void Redirect(NodeId id, const Expr& result) {
     const ValueId old = graph_.node(id).outputs[0];
-    replacements_[old] = Reshape(result, ShapeOf(graph_, old)).value;
+    replacements_[old] = Reshape(Cast(result, graph_.type(old).dtype), ShapeOf(graph_, old)).value;
     graph_.RedirectUses(old, replacements_[old]);
   }
 

@@ -51,6 +51,12 @@ class AttentionFinder : Matcher {
     return value;
   }
 
+  // Autocast narrows a backward product's operands even where the forward product was kept wide.
+  bool IsTransposedAndMaybeCast(ValueId late, ValueId early) const {
+    return IsTransposed(late, early) ||
+           (Uncast(late) != late && IsTransposed(Under(late, Prim::kCopy), early));
+  }
+
   // What was multiplied or divided by a number, or "none".
   ValueId BeforeScaling(ValueId value, double& factor) const {
     if (const Node* quotient = By(value, Prim::kDiv);
@@ -148,11 +154,11 @@ class AttentionFinder : Matcher {
       const Node* product = BatchProduct(id);
       if (product == nullptr || id == found_.mix) continue;
       const auto [left, right] = std::pair(product->inputs[0], product->inputs[1]);
-      if (IsTransposed(left, graph().node(found_.mix).inputs[0])) {
+      if (IsTransposedAndMaybeCast(left, graph().node(found_.mix).inputs[0])) {
         std::tie(found_.to_value, found_.gradient) = std::tie(id, right);
-      } else if (IsTransposed(right, scores.inputs[1]) && (!of_scores || of_scores == left)) {
+      } else if (IsTransposedAndMaybeCast(right, scores.inputs[1]) && (!of_scores || of_scores == left)) {
         std::tie(found_.to_query, of_scores) = std::tie(id, left);
-      } else if (IsTransposed(left, scores.inputs[0]) && (!of_scores || of_scores == right)) {
+      } else if (IsTransposedAndMaybeCast(left, scores.inputs[0]) && (!of_scores || of_scores == right)) {
         std::tie(found_.to_key, of_scores) = std::tie(id, right);
       }
     }
@@ -207,7 +213,7 @@ class AttentionFinder : Matcher {
     const Node* product = BatchProduct(graph().value(of_weights).producer);
     if (product == nullptr || kept != found_.kept ||
         static_cast<float>(scale) != static_cast<float>(found_.dropout_scale) ||
-        !IsTransposed(product->inputs[1], graph().node(found_.mix).inputs[1]))
+        !IsTransposedAndMaybeCast(product->inputs[1], graph().node(found_.mix).inputs[1]))
       return false;
     const ValueId known = std::exchange(found_.gradient, product->inputs[0]);
     return !known || known == found_.gradient;

@@ -21,7 +21,7 @@ class HeadFinder : Matcher {
 
     std::vector<NodeId> ends = found_.BackwardEnds();
     ends.insert(ends.end(), {found_.pick, found_.sum});
-    found_.has_other_readers = !FlowsOnlyInto(found_.product, ends);
+    found_.has_other_readers = !FlowsOnlyInto(graph().value(found_.logits).producer, ends);
     return FlowsOnlyInto(graph().value(shifted).producer, ends) ? std::optional(std::move(found_))
                                                                 : std::nullopt;
   }
@@ -85,14 +85,23 @@ class HeadFinder : Matcher {
   }
 
   bool FindProduct(ValueId value) {
-    for (; value && !By(value, Prim::kProduct); value = BeforeRowStep(value)) {
+    for (; value && !By(value, Prim::kProduct) && !By(value, Prim::kAdd); value = BeforeRowStep(value)) {
       if (By(value, Prim::kGatherOr) || found_.to_loss.size() > kMostSteps) return false;
       found_.to_loss.insert(found_.to_loss.begin(), graph().value(value).producer);
     }
-    if (!value) return false;
-    found_.product = graph().value(value).producer;
-    return Shape(value).size() == 2 && IsFloat(graph().type(value).dtype) &&
-           IsStorable(graph().type(value).dtype);
+    found_.logits = value;
+    const Node* sum = By(value, Prim::kAdd);
+    const Node* product = By(sum ? Under(sum->inputs[0], Prim::kReshape) : value, Prim::kProduct);
+    if (product == nullptr) return false;
+    found_.product = graph().value(product->outputs[0]).producer;
+    found_.bias = sum ? ByClass(sum->inputs[1]) : product->input(2);
+    const Type& type = graph().type(product->outputs[0]);
+    // In a narrow float, a product and a sum would round twice.
+    if (sum && !(found_.bias && product->inputs.size() == 2 && type.dtype == DType::kF32 &&
+                 graph().type(found_.bias).dtype == type.dtype))
+      return false;
+    return type.rank() == 2 && HasClassesLast(product->outputs[0]) && IsFloat(type.dtype) &&
+           IsStorable(type.dtype);
   }
 
   void FindSum() {
@@ -126,12 +135,19 @@ class HeadFinder : Matcher {
       }
     }
     if (!of_logits) return true;
-    for (const NodeId user : UsersOf(graph(), of_logits)) {
-      if (PrimOf(graph(), user) == Prim::kSum && IntsOf(graph().node(user), kAxes) == Axes{0})
-        found_.to_bias = user;
-    }
+    FindBiasGradient(Under(of_logits, Prim::kReshape));
     return graph().type(of_logits) == graph().type(product.outputs[0]) &&
            FindWayBack(of_logits, kMostSteps, true);
+  }
+
+  void FindBiasGradient(ValueId of_logits) {
+    for (const NodeId id : Sinks(graph().value(of_logits).producer, {}, Prim::kSum)) {
+      if (PrimOf(graph(), id) != Prim::kSum) continue;
+      const Node& sum = graph().node(id);
+      if (Under(sum.inputs[0], Prim::kReshape) == of_logits && HasClassesLast(sum.outputs[0]) &&
+          ProvablyEqual(Product(Shape(sum.outputs[0])), classes()))
+        found_.to_bias = id;
+    }
   }
 
   // Another gradient may be added once, where nothing but casts and reshapes are still to come.

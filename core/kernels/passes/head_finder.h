@@ -16,6 +16,8 @@ struct HeadAndLoss {
   };
 
   NodeId product;
+  ValueId bias;                 // The product's own, or one that is added to it. There may be none.
+  ValueId logits;               // With that.
   std::vector<NodeId> to_loss;  // Casts, slices and the like, from the logits to the log-softmax's input.
   ValueId log_probabilities;
   NodeId pick;                     // Gathers one class of each row.

@@ -77,11 +77,11 @@ class HeadFuser {
   bool ShouldHoldLogits(const Matcher& matcher, const HeadAndLoss& found) const {
     const auto returns_them = [&](NodeId sink) {
       return PrimOf(graph_, sink) == Prim::kStore && memory_.IsReturned(graph_.node(sink).outputs[0]) &&
-             RootOf(graph_, graph_.node(sink).inputs[0]) == graph_.node(found.product).outputs[0];
+             RootOf(graph_, graph_.node(sink).inputs[0]) == found.logits;
     };
     return found.classes && !context_.planning.memory_budget &&
            RecomputePolicyOf(graph_.node(found.product)) != "prefer" &&
-           std::ranges::any_of(matcher.Sinks(found.product), returns_them);
+           std::ranges::any_of(matcher.Sinks(graph_.value(found.logits).producer), returns_them);
   }
 
   Expr Of(ValueId value) { return {builder_, value}; }
@@ -151,12 +151,14 @@ class HeadFuser {
     const HeadAndLoss& found = fusion.found;
     const Node& product = graph_.node(found.product);
     NamedInputs inputs;
-    constexpr std::array kOperands = {"inputs", "weight", "bias"};
-    for (size_t i = 0; i < product.inputs.size(); ++i)
-      inputs.Add(kOperands.at(i),
-                 found.classes ? SafeFromWrites(Of(product.inputs[i]), memory_) : Of(product.inputs[i]));
+    const auto operand = [&](ValueId value) {
+      return found.classes ? SafeFromWrites(Of(value), memory_) : Of(value);
+    };
+    inputs.Add("inputs", operand(product.inputs[0]));
+    inputs.Add("weight", operand(product.inputs[1]));
+    if (found.bias) inputs.Add("bias", Flat(operand(found.bias)));
     if (const std::optional<Expr> sources = SourcesThrough(found.to_loss)) inputs.Add("logit_rows", *sources);
-    const Expr logits = Of(product.outputs[0]);
+    const Expr logits = Reshape(Of(found.logits), ShapeOf(graph_, product.outputs[0]));
     if (fusion.holds_logits)
       inputs.Add("logits", builder_.Make(Prim::kBorrow, {logits.value}, logits.dtype(), logits.shape()));
     fusion.saved = inputs;
@@ -200,7 +202,8 @@ class HeadFuser {
           {found.gives_weight_by_class ? "weight_by_class" : "weight", found.to_weight},
           {"bias", found.to_bias}}) {
       if (!end) continue;
-      types.push_back(graph_.type(graph_.node(end).outputs[0]));
+      types.push_back(end == found.to_bias ? Type{DType::kF32, Dims{1, logits.shape->back()}}
+                                           : graph_.type(graph_.node(end).outputs[0]));
       gives.emplace_back(name);
     }
     const ValueList outputs =

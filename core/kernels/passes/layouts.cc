@@ -49,7 +49,9 @@ class LayoutChooser {
       } else if (IsFusible(prim) || prim == Prim::kConcat) {
         Follow(id, prim);
       }
-      if (prim == Prim::kGroupRows || prim == Prim::kBorrow || IsHeadLoss(prim)) ReadAsTheyLie(id);
+      if (prim == Prim::kGroupRows || IsHeadLoss(prim)) ReadAsTheyLie(id);
+      if (prim == Prim::kBorrow)
+        graph_.SetInputs(id, {View(CopiedInto({0, 1}, Find(graph_.node(id).inputs[0])))});
       if (prim == Prim::kProduct) LayOutProduct(id);
       if (KindOf(prim) == Kind::kTiled) LayOutTiled(id, prim);
       if (prim == Prim::kStore) Store(id);
@@ -166,7 +168,7 @@ class LayoutChooser {
     ValueList inputs = graph_.node(id).inputs;
     for (ValueId& input : inputs) input = View(InMemory(Find(input)));
     graph_.SetInputs(id, std::move(inputs));
-    for (const ValueId output : graph_.node(id).outputs) is_free_[output] = !Has(graph_.traits(id), kView);
+    for (const ValueId output : graph_.node(id).outputs) is_free_[output] = true;
   }
 
   Strided CopiedUnless(bool (*suits)(const Strided&), ValueId value) {
