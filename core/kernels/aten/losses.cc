@@ -50,8 +50,8 @@ Expr IsIgnored(const AtenCall& c, const Expr& target) {
 bool ComesFromLargeHead(const Expr& x) {
   const Graph& graph = x.builder->graph();
   ValueId value = RootOf(graph, x.value);
-  for (int step = 0; step < 8 && (MadeBy(graph, value, Prim::kCopy) || MadeBy(graph, value, Prim::kSub));
-       ++step)
+  constexpr std::array kOnTheWay = {Prim::kCopy, Prim::kSub, Prim::kAdd};
+  for (int step = 0; step < 8 && std::ranges::count(kOnTheWay, ProducerOf(graph, value)) > 0; ++step)
     value = RootOf(graph, graph.node(graph.value(value).producer).inputs[0]);
   return ProducerOf(graph, value) == Prim::kProduct && IsWorthFusingAsHead(graph, x.shape());
 }

@@ -59,12 +59,11 @@ class AttentionFinder : Matcher {
 
   // What was multiplied or divided by a number, or "none".
   ValueId BeforeScaling(ValueId value, double& factor) const {
-    if (const Node* quotient = By(value, Prim::kDiv);
-        quotient && std::isnormal(factor = 1 / NumberIn(quotient->inputs[1])))
-      return quotient->inputs[0];
+    factor = 1 / NumberIn(InputOf(value, Prim::kDiv, 1));
+    if (std::isnormal(factor)) return InputOf(value, Prim::kDiv, 0);
     for (const size_t side : {0, 1}) {
-      if (std::isnormal(factor = NumberIn(InputOf(value, Prim::kMul, 1 - side))))
-        return InputOf(value, Prim::kMul, side);
+      factor = NumberIn(InputOf(value, Prim::kMul, 1 - side));
+      if (std::isnormal(factor)) return InputOf(value, Prim::kMul, side);
     }
     return {};
   }

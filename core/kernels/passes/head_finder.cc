@@ -97,9 +97,9 @@ class HeadFinder : Matcher {
     found_.bias = sum ? ByClass(sum->inputs[1]) : product->input(2);
     const Type& type = graph().type(product->outputs[0]);
     // In a narrow float, a product and a sum would round twice.
-    if (sum && !(found_.bias && product->inputs.size() == 2 && type.dtype == DType::kF32 &&
-                 graph().type(found_.bias).dtype == type.dtype))
-      return false;
+    const bool can_add = found_.bias && product->inputs.size() == 2 && type.dtype == DType::kF32 &&
+                         graph().type(found_.bias).dtype == type.dtype;
+    if (sum && !can_add) return false;
     return type.rank() == 2 && HasClassesLast(product->outputs[0]) && IsFloat(type.dtype) &&
            IsStorable(type.dtype);
   }
@@ -126,7 +126,7 @@ class HeadFinder : Matcher {
          Sinks(graph().value(found_.log_probabilities).producer, std::array{found_.pick, found_.sum})) {
       if (PrimOf(graph(), id) != Prim::kProduct || graph().node(id).inputs.size() != 2) continue;
       const auto [left, right] = std::pair(graph().node(id).inputs[0], graph().node(id).inputs[1]);
-      const bool is_by_class = By(left, Prim::kPermute) && IsSame(right, product.inputs[0]);
+      const bool is_by_class = By(left, Prim::kPermute) != nullptr && IsSame(right, product.inputs[0]);
       if (IsTransposed(right, product.inputs[1]) && has_one_gradient(left)) {
         found_.to_inputs = id;
       } else if ((is_by_class || IsTransposed(left, product.inputs[0])) &&
@@ -135,9 +135,11 @@ class HeadFinder : Matcher {
       }
     }
     if (!of_logits) return true;
+    if (graph().type(of_logits) != graph().type(product.outputs[0]) ||
+        !FindWayBack(of_logits, kMostSteps, true))
+      return false;
     FindBiasGradient(Under(of_logits, Prim::kReshape));
-    return graph().type(of_logits) == graph().type(product.outputs[0]) &&
-           FindWayBack(of_logits, kMostSteps, true);
+    return true;
   }
 
   void FindBiasGradient(ValueId of_logits) {
@@ -155,14 +157,14 @@ class HeadFinder : Matcher {
     if (!value || most < 0) return false;
     if (By(value, Prim::kSub)) return FindLogSoftmaxGradient(value);
     if (const Node* sum = By(value, Prim::kAdd); sum && may_add) {
-      for (const size_t side : {0, 1}) {
+      return std::ranges::any_of(std::array<size_t, 2>{0, 1}, [&](size_t side) {
         found_.added = sum->inputs[1 - side];
-        if (FindWayBack(sum->inputs[side], most - 1, false)) return true;
-      }
-      return false;
+        return FindWayBack(sum->inputs[side], most - 1, false);
+      });
     }
+    const Prim prim = ProducerOf(graph(), value);
     if (!FindWayBack(BeforeRowStep(value), most - 1,
-                     may_add && (By(value, Prim::kCopy) || By(value, Prim::kReshape))))
+                     may_add && (prim == Prim::kCopy || prim == Prim::kReshape)))
       return false;
     found_.to_head.push_back(graph().value(value).producer);
     return true;

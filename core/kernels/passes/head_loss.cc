@@ -85,7 +85,7 @@ class HeadFuser {
   }
 
   Expr Of(ValueId value) { return {builder_, value}; }
-  Expr Flat(const Expr& x) { return Reshape(x, {Product(x.shape())}); }
+  static Expr Flat(const Expr& x) { return Reshape(x, {Product(x.shape())}); }
   static Dims OneClassOf(Dims shape) {
     shape.back() = 1;
     return shape;

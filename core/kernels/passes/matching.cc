@@ -45,7 +45,7 @@ ValueId Matcher::BeforeShift(ValueId value, int64_t axis) const {
 bool Matcher::IsSame(ValueId late, ValueId early) const {
   if (!late || !early) return false;
   if (StandsFor(context_.formulas, late, early)) return true;
-  return By(late, Prim::kBroadcast) && By(early, Prim::kBroadcast) &&
+  return By(late, Prim::kBroadcast) != nullptr && By(early, Prim::kBroadcast) != nullptr &&
          ProvablyEqual(Shape(late), Shape(early)) &&
          IsSame(Under(late, Prim::kBroadcast), Under(early, Prim::kBroadcast));
 }
