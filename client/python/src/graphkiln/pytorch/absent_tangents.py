@@ -72,9 +72,9 @@ def supplier_for(module: GraphModule) -> Callable[[Callable[..., Any]], Callable
         def supplying(*arguments: Any) -> Any:
             results = list(run(*arguments))
             chosen = [results[position] for position in positions]
-            if any(each.nbytes >= pages.LEAST_BYTES for each in chosen) and all(
-                each.requires_grad for each in chosen
-            ):
+            # DDP also runs each of its buckets on fake tensors.
+            are_real = all(type(each) is Tensor and each.requires_grad for each in chosen)
+            if are_real and any(each.nbytes >= pages.LEAST_BYTES for each in chosen):
                 with torch.enable_grad():  # The graph may have had it on, and the job off.
                     stand_ins = _SupplyAbsent.apply(*chosen)
                 for position, stand_in in zip(positions, stand_ins, strict=True):
