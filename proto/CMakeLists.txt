@@ -22,7 +22,8 @@ function(graphkiln_protos name)
 endfunction()
 
 graphkiln_protos(graph_protos FILES graphkiln/v1/graph.proto graphkiln/v1/ranks.proto graphkiln/v1/stored.proto
-                                    graphkiln/v1/executable.proto graphkiln/onnx/model.proto)
+                                    graphkiln/v1/executable.proto graphkiln/v1/traces.proto
+                                    graphkiln/onnx/model.proto)
 if(NOT GRAPHKILN_CORE_ONLY)
   graphkiln_protos(service_protos GRPC FILES graphkiln/v1/compiler.proto USES graphkiln_graph_protos gRPC::grpc++)
 endif()

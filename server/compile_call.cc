@@ -100,6 +100,7 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     }
     GK_ASSIGN_OR_RETURN(settings_, ReadOptions(fields));
     eager_ = fields.eager();
+    includes_order_ = fields.include_order();
     if (!fields.save_graphs() && service_.cache_.is_on())
       cache_mode_ = static_cast<CacheMode>(fields.cache());
 
@@ -147,7 +148,8 @@ class Service::Call : public std::enable_shared_from_this<Call> {
     CachedResult result{.warnings = WarningsAbout(compilation, settings_),
                         .steps = compilation.plan.steps.size(),
                         .is_uncacheable = !compilation.fusion.fault.ok() || has_other_compiler};
-    if (service_.recorder_.is_on() || service_.disk_cache_) {  // A later run may have its recorder on.
+    // A later run may have its recorder on, and a job may store an executable for one.
+    if (service_.recorder_.is_on() || service_.disk_cache_ || compilation.executable) {
       std::string order = FormatExecutionOrder(compilation.graph, compilation.plan);
       order.shrink_to_fit();
       result.order = std::make_shared<const std::string>(std::move(order));
@@ -222,6 +224,9 @@ class Service::Call : public std::enable_shared_from_this<Call> {
   StatusOr<CompileAnswer> Answer(const std::shared_ptr<const CachedResult>& shared) {
     const CachedResult& result = *shared;
     for (const std::string& warning : result.warnings) Warn(warning);
+    response_.set_is_uncacheable(result.is_uncacheable);
+    if (includes_order_ && result.order && settings_.executable.version() > 0)
+      response_.set_order(*result.order);
     if (!eager_ && result.order) {
       const StatusOr<std::string> path = service_.recorder_.Add({.module = key_.module,
                                                                  .name = key_.name,
@@ -285,6 +290,7 @@ class Service::Call : public std::enable_shared_from_this<Call> {
   std::string reproducer_;  // Its path is for this caller alone, since it has the module and name in it.
   std::optional<GraphSaver> saver_;
   bool eager_ = false;
+  bool includes_order_ = false;
 };
 
 void Service::Compile(std::string_view request, CallContext context, Respond respond) {

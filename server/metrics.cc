@@ -97,6 +97,17 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
       &family(BuildCounter(), "disk_cache_write_failures_total", "Results that could not be stored on disk.")
            .Add({});
 
+  using Start = v1::ReportStartRequest;
+  auto& starts =
+      family(BuildCounter(), "trace_lookups_total", "Jobs' graphs, by where their trace came from.");
+  for (const auto& [result, name] :
+       {std::pair(Start::RESULT_LOCAL_HIT, "local_hit"), std::pair(Start::RESULT_SERVER_HIT, "server_hit"),
+        std::pair(Start::RESULT_MISS, "miss"), std::pair(Start::RESULT_UNSTORED, "unstored")})
+    graph_starts_[result] = &starts.Add({{"result", name}});
+  seconds_saved_ = &family(BuildCounter(), "trace_saved_seconds_total",
+                           "Time that stored traces saved jobs, as they report it.")
+                        .Add({});
+
   auto& kernels =
       family(BuildCounter(), "kernels_total", "Distinct kernels of each graph, by where they came from.");
   for (const auto& [outcome, name] :
@@ -168,6 +179,11 @@ void Metrics::CacheAnswered(const ResultCache::Delivery& delivery) const {
   if (delivery.source == CacheSource::kMiss) cache_misses_.at(delivery.reason)->Increment();
   if (delivery.from_disk) disk_hits_->Increment();
   if (!delivery.stored.ok()) disk_failures_->Increment();
+}
+
+void Metrics::GraphStarted(v1::ReportStartRequest::Result result, double seconds_saved) const {
+  graph_starts_.at(result)->Increment();
+  seconds_saved_->Increment(seconds_saved);
 }
 
 void Metrics::KernelAsked(KernelOutcome outcome) const { kernels_.at(outcome)->Increment(); }

@@ -10,6 +10,7 @@
 
 #include "core/passes/pass_manager.h"
 #include "core/ranks/verdict.h"
+#include "graphkiln/v1/traces.pb.h"
 #include "server/parts/kernel_cache.h"
 #include "server/parts/result_cache.h"
 
@@ -52,6 +53,7 @@ class Metrics {
   void CallDenied(absl::StatusCode code) const;
   void DumpFailed() const;
   void CacheAnswered(const ResultCache::Delivery& delivery) const;
+  void GraphStarted(v1::ReportStartRequest::Result result, double seconds_saved) const;
   void KernelAsked(KernelOutcome outcome) const;
   void FusionFellBack() const;
   void VerdictGiven(ranks::Finding finding) const;
@@ -74,6 +76,8 @@ class Metrics {
   std::map<MissReason, prometheus::Counter*> cache_misses_;
   prometheus::Counter* disk_hits_;
   prometheus::Counter* disk_failures_;
+  std::map<v1::ReportStartRequest::Result, prometheus::Counter*> graph_starts_;
+  prometheus::Counter* seconds_saved_;
   std::map<KernelOutcome, prometheus::Counter*> kernels_;
   prometheus::Counter* fusion_fallbacks_;
   std::map<ranks::Finding, prometheus::Counter*> rank_verdicts_;

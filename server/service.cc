@@ -5,10 +5,10 @@
 
 #include <spdlog/logger.h>
 
-#include "core/base/digest.h"
 #include "core/base/text.h"
 #include "core/kernels/pipeline.h"
 #include "core/passes/rewriting/rewrite.h"
+#include "server/parts/build_digest.h"
 
 namespace graphkiln {
 namespace {
@@ -26,14 +26,12 @@ RecordKey VisibleTo(const Caller& caller, const v1::RecordFilter& filter) {
   return {filter.module(), filter.name(), caller.is_operator ? std::nullopt : std::optional(caller.name)};
 }
 
-// Entries belong to this very program, since a version number stays the same across changes to a pass.
 std::unique_ptr<DiskCache> OpenDiskCache(const ServiceOptions& options, spdlog::logger& log) {
   if (options.cache_dir.empty()) return nullptr;
-  const StatusOr<Bytes> program = Bytes::MapFile("/proc/self/exe");
-  if (program.ok())
-    return std::make_unique<DiskCache>(options.cache_dir, options.cache_max_bytes, Digest(program->view()));
+  const StatusOr<std::string> build = BuildDigest();
+  if (build.ok()) return std::make_unique<DiskCache>(options.cache_dir, options.cache_max_bytes, *build);
   log.error("there is no disk cache, since the program's own file is needed to tell builds apart: {}",
-            Message(program.status()));
+            Message(build.status()));
   return nullptr;
 }
 
@@ -60,7 +58,8 @@ Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> 
       cache_(options.memory_cache_max_bytes, disk_cache_.get()),
       kernels_(options.toolchain, options.kernel_cache_max_bytes,
                std::bind_front(&Metrics::KernelAsked, &metrics_)),
-      ranks_(options.jobs, recorder_, dumps_.get(), metrics_, *log_) {
+      ranks_(options.jobs, recorder_, dumps_.get(), metrics_, *log_),
+      traces_(options.no_uploads_from, cache_, kernels_.compilers(), recorder_, metrics_, *log_) {
   for (const std::filesystem::path& path : {options.dump_dir, options.cache_dir}) {
     const Status usable = path.empty() ? OkStatus() : AtFile(path, PrivateDirectory::CheckWritable(path));
     if (!usable.ok()) log_->warn("nothing is saved until this is mended: {}", Message(usable));
@@ -144,6 +143,7 @@ StatusOr<v1::ExportRecordsResponse> Service::ExportRecords(const v1::ExportRecor
 StatusOr<v1::PurgeCacheResponse> Service::PurgeCache(const Caller& caller) {
   if (!caller.is_operator)
     return absl::PermissionDeniedError("purging the cache needs an operator's credential");
+  traces_.NotePurge();
   GK_ASSIGN_OR_RETURN(const Purged purged, cache_.Purge());
   kernels_.Clear();
   log_->warn("the cache was purged by the operator {}", Cite(caller.name));

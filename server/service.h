@@ -20,6 +20,7 @@
 #include "server/parts/result_cache.h"
 #include "server/parts/work_in_progress.h"
 #include "server/rank_service.h"
+#include "server/trace_service.h"
 
 namespace graphkiln {
 
@@ -35,6 +36,7 @@ struct ServiceOptions {
   size_t memory_cache_max_bytes = size_t{256} << 20U;
   std::filesystem::path cache_dir;  // Empty for none.
   size_t cache_max_bytes = size_t{4} << 30U;
+  std::vector<std::string> no_uploads_from;  // Callers.
   size_t max_nodes = 2'000'000;
   JobLimits jobs;
   kernels::Toolchain toolchain;
@@ -76,6 +78,8 @@ class Service {
     return ranks_.Check(request, caller);
   }
 
+  TraceService& traces() { return traces_; }
+
   static v1::ListPassesResponse ListPasses();
   StatusOr<v1::ListRecordsResponse> ListRecords(const v1::ListRecordsRequest& request,
                                                 const Caller& caller) const;
@@ -108,6 +112,7 @@ class Service {
   ResultCache cache_;
   KernelCache kernels_;
   RankService ranks_;
+  TraceService traces_;
 };
 
 }  // namespace graphkiln

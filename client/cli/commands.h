@@ -105,7 +105,8 @@ struct RanksCommand {
 };
 
 struct PurgeCommand {
-  Target target;
+  Target target;  // With no server named, the one at the default address is purged if it is there.
+  bool local = false;
   bool json = false;
 };
 

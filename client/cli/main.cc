@@ -178,7 +178,10 @@ void AddFlags(CLI::App& app, RanksCommand& command) {
 }
 
 void AddFlags(CLI::App& app, PurgeCommand& command) {
-  AddServerToAsk(app, command.target);
+  AddServer(app, command.target,
+            "The server to purge. By default " + ServerOptions().listen + ", if it is there");
+  app.add_flag("--local", command.local,
+               "Remove only the traces that this user's jobs stored on this machine");
   AddJson(app, command.json);
 }
 
@@ -265,7 +268,8 @@ int Main(int argc, char** argv) {
   AddCommand<RanksCommand>(app, "ranks", "Judge from saved records whether a job's collectives can complete",
                            " dumps --compare 0,1", outcome);
   AddCommand<ReplayCommand>(app, "replay", "Run a saved request again", " request.dat --verbose", outcome);
-  AddCommand<PurgeCommand>(app, "purge", "Empty a server's cache", " --token-file operator.token", outcome);
+  AddCommand<PurgeCommand>(app, "purge", "Empty a server's cache, and this user's stored traces",
+                           " --token-file operator.token", outcome);
   AddCommand<HealthCommand>(app, "health", "Succeed if a server is ready", "", outcome);
   AddCommand<BenchCommand>(app, "bench", "Put a server under load, and report how it answers",
                            " model.onnx --cache bypass --concurrency 8", outcome);

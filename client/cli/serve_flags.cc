@@ -69,6 +69,10 @@ void AddStorageFlags(CLI::App& app, ServiceOptions& service) {
       ->type_name("DIR");
   AddSize(app, "--cache-max-bytes", service.cache_max_bytes, "Past this, the least recently used are deleted")
       ->default_str("4GiB");
+  app.add_option("--no-uploads-from", service.no_uploads_from, "Callers whose jobs share no traces")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("NAME,...");
   app.add_option("--dump-dir", service.dump_dir, "Where execution orders, saved graphs and reproducers go")
       ->type_name("DIR");
   AddSize(app, "--dump-max-bytes", service.dump_max_bytes, "Past this, the oldest dumps are deleted")

@@ -11,4 +11,7 @@ namespace graphkiln {
 // node's text, its stream label and its graph id.
 std::string FormatExecutionOrder(const Graph& graph, const Plan& plan);
 
+// Refuses a text that has another layout, or a control character in a line.
+StatusOr<size_t> CountStepsOf(std::string_view order);
+
 }  // namespace graphkiln

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.dashboard import Dashboard
-from panels import Sections, bars, board, buckets, label_variable, lines, number
+from panels import Panel, Sections, bars, board, buckets, label_variable, lines, number
 
 SERVERS = 'job=~"$job", instance=~"$instance"'
 PIPELINES = f'{SERVERS}, pipeline=~"$pipeline"'
@@ -198,6 +198,21 @@ def service() -> Dashboard:
             {"memory": gauge("memory_cache_size_bytes"), "disk": gauge("disk_cache_size_bytes")},
         ),
     ]
+    restarts: list[Panel] = [
+        lines(
+            "Stored traces",
+            "Jobs' graphs. A hit needs no tracing, and an unstored graph is traced at every start.",
+            "ops",
+            {"{{result}}": rate("trace_lookups_total", "result")},
+            stacked=True,
+        ),
+        number(
+            "Time saved",
+            "What hits saved all ranks together in the chosen range, as jobs report it.",
+            "s",
+            increase("trace_saved_seconds_total", window="$__range"),
+        ),
+    ]
     kernels = [
         lines(
             "Kernels",
@@ -273,6 +288,7 @@ def service() -> Dashboard:
         "Requests": [traffic, sizes],
         "Queue": [queue],
         "Cache": [cache],
+        "Jobs' starts": [restarts],
         "Kernels": [kernels],
         "Flight recorder": [recorder],
         "Ranks": [ranks],

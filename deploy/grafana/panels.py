@@ -11,7 +11,8 @@ from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 # Rows of panels, by title. A row's panels share its width.
-Sections = Mapping[str, Sequence[Sequence[bargauge.Panel | heatmap.Panel | stat.Panel | timeseries.Panel]]]
+Panel = bargauge.Panel | heatmap.Panel | stat.Panel | timeseries.Panel
+Sections = Mapping[str, Sequence[Sequence[Panel]]]
 _Panel = TypeVar("_Panel", bargauge.Panel, heatmap.Panel, stat.Panel, timeseries.Panel)
 
 _DATASOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")

@@ -22,6 +22,24 @@ class ShortCalls final : public v1::Compiler::WithGenericMethod_Compile<v1::Comp
                  [&](const Caller& caller) { return service_.CheckRanks(*request, caller); });
   }
 
+  grpc::Status FindTrace(grpc::ServerContext* context, const v1::FindTraceRequest* request,
+                         v1::FindTraceResponse* response) override {
+    return Serve(*context, *request, *response,
+                 [&](const Caller& caller) { return service_.traces().Find(*request, caller); });
+  }
+
+  grpc::Status StoreTrace(grpc::ServerContext* context, const v1::StoreTraceRequest* request,
+                          v1::StoreTraceResponse* response) override {
+    return Serve(*context, *request, *response,
+                 [&](const Caller& caller) { return service_.traces().Store(*request, caller); });
+  }
+
+  grpc::Status ReportStart(grpc::ServerContext* context, const v1::ReportStartRequest* request,
+                           v1::ReportStartResponse* response) override {
+    return Serve(*context, *request, *response,
+                 [&](const Caller& caller) { return service_.traces().Report(*request, caller); });
+  }
+
   grpc::Status ListPasses(grpc::ServerContext* context, const v1::ListPassesRequest* request,
                           v1::ListPassesResponse* response) override {
     return Serve(*context, *request, *response,

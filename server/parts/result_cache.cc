@@ -117,6 +117,24 @@ ResultCache::Delivery ResultCache::Produce(const CacheKey& key, CacheMode mode, 
   return delivery;
 }
 
+std::shared_ptr<const CachedResult> ResultCache::Find(const CacheKey& key) {
+  std::unique_lock lock(mutex_);
+  const auto* kept = results_.Find(NameInMemory(key));
+  std::shared_ptr<const CachedResult> result = kept != nullptr ? *kept : nullptr;
+  lock.unlock();
+  if (result && disk_ != nullptr) disk_->NoteUse(key);
+  if (result) return result;
+  const auto absent = [](const std::stop_token&) { return absl::NotFoundError(""); };
+  return Produce(key, CacheMode::kUse, {}, absent).outcome.value_or(nullptr);
+}
+
+Status ResultCache::Put(const CacheKey& key, CachedResult result) {
+  const auto given = [&](const std::stop_token&) {
+    return std::make_shared<const CachedResult>(std::move(result));
+  };
+  return Produce(key, CacheMode::kRefresh, {}, given).stored;
+}
+
 StatusOr<Purged> ResultCache::Purge() {
   Purged purged;
   const Status removed = disk_ != nullptr ? disk_->Purge(purged) : OkStatus();

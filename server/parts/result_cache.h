@@ -45,6 +45,10 @@ class ResultCache {
   void Get(const CacheKey& key, CacheMode mode, const std::stop_token& stop, const Compile& compile,
            Deliver deliver);
 
+  // For what is not compiled here. Find gives null on a miss, and Put why the result is not on disk.
+  std::shared_ptr<const CachedResult> Find(const CacheKey& key);
+  Status Put(const CacheKey& key, CachedResult result);
+
   StatusOr<Purged> Purge();
 
  private:

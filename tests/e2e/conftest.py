@@ -17,6 +17,14 @@ def server(tmp_path_factory):
         yield running
 
 
+@pytest.fixture(autouse=True)
+def traces(tmp_path_factory, monkeypatch):
+    """Each test starts on a machine that has stored none, and leaves the user's own alone."""
+    home = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home))
+    return home / "graphkiln"
+
+
 @pytest.fixture
 def optimise(server, tmp_path):
     """Sends a model through the server, and gives the model that comes back."""

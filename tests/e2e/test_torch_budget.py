@@ -19,7 +19,7 @@ from torch.distributed._functional_collectives import all_reduce
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from browser import visit
-from graphkiln.pytorch import backend
+from graphkiln.pytorch import compiler
 from graphkiln.pytorch.memory.rehearsal import Product
 from harness import BINARY
 from torch_harness import assert_near, assert_same, compiled, fused, planned_ops, smallest_budget, train
@@ -80,7 +80,7 @@ def convolutions():
 )
 @pytest.mark.parametrize("compile_it", [compiled, fused])
 def test_a_step_stays_within_the_smallest_budget(trusted, plans, monkeypatch, make, shape, compile_it):
-    monkeypatch.setattr(backend, "rehearse", lambda _: 0)  # The profiler does not see the buffers of BLAS.
+    monkeypatch.setattr(compiler, "rehearse", lambda _: 0)  # The profiler does not see the buffers of BLAS.
     model, batches = make(), torch.randn(2, *shape)
     budget = least_for(model, trusted, batches[0], compile_it)
     assert budget < 0.6 * peak_of_step(model, model, batches[0])

@@ -78,14 +78,14 @@ def test_inspect_shows_a_jobs_steps_loops_and_source(tmp_path, monkeypatch):
 
 def answering(monkeypatch, change):
     """The server's own answers, changed on their way."""
-    compile_graph = graphkiln.Client.compile
+    send = graphkiln.Client.send
 
     def changed(*arguments, **options):
-        response = compile_graph(*arguments, **options)
+        response = send(*arguments, **options)
         change(response)
         return response
 
-    monkeypatch.setattr(graphkiln.Client, "compile", changed)
+    monkeypatch.setattr(graphkiln.Client, "send", changed)
 
 
 def resealed(edit):

@@ -1,5 +1,6 @@
 """A head and its loss as one, and the tangents of results that the job does not differentiate."""
 
+import itertools
 import math
 
 import pytest
@@ -132,9 +133,10 @@ def test_logits_that_are_a_result(trusted):
 def largest_allocations(step):
     with torch.profiler.profile(profile_memory=True) as profile:
         step()
-    return sorted(
-        event.nbytes() for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"
-    )[-2:]
+    events = [each for each in profile.profiler.kineto_results.events() if each.name() == "[memory]"]
+    sizes = [each.nbytes() for each in sorted(events, key=lambda each: each.start_ns())]
+    # A kernel that leaves a product to the library frees the result's memory at once, untouched.
+    return sorted(size for size, following in itertools.pairwise(sizes) if following != -size)[-2:]
 
 
 @pytest.mark.parametrize("returns_logits", [False, True])

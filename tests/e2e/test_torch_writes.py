@@ -9,8 +9,9 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from graphkiln.errors import CompileError
-from graphkiln.pytorch import backend
+from graphkiln.pytorch import compiler
 from graphkiln.pytorch.audit import check_effects
+from graphkiln.pytorch.runtime.executable import Program
 from graphkiln.pytorch.runtime.tensors import snapshot
 from torch_harness import assert_near, assert_same, compiled, fused, sharing
 from torch_harness import session_server as session_server
@@ -26,7 +27,7 @@ def recorded_answers(monkeypatch):
         seen.append((executable, export))
         check_effects(executable, export)
 
-    monkeypatch.setattr(backend, "check_effects", record)
+    monkeypatch.setattr(compiler, "check_effects", record)
     return seen
 
 
@@ -275,7 +276,7 @@ def test_an_argument_with_other_strides_is_still_written(trusted, answers):
     executable = answers[0][0]
     x, y = torch.randn(4, 3).t(), torch.randn(3, 4)
     expected = snapshot(x).mul_(0.5).add_(y)
-    backend.Program(executable, {}).function(executable.forward)([x, y])
+    Program(executable, {}).function(executable.forward)([x, y])
     assert_near(x, expected)
 
 

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 import grpc
 
 from graphkiln.credentials import Credentials
-from graphkiln.v1 import compiler_pb2, executable_pb2, graph_pb2, ranks_pb2
+from graphkiln.v1 import compiler_pb2, executable_pb2, graph_pb2, ranks_pb2, traces_pb2
 
 # A server names this build when it refuses a field, so the digest is of the fields that it has.
 _SCHEMA = b"".join(
-    module.DESCRIPTOR.serialized_pb for module in (compiler_pb2, executable_pb2, graph_pb2, ranks_pb2)
+    module.DESCRIPTOR.serialized_pb
+    for module in (compiler_pb2, executable_pb2, graph_pb2, ranks_pb2, traces_pb2)
 )
 _OPTIONS = (
     ("grpc.primary_user_agent", f"graphkiln-python/0.1.0+{hashlib.sha256(_SCHEMA).hexdigest()[:12]}"),

@@ -20,6 +20,7 @@ from graphkiln.errors import CompileError
 from graphkiln.private_server import find_binary, private_address
 from graphkiln.retries import HEALTH_TIMEOUT, Retries
 from graphkiln.v1 import compiler_pb2 as pb
+from graphkiln.v1 import traces_pb2 as traces
 from graphkiln.v1.executable_pb2 import ExecutableOptions
 from graphkiln.v1.graph_pb2 import Graph
 from graphkiln.v1.stored_pb2 import StoredFile
@@ -90,16 +91,20 @@ class Client:
         return self.server or private_address(find_binary(self._binary), self._dump_dir)
 
     @property
+    def keeps_orders(self) -> bool:
+        return bool(self.server or self._dump_dir)
+
+    @property
     def trusts_server(self) -> bool:
         """Whether its native code may run here: it is private, TLS vouches for it, or the user does."""
         return not self.server or self._credentials.tls or os.environ.get("GRAPHKILN_TRUST_SERVER") == "1"
 
     def compile(self, graph: Graph, **options: Unpack[CompileOptions]) -> pb.CompileResponse:
-        request = _request_with(options)
-        request.graph.CopyFrom(graph)
-        return self._call(
-            "Compile", request, pb.CompileResponse, route=request.module.encode() or graph.SerializeToString()
-        )
+        return self.send(request_for(graph, **options))
+
+    def send(self, request: pb.CompileRequest) -> pb.CompileResponse:
+        route = request.module.encode() or request.graph.SerializeToString()
+        return self._call("Compile", request, pb.CompileResponse, route)
 
     def compile_onnx(
         self,
@@ -170,6 +175,20 @@ class Client:
         retries = Retries(timeout, patience=0)
         return self._call("CheckRanks", request, pb.CheckRanksResponse, request.job.encode(), retries)
 
+    # These three try once too, since a job can start without them.
+
+    def find_trace(self, request: traces.FindTraceRequest, timeout: float) -> traces.FindTraceResponse:
+        retries = Retries(min(timeout, self._timeout), patience=0)
+        return self._call("FindTrace", request, traces.FindTraceResponse, _graph_in(request.key), retries)
+
+    def store_trace(self, request: traces.StoreTraceRequest, timeout: float) -> None:
+        retries = Retries(min(timeout, self._timeout), patience=0)
+        self._call("StoreTrace", request, traces.StoreTraceResponse, _graph_in(request.key), retries)
+
+    def report_start(self, request: traces.ReportStartRequest, timeout: float) -> None:
+        retries = Retries(min(timeout, self._timeout), patience=0)
+        self._call("ReportStart", request, traces.ReportStartResponse, request.module.encode(), retries)
+
     def _call(
         self,
         method: str,
@@ -205,6 +224,16 @@ class Client:
                 return check(b"", HEALTH_TIMEOUT) == _SERVING
         except grpc.RpcError as error:
             return error.code() == grpc.StatusCode.UNIMPLEMENTED
+
+
+def request_for(graph: Graph, **options: Unpack[CompileOptions]) -> pb.CompileRequest:
+    request = _request_with(options)
+    request.graph.CopyFrom(graph)
+    return request
+
+
+def _graph_in(key: str) -> bytes:
+    return key.partition("-")[0].encode()
 
 
 def _request_with(options: CompileOptions) -> pb.CompileRequest:

@@ -38,9 +38,9 @@ def _zeros(shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype) -> T
     return pages.unbacked_zeros(shape, strides, dtype)
 
 
-def _positions_in(module: GraphModule) -> list[int]:
-    """Of the differentiable results that share no memory, if one of several may be large. A view's history
-    would not follow a write to its base's stand-in."""
+def find_optional_results(module: GraphModule) -> list[int]:
+    """The positions of the differentiable results that share no memory, if one of several may be large. A
+    view's history would not follow a write to its base's stand-in."""
     results = module.graph.output_node().args[0]
     if not isinstance(results, Sequence):
         return []
@@ -63,24 +63,20 @@ def _positions_in(module: GraphModule) -> list[int]:
     return list(chosen) if may_be_large and len(chosen) > 1 else []
 
 
-def supplier_for(module: GraphModule) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Gives what wraps the function that one of Dynamo's graphs is compiled to."""
-    positions = _positions_in(module)
+def supplying_absent_tangents(run: Callable[..., Any], positions: list[int]) -> Callable[..., Any]:
+    """Wraps the function that one of Dynamo's graphs is compiled to."""
 
-    def wrap(run: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(run)
-        def supplying(*arguments: Any) -> Any:
-            results = list(run(*arguments))
-            chosen = [results[position] for position in positions]
-            # DDP also runs each of its buckets on fake tensors.
-            are_real = all(type(each) is Tensor and each.requires_grad for each in chosen)
-            if are_real and any(each.nbytes >= pages.LEAST_BYTES for each in chosen):
-                with torch.enable_grad():  # The graph may have had it on, and the job off.
-                    stand_ins = _SupplyAbsent.apply(*chosen)
-                for position, stand_in in zip(positions, stand_ins, strict=True):
-                    results[position] = stand_in
-            return results
+    @functools.wraps(run)
+    def supplying(*arguments: Any) -> Any:
+        results = list(run(*arguments))
+        chosen = [results[position] for position in positions]
+        # DDP also runs each of its buckets on fake tensors.
+        are_real = all(type(each) is Tensor and each.requires_grad for each in chosen)
+        if are_real and any(each.nbytes >= pages.LEAST_BYTES for each in chosen):
+            with torch.enable_grad():  # The graph may have had it on, and the job off.
+                stand_ins = _SupplyAbsent.apply(*chosen)
+            for position, stand_in in zip(positions, stand_ins, strict=True):
+                results[position] = stand_in
+        return results
 
-        return supplying if positions else run
-
-    return wrap
+    return supplying if positions else run

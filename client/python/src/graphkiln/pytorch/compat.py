@@ -13,6 +13,7 @@ OLDEST_TESTED, NEWEST_TESTED = "2.11", "2.16"
 try:
     from torch._C import _DisableAutocast as DisableAutocast
     from torch._C import _distributed_c10d as c10d
+    from torch._C import _functionalization as functionalization
     from torch._C import _get_mkldnn_enabled as is_onednn_enabled
     from torch._C import _is_any_autocast_enabled as is_autocasting
     from torch._C import _SchemaInfo as SchemaInfo
@@ -20,9 +21,19 @@ try:
     from torch._C._distributed_c10d import _resolve_process_group as resolve_process_group
     from torch._C._profiler import _RecordFunctionFast as RecordFunction
     from torch._dispatch.python import no_python_dispatcher
+    from torch._dynamo.aot_compile_types import SerializableCallable
     from torch._dynamo.backends.common import aot_autograd
     from torch._dynamo.backends.debugging import boxed_nop
+    from torch._dynamo.exc import TensorifyScalarRestartAnalysis
+    from torch._dynamo.symbolic_convert import TensorifyState
+    from torch._functorch import config as aot_config
     from torch._functorch import partitioners
+    from torch._functorch._aot_autograd import descriptors as aot_descriptors
+    from torch._functorch._aot_autograd import graph_compile
+    from torch._functorch._aot_autograd import schemas as aot_schemas
+    from torch._functorch._aot_autograd.aot_autograd_result import GenericAOTAutogradResult
+    from torch._functorch._aot_autograd.functional_utils import ViewMetaSequence
+    from torch._functorch.aot_autograd import AOT_COUNTER
     from torch._functorch.partitioners import (
         _extract_fwd_bwd_modules,
         cleanup_recompute_tags,
@@ -34,15 +45,21 @@ try:
     from torch._functorch.partitioners import _is_bwd_seed_offset as is_backward_seed
     from torch._functorch.partitioners import _is_tangent as is_tangent
     from torch._functorch.partitioners import _must_be_in_backward as must_be_in_backward
-    from torch._guards import detect_fake_mode
+    from torch._guards import TracingContext, detect_fake_mode
     from torch._higher_order_ops.invoke_subgraph import invoke_subgraph
+    from torch._inductor.runtime.cache_dir_utils import cache_dir as inductor_folder
     from torch._library.utils import is_impure
-    from torch._ops import OpOverload
-    from torch._subclasses.fake_tensor import unset_fake_temporarily
+    from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+    from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
+    from torch._subclasses.functional_tensor import FunctionalTensor
+    from torch.compiler._cache import CacheArtifactManager
     from torch.distributed.distributed_c10d import _get_default_store as default_store
     from torch.distributed.distributed_c10d import _world as world
+    from torch.fx.experimental import _config as symbols_config
     from torch.fx.experimental.proxy_tensor import is_sym_node
+    from torch.utils._device import DeviceContext
     from torch.utils._pytree import tree_leaves
+    from torch.utils._sympy import functions as size_functions
     from torch.utils._sympy.functions import FloorDiv
     from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
@@ -52,6 +69,9 @@ try:
     TensorGuards = _guards.TensorGuards
     is_zero_tensor = torch.Tensor._is_zerotensor
     backend_of, devices_of = c10d.ProcessGroup._get_backend, c10d.ProcessGroup._device_types.__get__
+    is_view, is_transformed = torch.Tensor._is_view, torch._C._functorch.is_functorch_wrapped_tensor
+    count_dispatch_modes = torch._C._len_torch_dispatch_stack
+    function_modes: Callable[[], list[Any]] = torch.overrides._get_current_function_mode_stack
     # Its symbols are those of all the libraries that it loads.
     NATIVE_LIBRARY: str = torch._C.__file__
 except (ImportError, AttributeError) as error:
@@ -61,15 +81,31 @@ except (ImportError, AttributeError) as error:
     ) from error
 
 __all__ = [
+    "AOT_COUNTER",
     "NATIVE_LIBRARY",
+    "CacheArtifactManager",
+    "DeviceContext",
     "DisableAutocast",
+    "FakeTensor",
     "FloorDiv",
+    "FunctionalTensor",
+    "GenericAOTAutogradResult",
+    "HigherOrderOperator",
     "OpOverload",
+    "OpOverloadPacket",
     "RecordFunction",
     "SchemaInfo",
+    "SerializableCallable",
+    "TensorifyScalarRestartAnalysis",
+    "TensorifyState",
+    "TracingContext",
     "ValueRanges",
+    "ViewMetaSequence",
     "allocate",
     "aot_autograd",
+    "aot_config",
+    "aot_descriptors",
+    "aot_schemas",
     "bound_sympy",
     "boxed_nop",
     "c10d",
@@ -78,7 +114,10 @@ __all__ = [
     "default_store",
     "detect_fake_mode",
     "extract_halves",
+    "functionalization",
+    "graph_compile",
     "has_recomputable_ops",
+    "inductor_folder",
     "invoke_subgraph",
     "is_autocasting",
     "is_backward_seed",
@@ -93,6 +132,8 @@ __all__ = [
     "no_python_dispatcher",
     "reinterpret",
     "resolve_process_group",
+    "size_functions",
+    "symbols_config",
     "tree_leaves",
     "unset_fake_temporarily",
     "world",
@@ -106,6 +147,27 @@ def schema_of(op: OpOverload) -> torch.FunctionSchema:
 def declared_ranges(example: object) -> Any:
     """What `mark_dynamic` has said of a tensor's axes."""
     return getattr(example, "_dynamo_dynamic_range", ())
+
+
+def hidden_settings() -> list[Any]:
+    """Those that a trace depends on, and that have no public name."""
+    native: Any = torch._C
+    return [
+        native._get_sdp_priority_order(),
+        native._get_overrideable_sdp_enabled(),
+        native._get_nnpack_enabled(),
+        native._is_view_replay_enabled(),
+        torch.autograd.forward_ad._current_level,
+    ]
+
+
+def autocast_devices() -> list[str]:
+    return list(torch._C._autocast_supported_devices())
+
+
+def python_kernels() -> set[str]:
+    """What torch.library has registered, each as "aten/gelu/CPU"."""
+    return torch.library._impls
 
 
 def count_collectives(backend: Any) -> int:

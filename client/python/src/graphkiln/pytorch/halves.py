@@ -4,7 +4,7 @@ so that PyTorch can also run it by itself, as it does for a nested region."""
 import contextlib
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.fx import Graph, GraphModule, Node
@@ -15,7 +15,7 @@ from graphkiln.pytorch.capture.export import Export
 from graphkiln.pytorch.capture.joint import tangents_of
 from graphkiln.pytorch.dtypes import DTYPES
 from graphkiln.pytorch.runtime.sizes import evaluator, symbol_variables
-from graphkiln.v1.executable_pb2 import Executable, Routine
+from graphkiln.v1.executable_pb2 import Executable
 
 Run = Callable[[list[Any]], Any]
 
@@ -27,7 +27,7 @@ def split(
     export: Export,
     executable: Executable,
     forward_outputs: int,
-    load: Callable[[Routine], Run],
+    load: Callable[[str], Run],
 ) -> tuple[GraphModule, GraphModule]:
     forward, backward = executable.forward, executable.backward
     traced = compat.tree_leaves(joint.graph.output_node().args)
@@ -41,9 +41,9 @@ def split(
     primals = dict(zip(forward.arguments, inputs.values(), strict=True))
     metas = _metas_of([each for each in saved if each not in primals], export, executable)
     metas |= {each: node.meta for each, node in zip(results, traced, strict=True) if each is not None}
-    early = _add_half(graph, "forward", load(forward), primals.values(), forward.results, metas)
+    early = _add_half(graph, "forward", load("forward"), primals.values(), forward.results, metas)
     saved_nodes = [primals.get(each) or early[each] for each in saved]
-    late = _add_half(graph, "backward", load(backward), saved_nodes + tangents, backward.results, metas)
+    late = _add_half(graph, "backward", load("backward"), saved_nodes + tangents, backward.results, metas)
     outputs = [
         constant if each is None else (early if position < forward_outputs else late)[each]
         for position, (each, constant) in enumerate(zip(results, traced, strict=True))
@@ -53,7 +53,7 @@ def split(
 
 
 def is_half(module: GraphModule) -> bool:
-    return bool(module.graph.find_nodes(op="call_function", target=_box))
+    return bool(module.graph.find_nodes(op="call_function", target=box))
 
 
 def _metas_of(saved: Iterable[int], export: Export, executable: Executable) -> dict[int, Mapping[str, Any]]:
@@ -80,9 +80,20 @@ def _metas_of(saved: Iterable[int], export: Export, executable: Executable) -> d
     return {number: meta_of(number) for number in saved}
 
 
-def _box(*values: Any) -> list[Any]:
+def box(*values: Any) -> list[Any]:
     """The graph lets go of them here, so that the routine can free each after its last use."""
     return list(values)
+
+
+def opaque(run: Run) -> Run:
+    """Compiled autograd would trace into a plain function."""
+
+    def routine(arguments: list[Any]) -> Any:
+        return run(arguments)
+
+    function: Any = torch.compiler.disable(routine)
+    function.hidden = run
+    return cast(Run, function)
 
 
 def _add_half(
@@ -93,13 +104,9 @@ def _add_half(
     results: Iterable[int],
     metas: Mapping[int, Mapping[str, Any]],
 ) -> dict[int, Node]:
-    def routine(box: list[Any]) -> Any:
-        return run(box)
-
-    opaque = torch.compiler.disable(routine)  # Compiled autograd would trace into it.
-    box = graph.call_function(_box, tuple(arguments))
-    call = graph.create_node("call_function", opaque, (box,), name=half)
-    box.meta["partitioner_tag"] = call.meta["partitioner_tag"] = f"must_be_in_{half}"
+    boxed = graph.call_function(box, tuple(arguments))
+    call = graph.create_node("call_function", opaque(run), (boxed,), name=half)
+    boxed.meta["partitioner_tag"] = call.meta["partitioner_tag"] = f"must_be_in_{half}"
     items: dict[int, Node] = {}
     for position, result in enumerate(results):
         if result not in items:

@@ -30,7 +30,15 @@ _OF_REQUEST = (
     "streams",
     "keep_order",
 )
-_OF_BACKEND = ("on_unreachable", "check_ranks", "rank_timeout", "report", "fusion", "fallback_random")
+_OF_BACKEND = (
+    "on_unreachable",
+    "check_ranks",
+    "rank_timeout",
+    "report",
+    "fusion",
+    "fallback_random",
+    "cache_max_bytes",
+)
 _NAMES = _OF_CLIENT + _OF_REQUEST + _OF_BACKEND
 # Inductor's. Trainers pass one whatever the backend is, and each means the same here.
 _MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
@@ -46,6 +54,11 @@ class Options:
     report: str | os.PathLike[str] | None = None
     fusion: bool = True
     fallback_random: bool = False
+    cache_max_bytes: int = 2**30
+
+    @property
+    def budget(self) -> int | None:
+        return self.request.get("memory_budget")
 
 
 def _is_byte_count(value: object) -> bool:
@@ -66,12 +79,14 @@ def read_options(given: Mapping[str, Any]) -> Options:
             raise ValueError(f"graphkiln has no option named {name!r}; did you mean {nearest!r}?")
         if name.endswith("timeout") and not (isinstance(value, int | float) and 0 <= value <= 1e6):
             raise ValueError(f"the option {name!r} needs seconds from 0 to 1,000,000, not {value!r}")
-        if name in ("memory_budget", "reserved_bytes") and not _is_byte_count(value):
+        if name in ("memory_budget", "reserved_bytes", "cache_max_bytes") and not _is_byte_count(value):
             raise ValueError(f"the option {name!r} needs a whole number of bytes, not {value!r}")
         if name == "report" and not isinstance(value, str | os.PathLike):
             raise ValueError(f"the option {name!r} needs the path of an HTML file, not {value!r}")
         if name == "on_unreachable" and value not in ("error", "uncompiled"):
             raise ValueError(f"the option {name!r} needs 'error' or 'uncompiled', not {value!r}")
+        if name == "cache" and value not in ("use", "bypass", "refresh"):
+            raise ValueError(f"the option {name!r} needs 'use', 'bypass' or 'refresh', not {value!r}")
         if name in ("check_ranks", "tls", "fusion", "fallback_random") and not isinstance(value, bool):
             raise ValueError(f"the option {name!r} needs True or False, not {value!r}")
 

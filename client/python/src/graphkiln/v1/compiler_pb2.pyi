@@ -1,6 +1,7 @@
 from graphkiln.v1 import executable_pb2 as _executable_pb2
 from graphkiln.v1 import graph_pb2 as _graph_pb2
 from graphkiln.v1 import ranks_pb2 as _ranks_pb2
+from graphkiln.v1 import traces_pb2 as _traces_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -77,11 +78,12 @@ class CompileOptions(_message.Message):
     def __init__(self, pipeline: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ..., disable: _Optional[_Iterable[str]] = ..., fold_budget: _Optional[int] = ..., keep_rounding: bool = ..., target_opset: _Optional[int] = ..., memory_budget: _Optional[int] = ..., reserved_bytes: _Optional[int] = ..., bounds: _Optional[_Iterable[_Union[_graph_pb2.Bound, _Mapping]]] = ..., streams: _Optional[int] = ..., alignment: _Optional[int] = ..., keep_order: bool = ..., kernel_target: _Optional[str] = ...) -> None: ...
 
 class CompileRequest(_message.Message):
-    __slots__ = ["cache", "eager", "executable", "graph", "module", "name", "options", "save_graphs"]
+    __slots__ = ["cache", "eager", "executable", "graph", "include_order", "module", "name", "options", "save_graphs"]
     CACHE_FIELD_NUMBER: _ClassVar[int]
     EAGER_FIELD_NUMBER: _ClassVar[int]
     EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_ORDER_FIELD_NUMBER: _ClassVar[int]
     MODULE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
@@ -90,16 +92,19 @@ class CompileRequest(_message.Message):
     eager: bool
     executable: _executable_pb2.ExecutableOptions
     graph: _graph_pb2.Graph
+    include_order: bool
     module: str
     name: str
     options: CompileOptions
     save_graphs: bool
-    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., options: _Optional[_Union[CompileOptions, _Mapping]] = ..., module: _Optional[str] = ..., name: _Optional[str] = ..., eager: bool = ..., save_graphs: bool = ..., cache: _Optional[_Union[CacheMode, str]] = ..., executable: _Optional[_Union[_executable_pb2.ExecutableOptions, _Mapping]] = ...) -> None: ...
+    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., options: _Optional[_Union[CompileOptions, _Mapping]] = ..., module: _Optional[str] = ..., name: _Optional[str] = ..., eager: bool = ..., save_graphs: bool = ..., cache: _Optional[_Union[CacheMode, str]] = ..., executable: _Optional[_Union[_executable_pb2.ExecutableOptions, _Mapping]] = ..., include_order: bool = ...) -> None: ...
 
 class CompileResponse(_message.Message):
-    __slots__ = ["cache", "miss_reason", "pass_runs", "plan_microseconds", "record_path", "request_id", "result", "saved_graphs_directory", "warnings"]
+    __slots__ = ["cache", "is_uncacheable", "miss_reason", "order", "pass_runs", "plan_microseconds", "record_path", "request_id", "result", "saved_graphs_directory", "warnings"]
     CACHE_FIELD_NUMBER: _ClassVar[int]
+    IS_UNCACHEABLE_FIELD_NUMBER: _ClassVar[int]
     MISS_REASON_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
     PASS_RUNS_FIELD_NUMBER: _ClassVar[int]
     PLAN_MICROSECONDS_FIELD_NUMBER: _ClassVar[int]
     RECORD_PATH_FIELD_NUMBER: _ClassVar[int]
@@ -108,7 +113,9 @@ class CompileResponse(_message.Message):
     SAVED_GRAPHS_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     cache: CacheResult
+    is_uncacheable: bool
     miss_reason: MissReason
+    order: str
     pass_runs: _containers.RepeatedCompositeFieldContainer[PassRun]
     plan_microseconds: int
     record_path: str
@@ -116,7 +123,7 @@ class CompileResponse(_message.Message):
     result: CompileResult
     saved_graphs_directory: str
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, result: _Optional[_Union[CompileResult, _Mapping]] = ..., request_id: _Optional[str] = ..., pass_runs: _Optional[_Iterable[_Union[PassRun, _Mapping]]] = ..., record_path: _Optional[str] = ..., saved_graphs_directory: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., cache: _Optional[_Union[CacheResult, str]] = ..., miss_reason: _Optional[_Union[MissReason, str]] = ..., plan_microseconds: _Optional[int] = ...) -> None: ...
+    def __init__(self, result: _Optional[_Union[CompileResult, _Mapping]] = ..., request_id: _Optional[str] = ..., pass_runs: _Optional[_Iterable[_Union[PassRun, _Mapping]]] = ..., record_path: _Optional[str] = ..., saved_graphs_directory: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., cache: _Optional[_Union[CacheResult, str]] = ..., miss_reason: _Optional[_Union[MissReason, str]] = ..., plan_microseconds: _Optional[int] = ..., order: _Optional[str] = ..., is_uncacheable: bool = ...) -> None: ...
 
 class CompileResult(_message.Message):
     __slots__ = ["executable", "graph", "op_counts", "pipeline", "plan", "rewrite_counts", "rounds", "still_changing_passes", "unfused_counts"]

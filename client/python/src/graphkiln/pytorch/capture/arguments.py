@@ -25,6 +25,19 @@ class Dimension:
     text: str
 
 
+@dataclass
+class BoundCall:
+    """A call whose function or arguments cannot travel, as a function of its inputs."""
+
+    target: Any
+    args: Any
+    kwargs: Any
+
+    def __call__(self, *inputs: Any) -> Any:
+        given, keywords = with_inputs((self.args, self.kwargs), iter(inputs))
+        return self.target(*given, **keywords)
+
+
 class _NotDataError(Exception):
     """Only this process has the value."""
 

@@ -23,9 +23,14 @@ def find_declared_bounds(module: GraphModule, example_inputs: Sequence[Any]) -> 
     return bounds
 
 
+def planned_size(size: Any, is_guarded: bool) -> Any:
+    """For a symbol without a declared bound, from its size in this call. Like sizes get one plan, so that a
+    job which restarts with another batch still finds its trace."""
+    return size if is_guarded or not size.is_Integer or size < 2 else 1 << (int(size) - 1).bit_length()
+
+
 class LargestSizes:
-    """A symbol without a declared bound is planned for its size in this call. If sizes are guarded, a call
-    with a larger one compiles anew."""
+    """If sizes are guarded, a call with a larger one than was planned for compiles anew."""
 
     def __init__(self, export: Export, declared: Mapping[Any, int], are_guarded: bool) -> None:
         # Only tensors take memory. A guard on any other int would compile anew for nothing.
@@ -35,7 +40,8 @@ class LargestSizes:
             environment = traced.node.shape_env
             for symbol in sorted(size.free_symbols - self._ranges.keys(), key=str):
                 known = environment.var_to_range[symbol]
-                most = declared.get(symbol, environment.backed_var_to_val.get(symbol, known.upper))
+                now = environment.backed_var_to_val.get(symbol, known.upper)
+                most = declared.get(symbol, min(planned_size(now, are_guarded), known.upper))
                 if are_guarded and symbol not in declared and symbol in environment.backed_var_to_val:
                     most = max(most, known.lower + 1)  # A range of one number would make the size static.
                     environment.evaluate_expr(symbol <= most)

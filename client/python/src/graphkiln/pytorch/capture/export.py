@@ -1,7 +1,7 @@
 """From one of AOTAutograd's graphs to graphkiln's. No tensor's content goes in."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +12,7 @@ from graphkiln.builder import make_attribute, make_tensor
 from graphkiln.client import EXECUTABLE_VERSION
 from graphkiln.errors import CompileError
 from graphkiln.pytorch.capture import traits
-from graphkiln.pytorch.capture.arguments import Dimension, Input, attribute_of, with_inputs
+from graphkiln.pytorch.capture.arguments import BoundCall, Dimension, Input, attribute_of
 from graphkiln.pytorch.capture.provenance import scope_of, source_of
 from graphkiln.pytorch.capture.symbols import define, dimension, has_floats, server_symbols
 from graphkiln.pytorch.capture.value_types import DeviceNames, expression, is_plain, symbolic_sizes, type_of
@@ -132,7 +132,7 @@ class Export:
         if is_named and not any(attribute.HasField("opaque") for attribute in proto.attributes):
             return
         del proto.inputs[:], proto.attributes[:]
-        self.slots[f"call {proto.origin}"] = _bound(target, *add(with_dimensions=False))
+        self.slots[f"call {proto.origin}"] = BoundCall(target, *add(with_dimensions=False))
         if not is_named:
             proto.attributes.add(name="graphkiln.function", opaque=0)
 
@@ -189,11 +189,3 @@ def _chains_floats(node: Node) -> bool:
         return isinstance(each.meta.get("val"), torch.SymFloat) and each.target is not torch.sym_float
 
     return computes_float(node) and any(map(computes_float, node.all_input_nodes))
-
-
-def _bound(target: Any, args: Any, kwargs: Any) -> Callable[..., Any]:
-    def call(*inputs: Any) -> Any:
-        given, keywords = with_inputs((args, kwargs), iter(inputs))
-        return target(*given, **keywords)
-
-    return call

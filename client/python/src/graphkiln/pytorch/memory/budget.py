@@ -10,7 +10,6 @@ from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from graphkiln.pytorch.capture.value_types import is_plain
-from graphkiln.v1.graph_pb2 import PlanSummary
 
 _log = logging.getLogger("graphkiln")
 
@@ -38,23 +37,25 @@ def warn_if_split(module: GraphModule, budget: int) -> None:
         )
 
 
+@dataclass
 class BudgetWatch:
-    def __init__(self, budget: int, plan: PlanSummary, forward: GraphModule, forward_outputs: int) -> None:
-        self._budget, self._peak, self._saved = budget, plan.peak_bytes, plan.saved_bytes
-        self._witness = _find_witness(forward, forward_outputs)
-        self._has_warned = False
+    budget: int
+    peak: int
+    saved: int
+    witness: int | None
+    has_warned: bool = False
 
     def around(self, forward: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
         def run(arguments: list[Any]) -> Any:
-            if self._has_warned:
+            if self.has_warned:
                 return forward(arguments)
             weights = [a for a in arguments if is_plain(a) and a.requires_grad and a.is_leaf]
-            share = max(self._saved, sum(weight.nbytes for weight in weights))
+            share = max(self.saved, sum(weight.nbytes for weight in weights))
             self._check(share, sum(weight.nbytes for weight in weights if weight.grad is not None))
             results = forward(arguments)
-            if self._witness is not None:
+            if self.witness is not None:
                 _pending.append(
-                    _Pending(StorageWeakRef(results[self._witness].untyped_storage()), share, self._peak)
+                    _Pending(StorageWeakRef(results[self.witness].untyped_storage()), share, self.peak)
                 )
             return results
 
@@ -63,23 +64,23 @@ class BudgetWatch:
     def _check(self, share: int, old_gradients: int) -> None:
         _pending[:] = [each for each in _pending if not each.witness.expired()]
         shares = share + sum(each.share for each in _pending)
-        above_share = max([self._peak - share, *(each.peak - each.share for each in _pending)])
-        if (total := old_gradients + shares + above_share) <= self._budget:
+        above_share = max([self.peak - share, *(each.peak - each.share for each in _pending)])
+        if (total := old_gradients + shares + above_share) <= self.budget:
             return
         causes = []
         if _pending:
             causes.append(f"{len(_pending)} earlier forward passes wait for their backward pass")
         if old_gradients:
             causes.append(f"{old_gradients} bytes of gradients are held from an earlier step")
-        self._has_warned = True
+        self.has_warned = True
         _log.warning(
             "graphkiln: this step may need %d bytes, over its memory_budget of %d, since %s. A budget "
             "covers one graph's forward and backward pass.",
-            *(total, self._budget, " and ".join(causes)),
+            *(total, self.budget, " and ".join(causes)),
         )
 
 
-def _find_witness(forward: GraphModule, forward_outputs: int) -> int | None:
+def find_witness(forward: GraphModule, forward_outputs: int) -> int | None:
     """The position of a saved tensor that only autograd holds."""
 
     def storage(node: object) -> torch.UntypedStorage | None:

@@ -18,6 +18,10 @@ class Job:
     rank: int
     world_size: int
 
+    @property
+    def rank_name(self) -> str:
+        return f"rank_{self.rank}"
+
 
 _lock = threading.Lock()
 _by_world: weakref.WeakKeyDictionary[dist.ProcessGroup, Job] = weakref.WeakKeyDictionary()

@@ -14,19 +14,30 @@ _OLDEST_GLIBC = (2, 35)  # Its libmvec is the first with erf and tanh.
 
 
 def choose_target(client: Client) -> str:
-    """Empty for no kernels. PyTorch's ATEN_CPU_CAPABILITY lowers it, as it does for PyTorch's own."""
+    """Empty for no kernels."""
+    return local_target() if client.trusts_server else ""
+
+
+def local_target() -> str:
+    """PyTorch's ATEN_CPU_CAPABILITY lowers it, as it does for PyTorch's own kernels."""
     library, version = platform.libc_ver()
     if platform.machine() != "x86_64" or library != "glibc":
-        _warn_once("kernels are made only for x86-64 with glibc")
-        return ""
-    if not client.trusts_server:
-        _warn_once(
-            f"they are native code, and nothing proves that {client.server} is the server that you mean. "
-            "Use TLS, or set GRAPHKILN_TRUST_SERVER=1"
-        )
         return ""
     has_vector_maths = tuple(map(int, version.split(".")[:2])) >= _OLDEST_GLIBC
     return _LEVELS.get(torch.backends.cpu.get_cpu_capability(), "x86-64") if has_vector_maths else "x86-64"
+
+
+def can_run(target: str) -> bool:
+    return target <= local_target()  # Their names sort by what they need.
+
+
+def warn_of_no_kernels(client: Client) -> None:
+    _warn_once(
+        f"they are native code, and nothing proves that {client.server} is the server that you mean. "
+        "Use TLS, or set GRAPHKILN_TRUST_SERVER=1"
+        if local_target()
+        else "kernels are made only for x86-64 with glibc"
+    )
 
 
 @functools.cache

@@ -1,0 +1,122 @@
+"""Has the server compile one exported graph, and checks its answer."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphkiln.client import Client, request_for
+from graphkiln.errors import ServerUnavailableError
+from graphkiln.pytorch.audit import check_effects, check_only_traced_calls
+from graphkiln.pytorch.capture.bounds import LargestSizes
+from graphkiln.pytorch.capture.export import TYPED_ARGUMENTS, Export
+from graphkiln.pytorch.capture.hints import add_hints, keep_eager_draws, overhead_of, products_on_cpu
+from graphkiln.pytorch.capture.value_types import is_plain
+from graphkiln.pytorch.compat import tree_leaves
+from graphkiln.pytorch.memory.rehearsal import rehearse
+from graphkiln.pytorch.options import Options
+from graphkiln.pytorch.ranks.job import Job, current_job
+from graphkiln.pytorch.runtime.executable import Program, unseal
+from graphkiln.pytorch.runtime.target import choose_target, warn_of_no_kernels
+from graphkiln.v1.compiler_pb2 import CompileRequest, CompileResponse
+from graphkiln.v1.graph_pb2 import Graph, Region
+
+_log = logging.getLogger("graphkiln")
+_unreachable: set[str | None] = set()
+_reports: Counter[Path] = Counter()
+
+
+@dataclass
+class Compiled:
+    request: CompileRequest
+    response: CompileResponse
+    program: Program
+
+
+class Compiler:
+    def __init__(self, options: Options, declared_bounds: Mapping[Any, int]) -> None:
+        self.options, self.declared_bounds = options, declared_bounds
+        self.client = Client(**options.client)
+        self.target = choose_target(self.client) if options.fusion else ""
+
+    def compile(self, export: Export, slots: Mapping[str, Any]) -> Compiled:
+        """`slots` stand in for some of the export's."""
+        settings = self._settings_for(export)
+        request = request_for(export.graph, **settings)
+        request.include_order = True
+        response = self._send(request)
+        log_response(export.graph.main.name, response)
+        if self.options.report:
+            page = _next_report(self.options.report, current_job())
+            self.client.report(export.graph, page, **settings | {"save_graphs": False})
+        executable = unseal(response.result.executable)
+        check_effects(executable, export)
+        if not request.options.kernel_target:
+            check_only_traced_calls(executable, export)
+        return Compiled(request, response, Program(executable, {**export.slots, **slots}))
+
+    def check_options(self) -> None:
+        """Bad options, or a server that is too old, are the job's to mend. An empty graph shows both."""
+        empty = Graph(opsets=[TYPED_ARGUMENTS], main=Region(name="empty"))
+        request: Any = self.options.request | {"executable": True}
+        unseal(self.client.compile(empty, **request).result.executable)
+
+    def _settings_for(self, export: Export) -> Any:
+        options, job, has_budget = self.options, current_job(), self.options.budget is not None
+        sizes = LargestSizes(export, self.declared_bounds, are_guarded=has_budget)
+        add_hints(export, sizes, has_budget)
+        settings = options.request | {"module": job.id, "name": job.rank_name, "bounds": sizes.bounds}
+        settings["reserved_bytes"] = int(settings.get("reserved_bytes", 0)) + overhead_of(export, sizes)
+        if has_budget:
+            settings["reserved_bytes"] += rehearse(products_on_cpu(export, sizes))
+        wants_kernels = options.fusion and _has_cpu_tensors(export)
+        if wants_kernels and self.target:
+            settings["kernel_target"] = self.target
+            if options.fallback_random:
+                keep_eager_draws(export)
+        elif wants_kernels:
+            warn_of_no_kernels(self.client)
+        return settings | {"executable": export.executable_options()}
+
+    def _send(self, request: CompileRequest) -> CompileResponse:
+        client = self.client
+        if self.options.on_unreachable == "error":
+            return client.send(request)
+        if client.server in _unreachable:
+            impatient: dict[str, Any] = {"connect_timeout": 0}
+            client = Client(**self.options.client | impatient)
+        try:
+            return client.send(request)
+        except ServerUnavailableError:
+            _unreachable.add(client.server)
+            raise
+
+
+def log_response(kind: str, response: CompileResponse) -> None:
+    for warning in response.warnings:
+        _log.warning("graphkiln: %s", warning)
+    summary = response.result.plan.summary
+    _log.info(
+        "graphkiln: the %s graph is planned for a peak of %d bytes, with %d steps recomputed",
+        *(kind, summary.peak_bytes, summary.recomputed_steps),
+        extra={"plan": summary},
+    )
+    for left in response.result.unfused_counts:
+        _log.info("graphkiln: %d of %s stay unfused: %s", left.count, left.op, left.reason)
+
+
+def _has_cpu_tensors(export: Export) -> bool:
+    values = (call.node.meta.get("val") for call in export.calls.values())
+    return any(
+        is_plain(leaf) and leaf.device.type == "cpu" for value in values for leaf in tree_leaves(value)
+    )
+
+
+def _next_report(given: str | os.PathLike[str], job: Job) -> Path:
+    path = Path(given).absolute()
+    _reports[path] += 1
+    rank = f"-{job.rank_name}" if job.world_size > 1 else ""
+    return path.with_stem(path.stem + rank + (f"-{_reports[path]}" if _reports[path] > 1 else ""))

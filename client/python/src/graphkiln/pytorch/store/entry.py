@@ -1,0 +1,105 @@
+"""A trace as the stores hold it. Whoever wrote it, it is data, and it names only PyTorch's own ops."""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from graphkiln.pytorch.capture.provenance import source_of
+from graphkiln.pytorch.compiler import log_response
+from graphkiln.pytorch.runtime.executable import unseal
+from graphkiln.pytorch.store import known_code
+from graphkiln.pytorch.store.assumptions import AssumptionCodec, Assumptions
+from graphkiln.pytorch.store.description import describe, function_from
+from graphkiln.pytorch.store.key import graphs_in, shape_environment
+from graphkiln.pytorch.store.literals import Literals
+from graphkiln.pytorch.store.plain import UnstorableError
+from graphkiln.pytorch.store.sealing import make_trace
+from graphkiln.pytorch.tracer import Traced, Tracer
+from graphkiln.v1.compiler_pb2 import CompileResponse
+from graphkiln.v1.executable_pb2 import Executable
+from graphkiln.v1.traces_pb2 import Trace
+
+_SOURCE_IN_ORDER = re.compile(r'(?<=@source\()"(?:[^"\\]|\\.)*"')
+
+
+def entry_for(tracer: Tracer, assumptions: Assumptions, traced: Traced | None, **fields: Any) -> Trace:
+    """There is nothing traced if Dynamo must start again."""
+    description = {"assumptions": AssumptionCodec(shape_environment(tracer.inputs)).encode(assumptions)}
+    compiles = traced.compiles if traced else []
+    if traced:
+        if traced.has_fallen_back or any(each.response.is_uncacheable for each in compiles):
+            raise UnstorableError("its compile fell back")
+        if traced.wrapping and traced.wrapping.wrappers:
+            raise UnstorableError("it writes to inputs that share memory")
+        _check_calls(each.program.executable for each in compiles)
+        description |= describe(traced, _OnlyLiterals(tracer.module))
+        description["sources"] = _sources_in(tracer.module)
+    return make_trace(description, compiles, **fields)
+
+
+class Entry:
+    def __init__(self, trace: Trace, tracer: Tracer) -> None:
+        self.trace, self._tracer = trace, tracer
+        self._description = json.loads(trace.description)
+        codec = AssumptionCodec(shape_environment(tracer.inputs))
+        self.assumptions: Assumptions = codec.decode(self._description["assumptions"])
+        self.orders: list[str] = []
+
+    def load(self) -> Callable[..., Any]:
+        responses = [CompileResponse.FromString(each.response) for each in self.trace.compiles]
+        executables = [unseal(each.result.executable) for each in responses]
+        _check_calls(executables)
+        self.orders = [each.order for each in responses]
+        self._follow_moved_lines(executables)
+        outside = _OnlyLiterals(self._tracer.module)
+        function = function_from(self._description, executables, self._tracer.options, outside)
+        for executable, response in zip(executables, responses, strict=True):
+            log_response(executable.name, response)
+        return function
+
+    def _follow_moved_lines(self, executables: Sequence[Executable]) -> None:
+        """The key has no line numbers, so that a new comment costs no trace."""
+        pairs = zip(self._description["sources"], _sources_in(self._tracer.module), strict=True)
+        if not (moved := {then: now for then, now in pairs if then != now}):
+            return
+        for executable in executables:
+            for step in (*executable.load.steps, *executable.forward.steps, *executable.backward.steps):
+                step.source = moved.get(step.source, step.source)
+        quoted = {_quoted(then): _quoted(now) for then, now in moved.items()}
+        self.orders = [
+            _SOURCE_IN_ORDER.sub(lambda old: quoted.get(old[0], old[0]), each) for each in self.orders
+        ]
+
+
+class _OnlyLiterals:
+    check_operator = staticmethod(known_code.check_operator)
+
+    def __init__(self, module: GraphModule) -> None:
+        self._literals = functools.cache(lambda: Literals(module))
+
+    def refer_to(self, value: Any) -> Sequence[Any]:
+        if not isinstance(value, torch.Tensor):
+            raise UnstorableError(f"its trace holds an object of the type {type(value).__qualname__}")
+        return self._literals().find(value)
+
+    def resolve(self, *reference: Any) -> Any:
+        return self._literals().make(*reference)
+
+
+def _check_calls(executables: Iterable[Executable]) -> None:
+    routines = (routine for each in executables for routine in (each.load, each.forward, each.backward))
+    for op in {step.call.op for routine in routines for step in routine.steps} - {""}:
+        known_code.check_operator(op)
+
+
+def _sources_in(module: GraphModule) -> list[str]:
+    return [source_of(node) for graph in graphs_in(module) for node in graph.graph.nodes]
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

@@ -1,0 +1,168 @@
+"""Takes one of Dynamo's graphs through AOTAutograd, and has each graph that comes of it compiled."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.fx import Graph, GraphModule
+
+from graphkiln.errors import CompileError, CredentialsError, ServerUnavailableError
+from graphkiln.pytorch import compat
+from graphkiln.pytorch.absent_tangents import find_optional_results, supplying_absent_tangents
+from graphkiln.pytorch.capture.eager_types import eager_types
+from graphkiln.pytorch.capture.export import Export
+from graphkiln.pytorch.capture.foreach import unroll_foreach
+from graphkiln.pytorch.capture.joint import mark_halves
+from graphkiln.pytorch.capture.updates import mark_updates
+from graphkiln.pytorch.compiler import Compiled, Compiler
+from graphkiln.pytorch.halves import Run, is_half, split
+from graphkiln.pytorch.loader import load, returning
+from graphkiln.pytorch.memory.budget import BudgetWatch, find_witness
+from graphkiln.pytorch.options import Options
+from graphkiln.pytorch.wrapping import Wrapping, observe_wrapping, wrap
+
+_log = logging.getLogger("graphkiln")
+
+
+@dataclass
+class Parts:
+    """What the function for one of Dynamo's graphs is made of, besides AOTAutograd's wrapping."""
+
+    optional_results: list[int]
+    forward: Any = None  # A graph, or for inference what runs the routine.
+    backward: GraphModule | None = None
+    watch: BudgetWatch | None = None
+
+    def run_forward(self) -> Run:
+        run = compat.boxed_nop(self.forward, []) if isinstance(self.forward, GraphModule) else self.forward
+        return compat.boxed(self.watch.around(run) if self.watch else run)
+
+    def assemble(self, wrapping: Wrapping) -> Callable[..., Any]:
+        function = wrap(wrapping, self.run_forward(), self.backward)
+        return supplying_absent_tangents(function, self.optional_results)
+
+
+@dataclass
+class Traced:
+    parts: Parts
+    wrapping: Wrapping | None = None
+    compiles: list[Compiled] = field(default_factory=list)
+    has_fallen_back: bool = False
+
+
+class Tracer:
+    def __init__(
+        self, module: GraphModule, inputs: Sequence[Any], options: Options, bounds: Mapping[Any, int]
+    ) -> None:
+        self.module, self.inputs, self.options = module, inputs, options
+        self.compiler = Compiler(options, bounds)
+
+    def trace(self) -> tuple[Callable[..., Any], Traced]:
+        traced = Traced(Parts(find_optional_results(self.module)))
+        callbacks = _Callbacks(self.compiler, traced)
+        trace = compat.aot_autograd(
+            fw_compiler=callbacks.run_forward,
+            bw_compiler=compat.boxed_nop,
+            inference_compiler=callbacks.run_inference,
+            partition_fn=callbacks.partition,
+            keep_inference_input_mutations=True,
+        )
+        # Dynamo's. AOTAutograd alone would make one of its own.
+        fake_mode = compat.detect_fake_mode(self.inputs)
+        with (
+            eager_types(fake_mode) if fake_mode else contextlib.nullcontext(),
+            observe_wrapping(callbacks.note_wrapping),
+        ):
+            function = trace(self.module, self.inputs)
+        vars(callbacks).clear()  # The function may keep hold of them, and needs no request any more.
+        return supplying_absent_tangents(function, traced.parts.optional_results), traced
+
+
+class _Callbacks:
+    """What AOTAutograd calls."""
+
+    def __init__(self, compiler: Compiler, traced: Traced) -> None:
+        self._compiler, self._options, self._traced = compiler, compiler.options, traced
+        self._region = functools.cache(lambda body: self._compile_inference(body, is_region=True))
+
+    def partition(
+        self, joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **others: Any
+    ) -> tuple[GraphModule, GraphModule]:
+        """AOTAutograd calls this for each nested region, and last for the whole graph."""
+        budget, parts = self._options.budget, self._traced.parts
+        parts.watch = None
+        with self._or_as_traced("training"):
+            export = Export(joint, "training", mark_halves(joint, num_fwd_outputs, budget is not None))
+            compiled = self._compile(export)
+            program, plan = compiled.program, compiled.response.result.plan.summary
+            load_half = functools.partial(load, program, options=self._options)
+            forward, backward = split(joint, export, program.executable, num_fwd_outputs, load_half)
+            if budget is not None:
+                witness = find_witness(forward, num_fwd_outputs)
+                parts.watch = BudgetWatch(budget, plan.peak_bytes, plan.saved_bytes, witness)
+            return forward, backward
+        return compat.default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **others)
+
+    def run_forward(self, module: GraphModule, example_inputs: Any) -> Run:
+        self._traced.parts.forward = module
+        return self._traced.parts.run_forward()
+
+    def run_inference(self, module: GraphModule, example_inputs: Any) -> Run:
+        parts = self._traced.parts
+        parts.forward, parts.watch = self._compile_inference(module, is_region=False), None
+        return parts.run_forward()
+
+    def note_wrapping(self, wrapping: Wrapping, backward: GraphModule | None) -> None:
+        self._traced.wrapping, self._traced.parts.backward = wrapping, backward
+
+    def _compile_inference(self, module: GraphModule, is_region: bool) -> Any:
+        with self._or_as_traced("inference"):
+            graph = Graph()  # The module stays as it was traced, to fall back on.
+            graph.output(graph.graph_copy(module.graph, {}))
+            if self._options.fusion:
+                unroll_foreach(graph)
+            if not is_region:  # Only around a whole graph does AOTAutograd tell autograd of its writes.
+                mark_updates(graph)
+            export = Export(module, "inference", graph)
+            return returning(export.results, load(self._compile(export).program, "forward", self._options))
+        return module
+
+    def _compile(self, export: Export) -> Compiled:
+        regions = {name: self._region(export.slots[name]) for name in _uncompiled_regions(export)}
+        self._traced.compiles.append(self._compiler.compile(export, regions))
+        return self._traced.compiles[-1]
+
+    @contextlib.contextmanager
+    def _or_as_traced(self, kind: str) -> Iterator[None]:
+        """Ends the block with a warning if the graph can run without us, and the job would want that."""
+        try:
+            yield
+            return
+        except ServerUnavailableError as error:
+            if self._options.on_unreachable == "error":
+                raise
+            unbounded = "" if self._options.budget is None else ", and without its memory_budget"
+            _log.warning("graphkiln: the %s graph runs uncompiled%s: %s", kind, unbounded, error)
+        except (CredentialsError, OSError):
+            raise
+        except Exception as error:
+            if self._options.budget is not None:
+                raise
+            self._compiler.check_options()
+            cause = error if isinstance(error, CompileError) else repr(error)
+            _log.warning("graphkiln: the %s graph runs uncompiled, as it was traced: %s", kind, cause)
+        self._traced.has_fallen_back = True
+
+
+def _uncompiled_regions(export: Export) -> list[str]:
+    """The bodies of nested regions that need no gradients, and so were never partitioned."""
+    bodies = (
+        node
+        for node in export.attributes
+        if any(user.target is compat.invoke_subgraph for user in node.users)
+    )
+    held = ((node.name, export.slots[node.name]) for node in bodies)
+    return [name for name, body in held if isinstance(body, GraphModule) and not is_half(body)]
