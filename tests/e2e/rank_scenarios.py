@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch._dynamo.utils import counters
 from torch.distributed import _functional_collectives as functional
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
@@ -188,6 +189,36 @@ def other_rank_is_stuck_in_a_graph_break(rank):
 
     with contextlib.suppress(RuntimeError):
         compiled(step, fullgraph=False)(torch.ones(2))
+
+
+def one_rank_hits(rank, first_op, second_op):
+    """Rank 0 has stored its trace, and rank 1 makes another."""
+    compiled(lambda x: summed(x, op=first_op))(torch.ones(2))
+    torch._dynamo.reset()
+    op, cache, before = (
+        (first_op, second_op)[rank],
+        ("use", "bypass")[rank],
+        counters["aot_autograd"]["total"],
+    )
+    try:
+        assert compiled(lambda x: summed(x, op=op), cache=cache)(torch.ones(2)).tolist() == [2, 2]
+    finally:
+        assert counters["aot_autograd"]["total"] - before == rank
+
+
+def one_rank_hits_and_both_agree(rank):
+    one_rank_hits(rank, dist.ReduceOp.SUM, dist.ReduceOp.SUM)
+
+
+def one_rank_hits_and_they_differ(rank):
+    one_rank_hits(rank, dist.ReduceOp.SUM, dist.ReduceOp.MAX)
+
+
+def data_parallel_again(rank):
+    """After data_parallel, each bucket's trace is stored."""
+    before = counters["aot_autograd"]["total"]
+    data_parallel(rank)
+    assert counters["aot_autograd"]["total"] == before
 
 
 def silent_rank(rank):

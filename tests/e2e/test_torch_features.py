@@ -54,6 +54,34 @@ def test_nested_regions(trusted, dynamic):
         assert sum("tanh" in name for name in kernels_in(lambda: run(x))) == 3
 
 
+class Layer(nn.Sequential):
+    @torch.compiler.nested_compile_region
+    def forward(self, x):
+        return x + self[2](self[1](self[0](x)).tanh() * torch.tensor(0.5))
+
+
+def test_a_region_is_compiled_once_and_is_planned_with_the_whole_step(trusted, caplog, monkeypatch):
+    def plans(depth, options=()):
+        torch._dynamo.reset()
+        caplog.clear()
+        model = nn.Sequential(
+            *(Layer(nn.LayerNorm(16), nn.Linear(16, 64), nn.Linear(64, 16)) for _ in range(depth))
+        )
+        twin, x = copy.deepcopy(model), torch.randn(4096, 16, requires_grad=True)
+        for version in (model, fused(twin, trusted, options)):
+            version(x).square().mean().backward()
+        assert_near(gradients(twin), gradients(model), 1e-4)
+        return [record.plan for record in caplog.records if hasattr(record, "plan")]
+
+    caplog.set_level("INFO", "graphkiln")
+    region, whole = plans(6)
+    assert whole.peak_bytes >= 5 * region.saved_bytes + region.peak_bytes
+    monkeypatch.setattr("graphkiln.pytorch.compiler.rehearse", lambda _: 0)  # It depends on the processor.
+    [tight] = plans(6, {"memory_budget": (budget := 5 * region.saved_bytes)})
+    assert tight.peak_bytes <= budget
+    assert tight.recomputed_steps > 0
+
+
 def test_compiled_autograd(trusted):
     def step(model, x):
         model(x).square().mean().backward()

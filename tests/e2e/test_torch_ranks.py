@@ -42,6 +42,7 @@ def outcomes(folder, name):
 def test_correct_jobs_are_neither_failed_nor_kept_waiting(tmp_path):
     names = ["data_parallel", "tensor_parallel", "each_collective", "breaks_differ_by_rank"]
     names += ["one_rank_recompiles", "pipeline_stages", "batched_transfers", "an_error_that_the_job_survives"]
+    names += ["data_parallel_again", "one_rank_hits_and_both_agree"]
     with Server("--dump-dir", tmp_path / "dumps") as server:
         output = torchrun(server, SCENARIOS, tmp_path, "+".join(names))
         records, log = server.records(), server.log()
@@ -57,6 +58,7 @@ def test_each_fault_gets_its_verdict(tmp_path):
     differences = [f"different_{part}" for part in ("op", "type", "shape", "reduce_op", "root")]
     expected = {"silent_rank": ["ran", "ran"], "both_receive_first": ["wait_cycle", "wait_cycle"]}
     expected |= {name: [name, name] for name in [*differences, "wait_cycle"]}
+    expected["one_rank_hits_and_they_differ"] = ["different_reduce_op"] * 2
     with Server() as server:
         after_an_error = "an_error_that_the_job_survives+different_reduce_op"
         jobs = [after_an_error if name == "different_reduce_op" else name for name in expected]

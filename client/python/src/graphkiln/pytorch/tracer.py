@@ -16,6 +16,7 @@ from graphkiln.pytorch.capture.eager_types import eager_types
 from graphkiln.pytorch.capture.export import Export
 from graphkiln.pytorch.capture.foreach import unroll_foreach
 from graphkiln.pytorch.capture.joint import mark_halves
+from graphkiln.pytorch.capture.regions import inline_regions
 from graphkiln.pytorch.capture.updates import mark_updates
 from graphkiln.pytorch.compiler import Compiled, Compiler
 from graphkiln.pytorch.halves import Run, is_half, split
@@ -86,24 +87,17 @@ class _Callbacks:
 
     def __init__(self, compiler: Compiler, traced: Traced) -> None:
         self._compiler, self._options, self._traced = compiler, compiler.options, traced
+        self._peaks: dict[GraphModule, int] = {}  # What a region's graph holds beyond its arguments.
         self._region = functools.cache(lambda body: self._compile_inference(body, is_region=True))
 
     def partition(
         self, joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **others: Any
     ) -> tuple[GraphModule, GraphModule]:
         """AOTAutograd calls this for each nested region, and last for the whole graph."""
-        budget, parts = self._options.budget, self._traced.parts
-        parts.watch = None
-        with self._or_as_traced("training"):
-            export = Export(joint, "training", mark_halves(joint, num_fwd_outputs, budget is not None))
-            compiled = self._compile(export)
-            program, plan = compiled.program, compiled.response.result.plan.summary
-            load_half = functools.partial(load, program, options=self._options)
-            forward, backward = split(joint, export, program.executable, num_fwd_outputs, load_half)
-            if budget is not None:
-                witness = find_witness(forward, num_fwd_outputs)
-                parts.watch = BudgetWatch(budget, plan.peak_bytes, plan.saved_bytes, witness)
-            return forward, backward
+        budget, is_region = self._options.budget, not inputs
+        if budget is None or not is_region:  # Under a budget, the whole graph takes in each region's ops.
+            with self._or_as_traced("training"):
+                return self._compile_training(joint, num_fwd_outputs)
         return compat.default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **others)
 
     def run_forward(self, module: GraphModule, example_inputs: Any) -> Run:
@@ -111,15 +105,30 @@ class _Callbacks:
         return self._traced.parts.run_forward()
 
     def run_inference(self, module: GraphModule, example_inputs: Any) -> Run:
-        parts = self._traced.parts
-        parts.forward, parts.watch = self._compile_inference(module, is_region=False), None
-        return parts.run_forward()
+        self._traced.parts.forward = self._compile_inference(module, is_region=False)
+        return self._traced.parts.run_forward()
 
     def note_wrapping(self, wrapping: Wrapping, backward: GraphModule | None) -> None:
         self._traced.wrapping, self._traced.parts.backward = wrapping, backward
 
+    def _compile_training(self, joint: GraphModule, forward_outputs: int) -> tuple[GraphModule, GraphModule]:
+        if (budget := self._options.budget) is not None:
+            inline_regions(joint)
+        export = Export(joint, "training", mark_halves(joint, forward_outputs, budget is not None))
+        compiled = self._compile(export)
+        program, plan = compiled.program, compiled.response.result.plan.summary
+        load_half = functools.partial(load, program, options=self._options)
+        forward, backward = split(joint, export, program.executable, forward_outputs, load_half)
+        self._peaks[backward] = plan.peak_bytes - plan.saved_bytes
+        if budget is not None:
+            witness = find_witness(forward, forward_outputs)
+            self._traced.parts.watch = BudgetWatch(budget, plan.peak_bytes, plan.saved_bytes, witness)
+        return forward, backward
+
     def _compile_inference(self, module: GraphModule, is_region: bool) -> Any:
         with self._or_as_traced("inference"):
+            if self._options.budget is not None:
+                inline_regions(module)
             graph = Graph()  # The module stays as it was traced, to fall back on.
             graph.output(graph.graph_copy(module.graph, {}))
             if self._options.fusion:
@@ -127,11 +136,20 @@ class _Callbacks:
             if not is_region:  # Only around a whole graph does AOTAutograd tell autograd of its writes.
                 mark_updates(graph)
             export = Export(module, "inference", graph)
-            return returning(export.results, load(self._compile(export).program, "forward", self._options))
+            compiled = self._compile(export)
+            self._peaks[module] = compiled.response.result.plan.summary.peak_bytes
+            return returning(export.results, load(compiled.program, "forward", self._options))
         return module
 
     def _compile(self, export: Export) -> Compiled:
-        regions = {name: self._region(export.slots[name]) for name in _uncompiled_regions(export)}
+        regions = {}
+        for call in (
+            each.node for each in export.calls.values() if each.node.target is compat.invoke_subgraph
+        ):
+            body = export.slots[name := call.all_input_nodes[0].name]
+            if not is_half(body):  # It needs no gradients, and so was never partitioned.
+                regions[name] = self._region(body)
+            call.meta["peak_bytes"] = self._peaks.get(body, 0)
         self._traced.compiles.append(self._compiler.compile(export, regions))
         return self._traced.compiles[-1]
 
@@ -155,14 +173,3 @@ class _Callbacks:
             cause = error if isinstance(error, CompileError) else repr(error)
             _log.warning("graphkiln: the %s graph runs uncompiled, as it was traced: %s", kind, cause)
         self._traced.has_fallen_back = True
-
-
-def _uncompiled_regions(export: Export) -> list[str]:
-    """The bodies of nested regions that need no gradients, and so were never partitioned."""
-    bodies = (
-        node
-        for node in export.attributes
-        if any(user.target is compat.invoke_subgraph for user in node.users)
-    )
-    held = ((node.name, export.slots[node.name]) for node in bodies)
-    return [name for name, body in held if isinstance(body, GraphModule) and not is_half(body)]

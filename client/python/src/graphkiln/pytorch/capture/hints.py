@@ -49,6 +49,9 @@ def add_hints(export: Export, sizes: LargestSizes, has_budget: bool) -> None:
             hints["threads"] = torch.get_num_threads() if has_budget else 0
         elif call.node.target is snapshot:
             hints["snapshot"] = 1
+        elif "peak_bytes" in call.node.meta:  # Of a nested region, with its results.
+            results = sum(map(sizes.bytes, _tensors_in(call.node.meta["val"])))
+            hints["scratch_bytes"] = max(call.node.meta["peak_bytes"] - results, 0)
         elif proto.domain == "aten" and pb.TRAIT_VIEW not in call.traits:
             kernel = _Kernel(call, proto.op.partition(".")[0], sizes)
             hints |= {"operations": kernel.operations, "scratch_bytes": kernel.scratch()}

@@ -54,7 +54,9 @@ def _join(world: dist.ProcessGroup) -> Job:
     try:
         # A store can outlive a world, as when workers restart. Counts of collectives then start again.
         job_id = _agree_on_id(store, generation=store.add(f"{_key_prefix()}/joins/{world.rank()}", 1))
-    except NotImplementedError:  # MPI and the fake backend have only a stand-in for a store.
+    except dist.DistError:
+        raise
+    except RuntimeError:  # MPI and the fake backend have only a stand-in for a store.
         job_id = _agree_on_id(_launcher_store(), generation=1)
     return Job(job_id, world.rank(), world.size())
 

@@ -32,6 +32,7 @@ _RESULT_TYPES = (
     *(torch.Tensor, torch.nn.Parameter, compat.FakeTensor, compat.FunctionalTensor),
 )
 _VIEWS = {name: kind for name, kind in vars(compat.functionalization).items() if name.endswith("_ViewMeta")}
+_INVERSE_MODE = vars(compat.functionalization)["InverseReturnMode"]
 # The first two only word errors. No routine writes over what is saved, which the third would allow.
 _OMITTED: dict[str, Any] = {
     "compile_id_str": None,
@@ -112,7 +113,7 @@ class _WrappingCodec(_OpenCodec):
             return "views", value.sequence
         if type(value).__name__ in _VIEWS:
             return type(value).__name__, value.as_tuple()
-        if isinstance(value, compat.functionalization.InverseReturnMode):
+        if isinstance(value, _INVERSE_MODE):
             return "inverse mode", [value.value]
         return super().take_apart(value)
 
@@ -122,7 +123,7 @@ class _WrappingCodec(_OpenCodec):
             vars(views).update(sequence=parts, metadata=None)
             return views
         if tag == "inverse mode":
-            return compat.functionalization.InverseReturnMode(*parts)
+            return _INVERSE_MODE(*parts)
         return _VIEWS[tag](tuple(parts)) if tag in _VIEWS else super().build(tag, parts)
 
 

@@ -14,6 +14,7 @@ from torch.fx import GraphModule, Node
 from graphkiln.pytorch import compat
 from graphkiln.pytorch.capture.bounds import planned_size
 from graphkiln.pytorch.capture.provenance import scope_of
+from graphkiln.pytorch.capture.value_types import is_plain, symbolic_sizes
 from graphkiln.pytorch.compiler import Compiler
 from graphkiln.pytorch.store.known_code import KnownCode, check_no_op_is_overridden
 from graphkiln.pytorch.store.plain import Codec, Parts, UnstorableError, rows_of
@@ -60,7 +61,7 @@ def key_of(module: GraphModule, inputs: Sequence[Any], compiler: Compiler) -> st
     parts: list[Any] = [
         [module, [*module.children()]],  # AOTAutograd also traces hooks that no node names.
         [*_describe_inputs(placeholders, inputs)],
-        _describe_sizes(inputs, compiler),
+        _describe_sizes(module, inputs, compiler),
         _describe_autocast(),
         _describe_settings(),
     ]
@@ -157,14 +158,18 @@ def _value_now(size: Any) -> Any:
     return size if type(size) is int else size.node.hint
 
 
-def _describe_sizes(inputs: Sequence[Any], compiler: Compiler) -> Any:
+def _describe_sizes(module: GraphModule, inputs: Sequence[Any], compiler: Compiler) -> Any:
     if (sizes := shape_environment(inputs)) is None:
         return None
     declared, is_guarded = compiler.declared_bounds, compiler.options.budget is not None
+    # A counter, such as a batch norm's, has a symbol too. Its value is no part of a plan.
+    values = [node.meta.get("example_value") for each in graphs_in(module) for node in each.graph.nodes]
+    extents = symbolic_sizes(filter(is_plain, compat.tree_leaves(values))) if sizes.backed_var_to_val else ()
+    used = {symbol for extent in extents for symbol in extent.free_symbols}
     planned = (
         f"{symbol} {declared.get(symbol, planned_size(now, is_guarded))}"
         for symbol, now in sizes.backed_var_to_val.items()
-        if symbol.is_integer
+        if symbol in used
     )
     return [
         [str(guard.expr) for guard in sizes.guards],
