@@ -76,6 +76,21 @@ def minilm() -> transformers.PretrainedConfig:
     return transformers.BertConfig(hidden_size=384, intermediate_size=1536, num_hidden_layers=6)
 
 
+def deep_llama(has_regions: bool) -> Job:
+    sizes: Any = {"hidden_size": 256, "intermediate_size": 704, "num_hidden_layers": 32, "vocab_size": 4096}
+    job = on_text(
+        "CausalLM", transformers.LlamaConfig(num_attention_heads=8, num_key_value_heads=2, **sizes), 2, 256
+    )
+    if has_regions:
+        layer: Any = transformers.models.llama.modeling_llama.LlamaDecoderLayer
+        layer.forward = torch.compiler.nested_compile_region(layer.forward)
+    return job
+
+
+DEEP: dict[str, Callable[[], Job]] = {
+    "without regions": lambda: deep_llama(False),
+    "with regions": lambda: deep_llama(True),
+}
 # With their libraries' defaults: fused attention, dropout, and the loss inside.
 AS_WRITTEN: dict[str, Callable[[], Job]] = {
     "distilgpt2": lambda: on_text("CausalLM", transformers.GPT2Config(n_layer=6), 4, 128),
@@ -87,6 +102,6 @@ AS_WRITTEN: dict[str, Callable[[], Job]] = {
 
 def make(name: str) -> Job:
     torch.manual_seed(0)
-    job = AS_WRITTEN[name]() if name in AS_WRITTEN else bare(name)
+    job = (AS_WRITTEN | DEEP).get(name, lambda: bare(name))()
     job.model.train()
     return job

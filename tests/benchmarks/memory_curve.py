@@ -24,7 +24,7 @@ Point = tuple[float, float]
 
 
 def with_budget(budget: int | None) -> None:
-    options = {"fusion": False, "memory_budget": budget}
+    options = {"fusion": False, "cache": "bypass", "memory_budget": budget}
     Job.current.forward = torch.compile(Job.current.model, backend="graphkiln", options=options)  # type: ignore[arg-type]
 
 

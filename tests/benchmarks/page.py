@@ -18,6 +18,8 @@ SECTIONS = {
     "fusion": ("## Fused kernels", "fusion.py"),
     "small": ("### Small steps", "small_steps.py"),
     "optimisers": ("### Optimisers", "optimisers.py"),
+    "restarts": ("## Restarts", "restart_times.py"),
+    "regions": ("### Repeated layers", "regions.py"),
     "training": ("## Training steps without kernels", "training.py"),
     "peak": ("### A step's peak", "peak.py"),
     "curve": ("### Memory against time", "memory_curve.py"),

@@ -30,7 +30,7 @@ class Job:
         torch.manual_seed(0)
         config = transformers.AutoConfig.for_model(name, **TEXT_MODELS.get(name, {}))
         self.model = transformers.AutoModel.from_config(config).train()
-        options: Any = {"fusion": False} if backend == "graphkiln" else None
+        options: Any = {"fusion": False, "cache": "bypass"} if backend == "graphkiln" else None
         self.forward = torch.compile(self.model, backend=backend, options=options) if backend else self.model
         self.batch = random_input(name)
 

@@ -1,8 +1,9 @@
-"""A job under one backend, in a process of its own with empty caches, and what can be measured there."""
+"""A job under one backend, in a process of its own, and what can be measured there."""
 
 import ctypes
 import multiprocessing
 import os
+import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -39,16 +40,22 @@ class Worker:
         self.mapped_at_start = mapped_bytes()
         self.forward: Callable[..., Any] = self.model
         if backend != "eager":
-            self.forward = torch.compile(self.model, backend=backend, options=options or None)
+            only_dynamo = backend == "dynamo"
+            self.forward = torch.compile(
+                self.model, backend="eager" if only_dynamo else backend, options=options or None
+            )
         Worker.current = self
 
 
 @contextmanager
-def in_process(name: str, backend: str, options: Any = None) -> Iterator[ProcessPoolExecutor]:
+def in_process(
+    name: str, backend: str, options: Any = None, cache: str = ""
+) -> Iterator[ProcessPoolExecutor]:
+    """Its caches are empty, unless it is given the folder of earlier ones."""
     spawn = multiprocessing.get_context("spawn")
     with (
-        tempfile.TemporaryDirectory() as cache,
-        ProcessPoolExecutor(1, spawn, Worker, (name, backend, options, cache)) as process,
+        tempfile.TemporaryDirectory() as empty,
+        ProcessPoolExecutor(1, spawn, Worker, (name, backend, options, cache or empty)) as process,
     ):
         yield process
 
@@ -59,6 +66,12 @@ def step() -> float:
     began = time.perf_counter()
     worker.loss_of(worker.forward).backward()
     return time.perf_counter() - began
+
+
+def start_seconds() -> float:
+    """What the first two steps take beyond two later ones. Some models make Dynamo compile in both."""
+    first, second, *later = (step() for _ in range(5))
+    return first + second - 2 * statistics.median(later)
 
 
 def peak_bytes() -> int:

@@ -86,6 +86,23 @@ def test_a_hit_can_be_differentiated_twice_and_by_compiled_autograd(trusted):
     assert_near(x.grad, 2 * expected, 1e-4)
 
 
+def test_an_optimisers_hit_updates_the_new_jobs_own_state(trusted, said):
+    def trained(compile_it, scale):
+        torch._dynamo.reset()
+        weights = [nn.Parameter(matrix() * scale + shift) for shift in range(2)]
+        optimiser = torch.optim.AdamW(weights, lr=0.1)
+        update = compile_it(lambda: optimiser.step())
+        for _ in range(2):
+            sum(each.sin().sum() for each in weights).backward()
+            update()
+        return weights, [state["exp_avg"] for state in optimiser.state.values()]
+
+    for scale in (1, 2):
+        said()
+        assert_near(trained(lambda f: compiled(f, trusted), scale), trained(lambda f: f, scale))
+    assert "comes from this machine" in said()
+
+
 @contextlib.contextmanager
 def changed(read, write, value):
     usual = read()

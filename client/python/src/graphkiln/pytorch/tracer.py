@@ -41,8 +41,8 @@ class Parts:
         run = compat.boxed_nop(self.forward, []) if isinstance(self.forward, GraphModule) else self.forward
         return compat.boxed(self.watch.around(run) if self.watch else run)
 
-    def assemble(self, wrapping: Wrapping) -> Callable[..., Any]:
-        function = wrap(wrapping, self.run_forward(), self.backward)
+    def assemble(self, wrapping: Wrapping, held: list[Any]) -> Callable[..., Any]:
+        function = wrap(wrapping, self.run_forward(), self.backward, held)
         return supplying_absent_tangents(function, self.optional_results)
 
 

@@ -56,7 +56,15 @@ def observe_wrapping(note: Callable[[Wrapping, GraphModule | None], None]) -> It
         yield
 
 
-def wrap(wrapping: Wrapping, forward: Run, backward: GraphModule | None) -> Callable[..., Any]:
+def tensors_held_by(module: GraphModule) -> list[torch.Tensor]:
+    """Such as an optimiser's state. AOTAutograd makes them the first inputs."""
+    named = (*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False))
+    return [tensor for _, tensor in named]
+
+
+def wrap(
+    wrapping: Wrapping, forward: Run, backward: GraphModule | None, held: list[torch.Tensor]
+) -> Callable[..., Any]:
     def loaded(run: Run, **others: Any) -> SimpleNamespace:
         return SimpleNamespace(load=lambda _: run, post_compile=lambda *_: run, **others)
 
@@ -77,12 +85,12 @@ def wrap(wrapping: Wrapping, forward: Run, backward: GraphModule | None) -> Call
         result.serialized_bw_module = SimpleNamespace(deserialize=lambda: backward)  # For compiled autograd.
     config = _with_fields(
         compat.aot_schemas.AOTConfig,
-        num_params_buffers=0,
+        num_params_buffers=len(held),
         aot_id=next(compat.AOT_COUNTER),
         keep_inference_input_mutations=True,
     )
     function = result.wrap_post_compile([], config, {})
-    return torch.compiler.disable(lambda *arguments: function(list(arguments)))  # type: ignore[no-any-return]
+    return torch.compiler.disable(lambda *arguments: function([*held, *arguments]))  # type: ignore[no-any-return]
 
 
 def _with_fields(kind: Any, **given: Any) -> Any:

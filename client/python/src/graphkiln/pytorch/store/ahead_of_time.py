@@ -18,6 +18,7 @@ from graphkiln.pytorch.store.plain import UnstorableError
 from graphkiln.pytorch.store.remote import Remote
 from graphkiln.pytorch.store.sealing import make_trace, open_sealed, seal
 from graphkiln.pytorch.tracer import Tracer
+from graphkiln.pytorch.wrapping import tensors_held_by
 from graphkiln.v1.compiler_pb2 import CompileResponse
 from graphkiln.v1.traces_pb2 import ReportStartRequest
 
@@ -43,6 +44,8 @@ class AheadOfTime(compat.SerializableCallable):
         def save() -> bytes:
             objects = _Objects([])
             try:
+                if tensors_held_by(tracer.module):
+                    raise UnstorableError("it holds tensors that are not among its inputs")
                 trace = make_trace(describe(traced, objects), traced.compiles)
             except UnstorableError as error:
                 raise CompileError(f"the graph cannot be saved, since {error}") from None

@@ -29,6 +29,8 @@ class Assumptions:
     constant_floats: list[str]
 
     def hold(self, sizes: Any) -> bool:
+        if any(map(compat.TensorifyState.should_specialize, self.constant_floats)):
+            return False  # Dynamo has already started again for it.
         return all(guard.xreplace(sizes.backed_var_to_val) is sympy.true for guard in self.guards)
 
     def impose(self, sizes: Any) -> None:

@@ -59,11 +59,15 @@ def describe(traced: Traced, outside: Outside) -> dict[str, Any]:
 
 
 def function_from(
-    description: dict[str, Any], executables: Sequence[Executable], options: Options, outside: Outside
+    description: dict[str, Any],
+    executables: Sequence[Executable],
+    options: Options,
+    outside: Outside,
+    held: Sequence[torch.Tensor] = (),
 ) -> Callable[..., Any]:
     programs = [Program(each, {}) for each in executables]
     parts: FunctionParts = _PartsCodec(outside, programs, options).decode(description["parts"])
-    return parts.assemble(_WrappingCodec(outside).decode(description["wrapping"]))
+    return parts.assemble(_WrappingCodec(outside).decode(description["wrapping"]), list(held))
 
 
 class _OpenCodec(Codec):

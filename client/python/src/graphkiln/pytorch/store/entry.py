@@ -20,6 +20,7 @@ from graphkiln.pytorch.store.literals import Literals
 from graphkiln.pytorch.store.plain import UnstorableError
 from graphkiln.pytorch.store.sealing import make_trace
 from graphkiln.pytorch.tracer import Traced, Tracer
+from graphkiln.pytorch.wrapping import tensors_held_by
 from graphkiln.v1.compiler_pb2 import CompileResponse
 from graphkiln.v1.executable_pb2 import Executable
 from graphkiln.v1.traces_pb2 import Trace
@@ -46,8 +47,9 @@ class Entry:
     def __init__(self, trace: Trace, tracer: Tracer) -> None:
         self.trace, self._tracer = trace, tracer
         self._description = json.loads(trace.description)
-        codec = AssumptionCodec(shape_environment(tracer.inputs))
-        self.assumptions: Assumptions = codec.decode(self._description["assumptions"])
+        sizes = shape_environment(tracer.inputs)
+        self.assumptions: Assumptions = AssumptionCodec(sizes).decode(self._description["assumptions"])
+        self.applies = self.assumptions.hold(sizes)
         self.orders: list[str] = []
 
     def load(self) -> Callable[..., Any]:
@@ -56,8 +58,10 @@ class Entry:
         _check_calls(executables)
         self.orders = [each.order for each in responses]
         self._follow_moved_lines(executables)
-        outside = _OnlyLiterals(self._tracer.module)
-        function = function_from(self._description, executables, self._tracer.options, outside)
+        module, options = self._tracer.module, self._tracer.options
+        function = function_from(
+            self._description, executables, options, _OnlyLiterals(module), tensors_held_by(module)
+        )
         for executable, response in zip(executables, responses, strict=True):
             log_response(executable.name, response)
         return function

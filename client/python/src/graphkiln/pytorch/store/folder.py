@@ -19,7 +19,7 @@ class Folder:
     def __init__(self, max_bytes: int) -> None:
         given = Path(os.environ.get("XDG_CACHE_HOME", ""))
         self._path = Path(given if given.is_absolute() else os.path.expanduser("~/.cache"), "graphkiln")
-        self._max_bytes = max_bytes
+        self._max_bytes = max_bytes if self._path.is_absolute() else 0  # A user may have no home.
 
     def read(self, key: str) -> bytes | None:
         with (
@@ -54,8 +54,8 @@ class Folder:
     @contextlib.contextmanager
     def _opened(self) -> Iterator[int]:
         """All goes through the descriptor, so that nobody can swap the folder after it is checked."""
-        if not self._max_bytes or not self._path.is_absolute():
-            raise FileNotFoundError(0, "there is no home folder")
+        if not self._max_bytes:
+            raise FileNotFoundError
         folder = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
         try:
             status = os.fstat(folder)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
 from graphkiln.pytorch import compat
 from graphkiln.pytorch.capture.bounds import planned_size
@@ -18,6 +18,7 @@ from graphkiln.pytorch.capture.value_types import is_plain, symbolic_sizes
 from graphkiln.pytorch.compiler import Compiler
 from graphkiln.pytorch.store.known_code import KnownCode, check_no_op_is_overridden
 from graphkiln.pytorch.store.plain import Codec, Parts, UnstorableError, rows_of
+from graphkiln.pytorch.wrapping import tensors_held_by
 
 PARTS = (
     "the graph",
@@ -56,11 +57,12 @@ _NOTES = frozenset(
 
 def key_of(module: GraphModule, inputs: Sequence[Any], compiler: Compiler) -> str:
     _check_context()
-    codec, options = _KeyCodec(), compiler.options
-    placeholders = module.graph.find_nodes(op="placeholder")
+    held = tensors_held_by(module)
+    codec, options = _KeyCodec(held), compiler.options
+    examples = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
     parts: list[Any] = [
         [module, [*module.children()]],  # AOTAutograd also traces hooks that no node names.
-        [*_describe_inputs(placeholders, inputs)],
+        [*_describe_inputs([*held, *examples], [*held, *inputs])],
         _describe_sizes(module, inputs, compiler),
         _describe_autocast(),
         _describe_settings(),
@@ -90,8 +92,9 @@ def graphs_in(module: GraphModule) -> Iterator[GraphModule]:
 
 
 class _KeyCodec(Codec):
-    def __init__(self) -> None:
+    def __init__(self, held: Sequence[torch.Tensor]) -> None:
         super().__init__()
+        self._held = {id(tensor): position for position, tensor in enumerate(held)}
         self._code = KnownCode()
         self.has_collectives = False
 
@@ -102,6 +105,8 @@ class _KeyCodec(Codec):
                 self._code.check_name(method)
             notes = [(scope_of(node), _keyed(node.meta)) for node in nodes]
             return "graph", [rows_of(value), notes, _keyed(value.meta)]
+        if id(value) in self._held:
+            return "held", [self._held[id(value)]]
         if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
             return type(value).__name__, [str(value.node.expr)]
         if callable(value) and not isinstance(value, torch.nn.Module):
@@ -123,9 +128,9 @@ def _check_context() -> None:
         raise UnstorableError("a mode would change its trace")
 
 
-def _describe_inputs(placeholders: Sequence[Node], inputs: Sequence[Any]) -> Iterator[Any]:
+def _describe_inputs(examples: Sequence[Any], inputs: Sequence[Any]) -> Iterator[Any]:
     first_with: dict[Any, int] = {}
-    for position, (node, given) in enumerate(zip(placeholders, inputs, strict=True)):
+    for position, (example, given) in enumerate(zip(examples, inputs, strict=True)):
         if not isinstance(given, torch.Tensor):
             yield given
             continue
@@ -134,7 +139,7 @@ def _describe_inputs(placeholders: Sequence[Node], inputs: Sequence[Any]) -> Ite
         if given.layout != torch.strided or given.is_nested or given.is_quantized:
             raise UnstorableError("an input is sparse, nested or quantised")
         # Dynamo's own has the symbols, but is as the graph leaves it.
-        traced, actual = _layout_of(node.meta["example_value"]), _layout_of(given)
+        traced, actual = _layout_of(example), _layout_of(given)
         yield (
             traced,
             None if [*map(_value_now, traced)] == [*map(_value_now, actual)] else actual,

@@ -2,19 +2,21 @@
 
 import functools
 import re
-import sys
 import types
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from graphkiln.pytorch import compat
 from graphkiln.pytorch.runtime.operators import name_of
-from graphkiln.pytorch.store.plain import UnstorableError
+from graphkiln.pytorch.store.plain import SCALARS, UnstorableError
 
-_KNOWN_PACKAGES = {"torch", "typing_extensions", *sys.stdlib_module_names} - {"__main__"}
+# Dynamo's own helpers look the job's objects up in tables.
+_KNOWN_MODULES = re.compile(
+    r"torch(\.(?!_dynamo)[\w.]+)?|builtins|math|_?operator|typing(_extensions)?|contextlib"
+)
 _NAMESPACES = [vars(each) for each in (torch, torch.Tensor, torch.nn.functional, torch.functional)]
+_NATIVE = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType, type)
 # The code that these run is in graphs, which are their arguments.
 _HIGHER_ORDER = (
     "cond|while_loop|while_loop_stack_output|map_impl|scan|associative_scan|invoke_subgraph|wrap"
@@ -59,38 +61,35 @@ class KnownCode:
             return check_operator(name_of(function))
         if isinstance(function, types.FunctionType):
             self._check_function(function)
-            cells = [self.name_of(each) for each in _functions_held_by(function)]
-            return " ".join([f"{function.__module__}.{function.__qualname__}", *cells])
-        owner = getattr(function, "__objclass__", function)
-        is_native = isinstance(
-            function,
-            types.BuiltinFunctionType | types.MethodDescriptorType | types.WrapperDescriptorType | type,
-        )
-        if not (is_native and _is_known(owner.__module__)):
-            raise UnstorableError(f"it calls {_described(function)}, whose code it only names")
-        return f"{owner.__module__}.{function.__qualname__}"
+            held = [
+                repr(each) if type(each) in SCALARS else self.name_of(each) for each in _held_by(function)
+            ]
+            return " ".join([f"{function.__module__}.{function.__qualname__}", *held])
+        module = getattr(getattr(function, "__objclass__", function), "__module__", None)
+        _check_module(module if isinstance(function, _NATIVE) else None, function)
+        if module == "_operator":
+            for prefix in ("", "r"):
+                self.check_name(f"__{prefix}{function.__name__.rstrip('_')}__")
+        return f"{module}.{function.__qualname__}"
 
     def _check_function(self, function: Any) -> None:
         if function in self._checked:
             return
         self._checked.add(function)
         # A wrapper takes the name and the module of what it wraps, but not its globals.
-        if not _is_known(getattr(function, "__globals__", {}).get("__name__")):
-            raise UnstorableError(f"it calls {_described(function)}, whose code it only names")
+        _check_module(getattr(function, "__globals__", {}).get("__name__"), function)
         for name in function.__code__.co_names:
             self.check_name(name)
-        for held in _functions_held_by(function):
-            self._check_function(held)
+        for held in _held_by(function):
+            if isinstance(held, types.FunctionType):
+                self._check_function(held)
 
 
-def _is_known(module: str | None) -> bool:
-    return module is not None and module.partition(".")[0] in _KNOWN_PACKAGES
+def _check_module(module: str | None, function: Any) -> None:
+    if not _KNOWN_MODULES.fullmatch(module or ""):
+        name = getattr(function, "__qualname__", type(function).__qualname__)
+        raise UnstorableError(f"it calls {name!r}, whose code it only names")
 
 
-def _functions_held_by(function: types.FunctionType) -> Iterator[types.FunctionType]:
-    held = (cell.cell_contents for cell in function.__closure__ or ())
-    return (each for each in held if isinstance(each, types.FunctionType) and each is not function)
-
-
-def _described(function: Any) -> str:
-    return repr(getattr(function, "__qualname__", type(function).__qualname__))
+def _held_by(function: types.FunctionType) -> list[Any]:
+    return [cell.cell_contents for cell in function.__closure__ or () if cell.cell_contents is not function]

@@ -18,7 +18,7 @@ from graphkiln.errors import Error
 
 Parts = tuple[str, Iterable[Any]]
 
-_SCALARS = (type(None), bool, int, float, str)
+SCALARS = (type(None), bool, int, float, str)
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, torch.Size)}
 _OF_TORCH = (torch.dtype, torch.layout, torch.memory_format)
 
@@ -52,7 +52,7 @@ class Codec:
         self._numbers: dict[int, int] = {}
 
     def encode(self, value: Any) -> Any:
-        if type(value) in _SCALARS:
+        if type(value) in SCALARS:
             return value
         if type(value) in (dict, immutable_dict) and all(type(k) is str and k.isidentifier() for k in value):
             return {name: self.encode(item) for name, item in value.items()}

@@ -19,7 +19,7 @@ from graphkiln.pytorch.store.plain import UnstorableError
 from graphkiln.pytorch.store.remote import Remote
 from graphkiln.pytorch.store.sealing import DamagedTraceError, open_sealed, seal
 from graphkiln.pytorch.tracer import Traced, Tracer
-from graphkiln.v1.traces_pb2 import FindTraceResponse, ReportStartRequest
+from graphkiln.v1.traces_pb2 import FindTraceResponse, ReportStartRequest, Trace
 
 _log = logging.getLogger("graphkiln")
 _MOST_VARIANTS = 8
@@ -63,7 +63,7 @@ class _Start:
             self._answer = self._remote.find(self._key, wants_trace=local is None)
             for is_local in (True, False):
                 entry = self._open(local if is_local else self._download(), is_local)
-                if entry and not entry.assumptions.hold(self._sizes):
+                if entry and not entry.applies:
                     self._cause = "the stored one assumes other sizes"
                     break
                 if entry and self._may_hit and (function := self._use(entry, is_local)):
@@ -146,7 +146,7 @@ class _Start:
             return False
         return True
 
-    def _keep(self, trace: Any, is_new: bool) -> None:
+    def _keep(self, trace: Trace, is_new: bool) -> None:
         """Gives it to each store that lacks it."""
         content = seal(trace)
         artifacts.record(self._key, content)
