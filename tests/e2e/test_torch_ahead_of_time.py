@@ -35,9 +35,9 @@ def with_a_custom_op(x, w):
     return torch.ops.graphkiln_tests.halved(x.sin()) + w
 
 
-def saved(function, server, path, inputs=INPUTS):
+def saved(function, server, path, inputs=INPUTS, options=()):
     with torch._dynamo.config.patch(enable_aot_compile=True):  # Newer releases have it on.
-        ahead = fused(function, server, fullgraph=True).aot_compile((tuple(inputs), {}))
+        ahead = fused(function, server, options, fullgraph=True).aot_compile((tuple(inputs), {}))
     ahead.save_compiled_function(str(path))
     return ahead
 
@@ -81,6 +81,21 @@ def test_a_saved_function_may_call_custom_ops(trusted, tmp_path, needs_gradients
     inputs = [x.detach().requires_grad_(needs_gradients) for x in INPUTS]
     saved(with_a_custom_op, trusted, tmp_path / "ahead", inputs)
     assert_near(step(loaded(tmp_path / "ahead"), *inputs), step(with_a_custom_op, *inputs))
+
+
+def partly_exact(x, w):
+    with torch.autocast("cpu", enabled=False):
+        exact = x @ w
+    return exact, x @ w
+
+
+def test_a_function_that_was_saved_under_autocast_may_be_loaded_outside_it(trusted, tmp_path):
+    inputs = [x.detach() for x in INPUTS]
+    with torch.autocast("cpu"):
+        saved(partly_exact, trusted, tmp_path / "ahead", inputs, {"fusion": False})
+    ahead = loaded(tmp_path / "ahead")
+    with torch.autocast("cpu"):
+        assert_same(ahead(*inputs), partly_exact(*inputs))
 
 
 def test_kernels_that_the_processor_cannot_run_are_refused(trusted, tmp_path, monkeypatch):

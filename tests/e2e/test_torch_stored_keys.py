@@ -38,7 +38,11 @@ def scaled_in_backward(factor):
         def backward(ctx, tangent):
             return tangent * factor
 
-    return lambda x: Scale.apply(x)
+    return Scale.apply
+
+
+def calling(function):
+    return lambda x: function(x)
 
 
 @torch.compiler.nested_compile_region
@@ -60,7 +64,7 @@ JOBS = {
     "views of inputs and results": lambda: lambda x: (x[0].t(), (y := x * 2)[1:], y.flatten()),
     "writes, and results that are no tensors": lambda: writing,
     "constants": lambda: lambda x: x[:, [2, 0]] * torch.tensor([[1.5], [-0.0]]) + torch.tensor(7),
-    "a custom backward": lambda: scaled_in_backward(2),
+    "a custom backward": lambda: calling(scaled_in_backward(2)),
     "a condition": lambda: lambda x: torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,)),
     "nested regions": lambda: lambda x: (region(region(x)), region(x.detach())),
     "a result that is ignored": lambda: lambda x: (x.sum(), (x.sum() * torch.ones(2**20)).detach()),
@@ -148,7 +152,7 @@ def test_another_setting_misses_and_says_so(trusted, said, name):
 
 EDITS = {
     "a forward": (lambda x: x.sin(), lambda x: x.cos()),
-    "a custom backward": (scaled_in_backward(2), scaled_in_backward(3)),
+    "a custom backward": (calling(scaled_in_backward(2)), calling(scaled_in_backward(3))),
     "a number": (lambda x: x * 2.5, lambda x: x * 2.25),
     "a number's type": (lambda x: x.long() * 2, lambda x: x.long() * 2.0),
     "a zero's sign": (lambda x: x.copysign(0.0), lambda x: x.copysign(-0.0)),
@@ -258,17 +262,19 @@ def named_code(factor, patch):
     allowed = torch.compiler.allow_in_graph(lambda x: x * factor)
     softplus = F.softplus
     patch.setattr(torch, "relu", functools.wraps(torch.relu)(lambda x: softplus(x) * factor))
+    patch.setattr(torch, "selu", scaled_in_backward(factor))
     policy = CheckpointPolicy.MUST_SAVE if factor == 2 else CheckpointPolicy.PREFER_RECOMPUTE
     selective = functools.partial(create_selective_checkpoint_contexts, lambda *_, **__: policy)
     return {
         "graphkiln_tests::scaled": lambda x: scaled(x),
         "<lambda>": lambda x: allowed(x),
         ".relu": lambda x: F.relu(x),
+        "apply": lambda x: F.selu(x),
         "partial": lambda x: checkpoint(torch.sin, x, use_reentrant=False, context_fn=selective),
     }
 
 
-@pytest.mark.parametrize("cause", ["graphkiln_tests::scaled", "<lambda>", ".relu", "partial"])
+@pytest.mark.parametrize("cause", ["graphkiln_tests::scaled", "<lambda>", ".relu", "apply", "partial"])
 def test_code_that_the_graph_only_names_is_never_stored(trusted, said, traces, cause):
     start(compiled(torch.sin, trusted, {"cache": "bypass"}), matrix())  # Dynamo has now seen PyTorch's own.
     for factor in (2, 3):
@@ -277,6 +283,22 @@ def test_code_that_the_graph_only_names_is_never_stored(trusted, said, traces, c
             assert traces_again(compiled(function, trusted), function, matrix())
     assert cause in said().rpartition("is not stored, since")[2].partition("\n")[0]
     assert not traces.exists()
+
+
+def test_one_of_pytorchs_functions_in_anothers_place_misses(trusted, monkeypatch):
+    function = calling(F.relu)
+    assert traces_again(compiled(function, trusted), function, matrix())
+    monkeypatch.setattr(torch, "relu", torch.tanh)
+    assert traces_again(compiled(function, trusted), function, matrix())
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+def test_a_replaced_kernel_misses(trusted):
+    function = calling(torch.square)
+    assert traces_again(compiled(function, trusted), function, matrix())
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("square", lambda x: x * 3)
+        assert traces_again(compiled(function, trusted), function, matrix())
 
 
 def test_a_hit_names_the_lines_as_they_are_now(trusted):

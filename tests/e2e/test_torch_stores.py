@@ -131,6 +131,10 @@ FORGERIES = {
     "an op that is not PyTorch's": in_description("python::getitem", "python::eval"),
     "an op on files": in_description("python::getitem", "aten::from_file"),
     "such an op in the graph": calling_from_file,
+    "an attribute that is no op": in_description("python::getitem", "aten::add.overloads"),
+    "a function by its module and name": in_description(
+        '["box"]', '["BoundCall",{"__module__":"torch","__name__":"save"}]'
+    ),
     "a class that is not listed": in_description('"Parts"', '"Popen"'),
     "text in a number's place": in_description('"saved_size_count":0', '"saved_size_count":"print(0)"'),
     "text for sympy": in_description(

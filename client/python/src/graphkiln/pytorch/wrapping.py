@@ -28,6 +28,7 @@ class Wrapping:
     saved_count: int | None
     saved_size_count: int
     detached_inputs: list[int]
+    is_autocasting: bool
 
 
 @contextlib.contextmanager
@@ -45,6 +46,7 @@ def observe_wrapping(note: Callable[[Wrapping, GraphModule | None], None]) -> It
                 given.get("num_fw_outs_saved_for_bw"),
                 given.get("num_symints_saved_for_bw", 0),
                 given.get("_indices_of_inps_to_detach", []),
+                compat.is_autocasting(),
             )
             note(wrapping, given.get("bw_module"))
             return result
@@ -89,7 +91,9 @@ def wrap(
         aot_id=next(compat.AOT_COUNTER),
         keep_inference_input_mutations=True,
     )
-    function = result.wrap_post_compile([], config, {})
+    # The function turns autocast off for its graphs only if that is on while it is made.
+    with torch.autocast("cpu") if wrapping.is_autocasting else compat.DisableAutocast():
+        function = result.wrap_post_compile([], config, {})
     return torch.compiler.disable(lambda *arguments: function([*held, *arguments]))  # type: ignore[no-any-return]
 
 

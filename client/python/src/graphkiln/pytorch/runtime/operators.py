@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from graphkiln.pytorch.compat import OpOverload, schema_of
+from graphkiln.pytorch.compat import HigherOrderOperator, OpOverload, schema_of
 from graphkiln.pytorch.runtime.tensors import snapshot
 
 # All that a trace does with sizes and other numbers.
@@ -37,7 +37,8 @@ def find_operator(name: str) -> Any:
         return _OF_PYTHON.get(rest)
     op, _, overload = rest.partition(".")
     found = getattr(getattr(torch.ops, domain, None), op, None)
-    return found if domain == "higher_order" else getattr(found, overload or "default", None)
+    found = found if domain == "higher_order" else getattr(found, overload or "default", None)
+    return found if isinstance(found, OpOverload | HigherOrderOperator) else None  # And no other attribute.
 
 
 @functools.cache

@@ -156,8 +156,8 @@ class _PartsCodec(_OpenCodec):
             case "program", [number, slots]:
                 self._programs[number].slots = slots
                 return self._programs[number]
-            case "op", [name]:
-                return find_operator(self._outside.check_operator(name))
+            case "op", [name] if found := find_operator(self._outside.check_operator(name)):
+                return found
             case "opaque", [run]:
                 return halves.opaque(run)
             case "routine", [program, half]:

@@ -68,6 +68,7 @@ def key_of(module: GraphModule, inputs: Sequence[Any], compiler: Compiler) -> st
         _describe_settings(),
     ]
     parts = [*map(codec.encode, parts)]
+    parts[0].append(sorted(codec.code.reached))
     parts += [
         _describe_groups() if codec.has_collectives else None,
         [
@@ -95,14 +96,14 @@ class _KeyCodec(Codec):
     def __init__(self, held: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self._held = {id(tensor): position for position, tensor in enumerate(held)}
-        self._code = KnownCode()
+        self.code = KnownCode()
         self.has_collectives = False
 
     def take_apart(self, value: Any) -> Parts:
         if isinstance(value, GraphModule):
             nodes = list(value.graph.nodes)
             for method in {str(node.target) for node in nodes if node.op == "call_method"}:
-                self._code.check_name(method)
+                self.code.check_name(method)
             notes = [(scope_of(node), _keyed(node.meta)) for node in nodes]
             return "graph", [rows_of(value), notes, _keyed(value.meta)]
         if id(value) in self._held:
@@ -110,7 +111,7 @@ class _KeyCodec(Codec):
         if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
             return type(value).__name__, [str(value.node.expr)]
         if callable(value) and not isinstance(value, torch.nn.Module):
-            name = self._code.name_of(value)
+            name = self.code.name_of(value)
             self.has_collectives |= "c10d" in name or "distributed" in name
             return "function", [name]
         return super().take_apart(value)

@@ -27,7 +27,8 @@ _OPERATORS = re.compile(
     r"aten::(?!from_file|save)[\w.]+|(prims|python|graphkiln|_c10d_functional(_autograd)?)::[\w.]+"
     rf"|higher_order::({_HIGHER_ORDER})"
 )
-_TRACED_KERNEL = re.compile(r"aten/.*/(Autograd\w*|Autocast\w*|CompositeImplicitAutograd|Functionalize)")
+# With no key, a kernel is registered as a composite.
+_TRACED_KERNEL = re.compile(r"aten/.*/(Autograd\w*|Autocast\w*|CompositeImplicitAutograd|Functionalize|)")
 
 
 def check_operator(name: str) -> str:
@@ -45,14 +46,19 @@ def check_no_op_is_overridden() -> None:
 class KnownCode:
     def __init__(self) -> None:
         self._checked: set[Any] = set()
+        self.reached: set[str] = set()  # One of PyTorch's functions may stand in another's place.
         self.name_of = functools.cache(self._name_of)
 
     def check_name(self, name: str) -> None:
-        """Nothing that a function or a method of that name leads to has been replaced."""
-        for namespace in _NAMESPACES:
-            found = namespace.get(name)
-            if isinstance(found, types.FunctionType | functools.partial | functools.partialmethod):
+        """Nothing that a function or a method of that name leads to has been replaced by the job's code."""
+        for place, found in enumerate(namespace.get(name) for namespace in _NAMESPACES):
+            if not callable(found) or type(found).__module__ == "typing":
+                continue
+            if isinstance(found, types.FunctionType):
                 self._check_function(found)
+            elif not isinstance(found, type | compat.OpOverloadPacket):
+                _native_module_of(found)
+            self.reached.add(f"{place} {name} {found.__name__}")
 
     def _name_of(self, function: Any) -> str:
         if isinstance(function, compat.OpOverloadPacket):
@@ -65,8 +71,7 @@ class KnownCode:
                 repr(each) if type(each) in SCALARS else self.name_of(each) for each in _held_by(function)
             ]
             return " ".join([f"{function.__module__}.{function.__qualname__}", *held])
-        module = getattr(getattr(function, "__objclass__", function), "__module__", None)
-        _check_module(module if isinstance(function, _NATIVE) else None, function)
+        module = _native_module_of(function)
         if module == "_operator":
             for prefix in ("", "r"):
                 self.check_name(f"__{prefix}{function.__name__.rstrip('_')}__")
@@ -83,6 +88,12 @@ class KnownCode:
         for held in _held_by(function):
             if isinstance(held, types.FunctionType):
                 self._check_function(held)
+
+
+def _native_module_of(function: Any) -> str | None:
+    module = getattr(getattr(function, "__objclass__", function), "__module__", None)
+    _check_module(module if isinstance(function, _NATIVE) else None, function)
+    return module
 
 
 def _check_module(module: str | None, function: Any) -> None:

@@ -5,6 +5,7 @@ its tag and its parts.
 """
 
 import itertools
+import types
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -15,12 +16,14 @@ from torch.fx.immutable_collections import immutable_dict, immutable_list
 from torch.fx.node import map_aggregate, map_arg
 
 from graphkiln.errors import Error
+from graphkiln.pytorch.compat import HigherOrderOperator, OpOverload
 
 Parts = tuple[str, Iterable[Any]]
 
 SCALARS = (type(None), bool, int, float, str)
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, torch.Size)}
 _OF_TORCH = (torch.dtype, torch.layout, torch.memory_format)
+_TARGETS = (OpOverload, HigherOrderOperator, types.FunctionType, types.BuiltinFunctionType)
 
 
 class UnstorableError(Error):
@@ -110,6 +113,7 @@ class Codec:
         if tag in self.records:
             record: Any = object.__new__(self.records[tag])
             vars(record).update(*parts)
+            _require(not any(name.startswith("__") for name in vars(record)))
             return record
         builders: dict[str, Callable[..., Any]] = {
             "row": Row,
@@ -151,7 +155,7 @@ def _graph_of(*rows: tuple[Any, ...]) -> GraphModule:
         if op == "get_attr":
             attributes[name] = target
         if op == "call_function":
-            _require(callable(target))
+            _require(isinstance(target, _TARGETS))  # FX writes its name unquoted.
         nodes.append(graph.create_node(op, target if op == "call_function" else name, args, kwargs, name))
     return GraphModule(attributes, graph)
 
