@@ -45,6 +45,31 @@ def test_a_graph_built_in_python(server):
     assert (main.nodes[1].outputs[0].type, main.outputs) == ("f32[batch,8]", [y])
 
 
+def test_simplify_gives_what_compile_writes(server, tmp_path):
+    server.compile(EXAMPLE, tmp_path / "out.onnx", "--input-shape=batch=2")
+    model, options = onnx.load(EXAMPLE), {"server": server.address, "binary": BINARY}
+    onnx.save(onnx.load(EXAMPLE), tmp_path / "apart.onnx", save_as_external_data=True)
+    expected = onnx.load(tmp_path / "out.onnx")
+    for given in (model, EXAMPLE):
+        assert graphkiln.simplify(given, input_shapes={"batch": 2}, **options) == expected
+    assert model == onnx.load(EXAMPLE)
+    apart = graphkiln.simplify(tmp_path / "apart.onnx", input_shapes={"batch": 2}, **options)
+    assert [each.raw_data for each in apart.graph.initializer] == [
+        each.raw_data for each in expected.graph.initializer
+    ]
+    with pytest.raises(TypeError, match="no option named 'pipline'"):
+        graphkiln.simplify(model, pipline="quick", **options)
+
+
+@pytest.mark.slow
+def test_simplify_refuses_a_model_over_2_gb():
+    model = onnx.load(EXAMPLE)
+    for _ in range(3):
+        model.graph.initializer.add().raw_data = bytes(2**30 - 2**28)
+    with pytest.raises(graphkiln.CompileError, match="over 2 GB"):
+        graphkiln.simplify(model)
+
+
 def test_an_onnx_file(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("-in $x.onnx").write_bytes(EXAMPLE.read_bytes())

@@ -9,6 +9,8 @@ from graphkiln.errors import (
     Error,
     ServerUnavailableError,
 )
+from graphkiln.onnx.simplify import simplify
+from graphkiln.trainers import register
 
 __all__ = [
     "Client",
@@ -19,4 +21,6 @@ __all__ = [
     "Error",
     "GraphBuilder",
     "ServerUnavailableError",
+    "register",
+    "simplify",
 ]

@@ -1,6 +1,7 @@
 """What `torch.compile(options=...)` may say. docs/pytorch.md explains each."""
 
 import difflib
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -72,6 +73,25 @@ def check_mode(mode: str | None) -> None:
 
 
 def read_options(given: Mapping[str, Any]) -> Options:
+    chosen = _from_environment() | _checked(given)
+
+    def pick(names: tuple[str, ...]) -> Any:
+        return {name: chosen[name] for name in names if name in chosen}
+
+    return Options(pick(_OF_CLIENT), pick(_OF_REQUEST), **pick(_OF_BACKEND))
+
+
+def _from_environment() -> dict[str, Any]:
+    try:
+        given = json.loads(os.environ.get("GRAPHKILN_OPTIONS", "").strip() or "{}")
+        if not isinstance(given, dict):
+            raise ValueError("it is not an object")
+        return _checked(given)
+    except ValueError as error:
+        raise ValueError(f"GRAPHKILN_OPTIONS needs a JSON object of options: {error}") from None
+
+
+def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in given.items() if value is not None or name not in _NAMES}
     for name, value in given.items():
         if name not in _NAMES:
@@ -89,8 +109,4 @@ def read_options(given: Mapping[str, Any]) -> Options:
             raise ValueError(f"the option {name!r} needs 'use', 'bypass' or 'refresh', not {value!r}")
         if name in ("check_ranks", "tls", "fusion", "fallback_random") and not isinstance(value, bool):
             raise ValueError(f"the option {name!r} needs True or False, not {value!r}")
-
-    def pick(names: tuple[str, ...]) -> Any:
-        return {name: given[name] for name in names if name in given}
-
-    return Options(pick(_OF_CLIENT), pick(_OF_REQUEST), **pick(_OF_BACKEND))
+    return dict(given)
