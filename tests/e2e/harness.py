@@ -57,9 +57,9 @@ def long_chain(length, **fields):
     return chain(["Tanh"] * length, options={"passes": ["shape_inference"] * 64}, eager=True, **fields)
 
 
-def one_kernel(size=9):
+def one_kernel(size=9, op="neg"):
     build, tensor = graphkiln.GraphBuilder(), f"f32[{size}]"
-    graph = build.finish(build.op("aten::neg", build.input("x", tensor), type=tensor, traits=["pure"]))
+    graph = build.finish(build.op(f"aten::{op}", build.input("x", tensor), type=tensor, traits=["pure"]))
     return pb.CompileRequest(graph=graph, options={"kernel_target": "x86-64"}, executable={"version": 1})
 
 

@@ -1,6 +1,7 @@
 """The C compiler is part of every cache's key, and ends with the server."""
 
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -44,6 +45,18 @@ def test_the_disk_cache_goes_by_the_compiler_and_not_by_its_name(tmp_path):
     assert ask(wrapper) == (False, False)
     marking(tmp_path / "inner", "mark")
     assert ask(wrapper) == (False, True)
+
+
+@pytest.mark.parametrize("level", ["x86-64", "x86-64-v3", "x86-64-v4"])
+def test_kernels_compile_with_gcc_11_and_need_no_glibc_after_2_28(level):
+    versions = set()
+    with Server("--kernel-compiler=gcc-11") as server:
+        for op in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"):
+            request = one_kernel(op=op)
+            request.options.kernel_target = level
+            [kernel] = executable_of(server.send(request)).kernels
+            versions.update(map(int, re.findall(rb"GLIBC_2\.(\d+)", kernel.binary)))
+    assert max(versions) <= 28
 
 
 def is_running(process):

@@ -126,6 +126,15 @@ def test_a_failure_falls_back_and_is_not_cached(tmp_path, caplog, script, flag, 
     assert re.search(f"some ops are left unfused: .*{cause}", caplog.text)
 
 
+def test_without_a_c_compiler_a_job_runs_and_hears_once_what_to_install(caplog):
+    x = torch.randn(50)
+    with Server(env={"PATH": "/nowhere"}) as server:
+        for function in (lambda x: x.exp() + 2, lambda x: x.sin() * 3):
+            assert_same(fused(function, server)(x), function(x))
+    [warning] = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert re.search("there is no C compiler .cc.; .*apt-get install gcc", warning)
+
+
 def test_only_the_failed_kernel_falls_back_and_collectives_keep_their_order(tmp_path):
     def step(x, y):
         first = all_reduce(x.tanh() * 2, "sum", dist.group.WORLD)

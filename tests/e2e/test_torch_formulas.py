@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves
 
-from torch_harness import assert_near, fused
+from torch_harness import assert_near, assert_same, fused, latest_ops
 from torch_harness import session_server as session_server
 from torch_harness import trusted_server as trusted_server
 
@@ -227,6 +227,23 @@ def test_any_byte_but_zero_is_true(trusted):
     x, mask = torch.randn(20, 37), (torch.randint(256, (20, 37)) * (torch.rand(20, 37) < 0.7)).byte()
     mask[0, 0] = 255
     assert_near(fused(function, trusted)(x, mask.view(torch.bool)), function(x, mask != 0))
+
+
+@pytest.mark.parametrize(
+    ("name", "ulps"), [("exp", 1.5), ("expm1", 2), ("tanh", 3), ("erf", 2.5), ("log1p", 4)]
+)
+def test_elementary_functions_are_right_for_floats_of_every_size(trusted, name, ulps):
+    x = torch.arange(-(2**31), 2**31, 4099).int().view(torch.float32)
+    x = torch.cat([x, torch.tensor([0, -0.0, 1, -1, 88.72283, 88.72284, -103.9, math.inf, -math.inf])])
+    function = getattr(torch, name)
+    ours, exact = fused(lambda x: function(x) * 1, trusted)(x), function(x.double())
+    assert latest_ops(trusted) == ["kernel"]
+    is_finite = exact.float().isfinite()
+    assert_same(ours[~is_finite], exact.float()[~is_finite])
+    ours, exact = ours[is_finite], exact[is_finite]
+    ulp = torch.ldexp(torch.ones_like(exact), torch.frexp(exact.abs().clamp(2**-126)).exponent - 24)
+    assert ((ours - exact) / ulp).abs().max() <= ulps
+    assert torch.equal(ours.signbit(), exact.signbit())
 
 
 def test_bounded_functions_stay_within_one(trusted):

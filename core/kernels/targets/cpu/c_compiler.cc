@@ -28,8 +28,26 @@ float kernel(const float* x, int count) {
 }
 )";
 
+constexpr std::string_view kAdvice =
+    "kernels need GCC 11 or Clang 14, or later, where the server runs (apt-get install gcc libc6-dev, or dnf "
+    "install gcc)";
+
+// As execvp finds it. Empty if there is none.
+std::filesystem::path FindProgram(const std::string& name) {
+  if (name.find('/') != std::string::npos) return access(name.c_str(), X_OK) == 0 ? name : "";
+  for (const absl::string_view folder : absl::StrSplit(SearchPath(), ':')) {
+    std::filesystem::path path = std::filesystem::path(std::string(folder)) / name;
+    if (std::error_code error;
+        std::filesystem::is_regular_file(path, error) && access(path.c_str(), X_OK) == 0)
+      return path;
+  }
+  return {};
+}
+
 Status RunCompiler(const Toolchain& toolchain, std::vector<std::string> arguments, Workspace& workspace,
                    const std::stop_token& stop) {
+  if (FindProgram(toolchain.c_compiler).empty())
+    return Internal("there is no C compiler {}; {}", Cite(toolchain.c_compiler), kAdvice);
   arguments.insert(arguments.begin(), {"prlimit", fmt::format("--as={}", toolchain.memory_limit), "--core=0",
                                        "--", toolchain.c_compiler});
   const StatusOr<bool> succeeded = workspace.Run(std::move(arguments), toolchain.time_limit, stop);
@@ -38,19 +56,7 @@ Status RunCompiler(const Toolchain& toolchain, std::vector<std::string> argument
   if (!succeeded.ok() || *succeeded) return succeeded.status();
   std::string complaint = workspace.Output();
   absl::StripAsciiWhitespace(&complaint);
-  return Internal("the C compiler failed: {}", Quote(Shorten(complaint, kMostComplaint)));
-}
-
-// As execvp finds it. Empty if there is none.
-std::filesystem::path FindProgram(const std::string& name) {
-  if (name.find('/') != std::string::npos) return name;
-  for (const absl::string_view folder : absl::StrSplit(SearchPath(), ':')) {
-    std::filesystem::path path = std::filesystem::path(std::string(folder)) / name;
-    if (std::error_code error;
-        std::filesystem::is_regular_file(path, error) && access(path.c_str(), X_OK) == 0)
-      return path;
-  }
-  return {};
+  return Internal("the C compiler failed: {}; {}", Quote(Shorten(complaint, kMostComplaint)), kAdvice);
 }
 
 StatusOr<std::string> VersionOf(const Toolchain& toolchain, const std::stop_token& stop) {

@@ -39,6 +39,15 @@ typedef struct { Half low, high; } Wide;
 #define LOW FLIPPED(0)
 #define HIGH FLIPPED(LANES / 2)
 #define LANE ((Bits){LOW, HIGH})
+#if __has_builtin(__builtin_shufflevector)
+#define SHUFFLE __builtin_shufflevector
+#define HALVES(Pair, all) (Pair){SHUFFLE(all, all, LOW), SHUFFLE(all, all, HIGH)}
+#define JOINED(T, low, high) SHUFFLE(low, high, LOW, HIGH)
+#else /* GCC 11's shuffle keeps the number of lanes. */
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (typeof(a < b)){__VA_ARGS__})
+#define HALVES(Pair, all) (union { typeof(all) whole; Pair pair; }){all}.pair
+#define JOINED(T, low, high) (union { VECTOR(T, LANES / 2) halves[2]; VECTOR(T, LANES) whole; }){{low, high}}.whole
+#endif
 
 INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 INLINE i64 most(i64 a, i64 b) { return a > b ? a : b; }
@@ -67,24 +76,6 @@ INLINE V k_copy_bf16(V a) {
   const Unsigned bits = (Unsigned)a;
   return pick(a != a, splat(__builtin_nanf("")), (V)((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000));
 }
-
-#define EACH_LANE(value) V r; for (int l = 0; l < LANES; ++l) r[l] = value; return r;
-INLINE V k_sqrt(V a) { EACH_LANE(__builtin_sqrtf(a[l])) }
-#ifdef LIBMVEC
-#define MATHS(as, name) V LIBMVEC(v, name)(V) __attribute__((const)); INLINE V as(V a) { return LIBMVEC(v, name)(a); }
-V LIBMVEC(vv, pow)(V, V) __attribute__((const));
-INLINE V k_pow(V a, V b) { return LIBMVEC(vv, pow)(a, b); }
-#else
-#define MATHS(as, name) OUTLINE V as(V a) { EACH_LANE(__builtin_##name##f(a[l])) }
-OUTLINE V k_pow(V a, V b) { EACH_LANE(__builtin_powf(a[l], b[l])) }
-#endif
-MATHS(any_exp, exp) MATHS(k_expm1, expm1) MATHS(k_log, log) MATHS(k_log1p, log1p)
-/* The library's last bit may carry these past 1, where acos or sqrt(1 - x * x) would give NaN. */
-#define WITHIN_ONE(name) MATHS(any_##name, name) INLINE V k_##name(V a) { \
-  const V x = any_##name(a); return pick(k_abs(x) > 1, (V)((Bits)x & (Bits)splat(-1)), x); }
-WITHIN_ONE(tanh) WITHIN_ONE(erf) WITHIN_ONE(sin) WITHIN_ONE(cos)
-/* The library goes lane by lane where the result underflows, as half of a masked softmax does. */
-INLINE V k_exp(V a) { return pick(a < -104.f, splat(0), any_exp(pick(a < -104.f, splat(0), a))); }
 
 /* Memory. `lanes` is from 1 to LANES. */
 #define GET(T) INLINE f32 get_##T(const T* p) { return (f32)*p; }
@@ -121,11 +112,11 @@ INLINE V positions(i64 first, i64 stride) { return CONVERT((i32)first + LANE * (
    some 100,000 deviations of 0. */
 INLINE Wide widen(V x) {
   const VECTOR(f64, LANES) all = CONVERT(x, f64);
-  return (Wide){__builtin_shufflevector(all, all, LOW), __builtin_shufflevector(all, all, HIGH)};
+  return HALVES(Wide, all);
 }
 INLINE V narrow(Half low, Half high) {
   typedef VECTOR(f32, LANES / 2) Part;
-  return __builtin_shufflevector(__builtin_convertvector(low, Part), __builtin_convertvector(high, Part), LOW, HIGH);
+  return JOINED(f32, __builtin_convertvector(low, Part), __builtin_convertvector(high, Part));
 }
 INLINE Wide join_sum(Wide a, Wide b) { return (Wide){a.low + b.low, a.high + b.high}; }
 INLINE Wide join_max(Wide a, Wide b) { return (Wide){(Half)k_maximum((V)a.low, (V)b.low)}; }
@@ -135,12 +126,12 @@ INLINE Wide term_squares(V x) { const Wide w = widen(x); return (Wide){w.low * w
 INLINE Wide term_max(V x) { return (Wide){(Half)x}; }
 INLINE Wide fold_sum(Wide a) {
   Half all = a.low + a.high;
-  all += __builtin_shufflevector(all, all, FLIPPED(1));
-  if (LANES > 4) all += __builtin_shufflevector(all, all, FLIPPED(2 % (LANES / 2)));
-  if (LANES > 8) all += __builtin_shufflevector(all, all, FLIPPED(4 % (LANES / 2)));
+  all += SHUFFLE(all, all, FLIPPED(1));
+  if (LANES > 4) all += SHUFFLE(all, all, FLIPPED(2 % (LANES / 2)));
+  if (LANES > 8) all += SHUFFLE(all, all, FLIPPED(4 % (LANES / 2)));
   return (Wide){all, all};
 }
-#define MEET(f, b) x = f(x, __builtin_shufflevector(x, x, FLIPPED(b % LANES), FLIPPED(b % LANES ^ LANES / 2)));
+#define MEET(f, b) x = f(x, SHUFFLE(x, x, FLIPPED(b % LANES), FLIPPED(b % LANES ^ LANES / 2)));
 #define FOLD(name, f) INLINE Wide fold_##name(Wide a) { \
   V x = (V)a.low; MEET(f, 1) MEET(f, 2) MEET(f, 4) MEET(f, 8) return term_max(x); }
 FOLD(max, k_maximum) FOLD(min, k_minimum)
@@ -204,8 +195,9 @@ INLINE int run(Job job, int whole_rows, i64 accumulators, Work* work, Work* fini
   free(job.partial);
   return failed;
 }
-)c" + std::string(HalfPrelude()) +
-         std::string(IntegerPrelude()) + std::string(GatherPrelude()) + std::string(RandomPrelude());
+)c" + std::string(MathsPrelude()) +
+         std::string(HalfPrelude()) + std::string(IntegerPrelude()) + std::string(GatherPrelude()) +
+         std::string(RandomPrelude());
 }
 
 }  // namespace graphkiln::kernels::cpu

@@ -25,6 +25,7 @@ from graphkiln.v1.compiler_pb2 import CompileRequest, CompileResponse
 from graphkiln.v1.graph_pb2 import Graph, Region
 
 _log = logging.getLogger("graphkiln")
+_told: set[str] = set()  # A missing C compiler is the same for every graph.
 _unreachable: set[str | None] = set()
 _reports: Counter[Path] = Counter()
 
@@ -97,7 +98,10 @@ class Compiler:
 
 def log_response(kind: str, response: CompileResponse) -> None:
     for warning in response.warnings:
-        _log.warning("graphkiln: %s", warning)
+        if warning not in _told:
+            _log.warning("graphkiln: %s", warning)
+        if warning.startswith("some ops are left unfused"):
+            _told.add(warning)
     summary = response.result.plan.summary
     _log.info(
         "graphkiln: the %s graph is planned for a peak of %d bytes, with %d steps recomputed",

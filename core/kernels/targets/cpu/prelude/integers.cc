@@ -25,9 +25,9 @@ typedef union { I all; i64 lane[LANES]; } Lanes;
 INLINE I i_splat(i64 x) { return (I){x + (Long){0}, x + (Long){0}}; }
 INLINE I extend(Bits x) {
   const VECTOR(i64, LANES) all = CONVERT(x, i64);
-  return (I){__builtin_shufflevector(all, all, LOW), __builtin_shufflevector(all, all, HIGH)};
+  return HALVES(I, all);
 }
-INLINE Bits shorten(I x) { return __builtin_shufflevector((Bits)x.low, (Bits)x.high, EVEN); }
+INLINE Bits shorten(I x) { return SHUFFLE((Bits)x.low, (Bits)x.high, EVEN); }
 
 /* Unsigned, so that it wraps around. */
 #define BINARY(name, T, op) INLINE I name(I a, I b) { return (I){(Long)((T)a.low op (T)b.low), (Long)((T)a.high op (T)b.high)}; }
@@ -54,11 +54,11 @@ INLINE I i_copy_i8(I a) { return extend((Bits)((Unsigned)shorten(a) << 24) >> 24
 INLINE I i_copy_u8(I a) { return i_and(a, i_splat(255)); }
 INLINE V i_copy_boolean(I a) { return truth(~shorten(same(a, i_splat(0)))); }
 INLINE V from_i32(I a) { return CONVERT(shorten(a), f32); }
-INLINE V from_i64(I a) { return CONVERT(__builtin_shufflevector(a.low, a.high, LOW, HIGH), f32); }
+INLINE V from_i64(I a) { return CONVERT(JOINED(i64, a.low, a.high), f32); }
 INLINE I to_i32(V a) { return extend(CONVERT(pick(k_abs(a) < 0x1p31f, a, splat(-0x1p31f)), i32)); }
 INLINE I to_i64(V a) {
   const VECTOR(i64, LANES) all = CONVERT(pick(k_abs(a) < 0x1p63f, a, splat(-0x1p63f)), i64);
-  return (I){__builtin_shufflevector(all, all, LOW), __builtin_shufflevector(all, all, HIGH)};
+  return HALVES(I, all);
 }
 
 #define HALF_AT(p) (((struct __attribute__((packed, may_alias)) { Long x; }*)(p))->x)

@@ -6,6 +6,7 @@
 
 namespace graphkiln::kernels::cpu {
 
+std::string_view MathsPrelude();
 std::string_view HalfPrelude();
 std::string_view IntegerPrelude();
 std::string_view GatherPrelude();

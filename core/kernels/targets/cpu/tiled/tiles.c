@@ -42,16 +42,6 @@ OUTLINE f32 magnitude(const f32* floats, i64 count) {
   return largest((V)top);
 }
 
-// The compiler is told not to contract, and has no builtin for this that all of its versions share.
-INLINE V multiply_add(V a, V b, V c) {
-#if LANES == 4
-  return a * b + c;
-#else
-  __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
-  return c;
-#endif
-}
-
 #if LANES == 16
 #define ZIP(n)                                                                                         \
   n, n + 16, n + 1, n + 17, n + 2, n + 18, n + 3, n + 19, n + 4, n + 20, n + 5, n + 21, n + 6, n + 22, \
@@ -69,8 +59,8 @@ INLINE void transpose_square(f32* to, i64 to_stride, const f32* from, i64 from_s
   UNROLLED for (int round = 1; round < LANES; round *= 2) {
     V next[LANES];
     UNROLLED for (int i = 0; i < LANES / 2; ++i) {
-      next[2 * i] = __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP(0));
-      next[2 * i + 1] = __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP(LANES / 2));
+      next[2 * i] = SHUFFLE(square[i], square[i + LANES / 2], ZIP(0));
+      next[2 * i + 1] = SHUFFLE(square[i], square[i + LANES / 2], ZIP(LANES / 2));
     }
     UNROLLED for (int i = 0; i < LANES; ++i) square[i] = next[i];
   }

@@ -10,7 +10,6 @@ from graphkiln.client import Client
 
 _log = logging.getLogger("graphkiln")
 _LEVELS = {"AVX512": "x86-64-v4", "AVX2": "x86-64-v3"}
-_OLDEST_GLIBC = (2, 35)  # Its libmvec is the first with erf and tanh.
 
 
 def choose_target(client: Client) -> str:
@@ -20,11 +19,9 @@ def choose_target(client: Client) -> str:
 
 def local_target() -> str:
     """PyTorch's ATEN_CPU_CAPABILITY lowers it, as it does for PyTorch's own kernels."""
-    library, version = platform.libc_ver()
-    if platform.machine() != "x86_64" or library != "glibc":
+    if platform.machine() != "x86_64" or platform.libc_ver()[0] != "glibc":
         return ""
-    has_vector_maths = tuple(map(int, version.split(".")[:2])) >= _OLDEST_GLIBC
-    return _LEVELS.get(torch.backends.cpu.get_cpu_capability(), "x86-64") if has_vector_maths else "x86-64"
+    return _LEVELS.get(torch.backends.cpu.get_cpu_capability(), "x86-64")
 
 
 def can_run(target: str) -> bool:
