@@ -15,6 +15,7 @@ import yaml
 
 import graphkiln
 from deployment import DEPLOY, daemon, fetch, final_finding, load_yaml, rank_report, rules
+from graphkiln.v1.traces_pb2 import ReportStartRequest
 from harness import BINARY, ROOT, Server, chain, vacant_address, wait_until
 
 SCRAPE_SECONDS = 0.2
@@ -75,6 +76,7 @@ def load(server, prometheus, token_file):
     for rank, op in enumerate(["all_reduce", "all_gather"]):
         client.check_ranks(rank_report("job", rank, 2, op))
     final_finding(client, "job")
+    client.report_start(ReportStartRequest(result="RESULT_SERVER_HIT", seconds_saved=2), timeout=30)
 
     flags = ["--concurrency=8", "--duration=60", "--nodes=2000", "--graphs=8", "--cache=bypass"]
     with daemon(BINARY, "bench", "--server", server.address, "--token-file", token_file, *flags):

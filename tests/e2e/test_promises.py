@@ -68,7 +68,7 @@ def test_a_name_is_promised_once_the_manual_shows_it(names, tmp_path, text, expe
         ("CACHE_MODE_REFRESH = 2", "CACHE_MODE_REFRESH = 3", "CACHE_MODE_REFRESH"),
         ("returns (CompileResponse)", "returns (stream CompileResponse)", "Compiler.Compile"),
         ("rpc PurgeCache", "rpc Purge", "Compiler.PurgeCache"),
-        ("string sha256 = 3;", "bytes sha256 = 3;", "SealedExecutable.sha256"),
+        ("string sha256 = 3;\n}\n\n// What", "bytes sha256 = 3;\n}\n\n// What", "SealedExecutable.sha256"),
     ],
 )
 def test_a_breaking_change_to_the_api_is_seen(tmp_path, old, new, named):

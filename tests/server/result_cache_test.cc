@@ -38,6 +38,18 @@ TEST(ResultCache, ForgetsTheLeastRecentlyUsed) {
   EXPECT_LE(cache.bytes(), 25'000);
 }
 
+TEST(ResultCache, WhatIsPutIsFoundUntilAPurge) {
+  ResultCache cache(25'000);
+  EXPECT_EQ(cache.Find({"a"}), nullptr);
+  for (const std::string text : {"first", "second"}) {
+    EXPECT_TRUE(cache.Put({"a"}, **ResultOf(text)).ok());
+    EXPECT_EQ(cache.Find({"a"})->result, text);
+  }
+  EXPECT_EQ(cache.Find({"a", "other options"}), nullptr);
+  EXPECT_TRUE(cache.Purge().ok());
+  EXPECT_EQ(cache.Find({"a"}), nullptr);
+}
+
 TEST(ResultCache, AResultThatCannotFitPushesNothingOut) {
   ResultCache cache(25'000);
   Get(cache, "a");
