@@ -40,7 +40,6 @@ if(NOT GRAPHKILN_CORE_ONLY)
   find_package(prometheus-cpp REQUIRED)
   find_package(spdlog REQUIRED)
   pkg_check_modules(cli11 REQUIRED IMPORTED_TARGET CLI11)
-  pkg_check_modules(graphviz REQUIRED IMPORTED_TARGET libgvc)
 endif()
 
 add_subdirectory(proto)

@@ -4,14 +4,15 @@ if(GRAPHKILN_LINK_ARCHIVES)
   # They come first, so the shared libraries that the targets below name are not needed.
   foreach(name grpc++_reflection grpc++ grpc gpr upb address_sorting protobuf re2)
     find_library(${name}_archive lib${name}.a REQUIRED)
-    target_link_libraries(graphkiln PRIVATE ${${name}_archive})
+    list(APPEND grpc_archives ${${name}_archive})
   endforeach()
   cmake_path(GET grpc_archive PARENT_PATH library_folder)
   file(GLOB abseil_archives ${library_folder}/libabsl_*.a)
-  target_link_libraries(graphkiln PRIVATE ${abseil_archives})
+  list(APPEND grpc_archives ${abseil_archives})
+  target_link_libraries(graphkiln PRIVATE ${grpc_archives})
+  set_target_properties(graphkiln PROPERTIES GRPC_ARCHIVES "${grpc_archives}")
 endif()
-target_link_libraries(graphkiln PRIVATE graphkiln_client graphkiln_edge nlohmann_json::nlohmann_json
-                                        PkgConfig::cli11 PkgConfig::graphviz)
+target_link_libraries(graphkiln PRIVATE graphkiln_client graphkiln_edge nlohmann_json::nlohmann_json PkgConfig::cli11)
 
 # The report's page is built into the binary.
 foreach(part page.html page.css charts.js graph.js)

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include <absl/strings/ascii.h>
-#include <graphviz/gvc.h>
 
 #include "client/cli/commands.h"
 #include "client/cli/target.h"
@@ -9,26 +8,29 @@
 #include "client/cpp/compile.h"
 #include "client/cpp/model_file.h"
 #include "core/base/files.h"
+#include "core/base/text.h"
 #include "core/formats/dot.h"
+#include "core/kernels/targets/workspace.h"
 
 namespace graphkiln::cli {
 namespace {
 
 // Graphviz takes minutes to lay out more.
 constexpr size_t kMaxLaidOutNodes = 3000;
+constexpr std::chrono::hours kLongestLayout(1);
+constexpr size_t kMostSvgBytes = size_t{1} << 30U;
 
 StatusOr<std::string> LayOutAsSvg(const std::string& dot) {
-  const std::unique_ptr<GVC_t, decltype(&gvFreeContext)> context(gvContext(), gvFreeContext);
-  const std::unique_ptr<Agraph_t, decltype(&agclose)> graph(agmemread(dot.c_str()), agclose);
-  if (!graph || gvLayout(context.get(), graph.get(), "dot") != 0)
-    return Internal("Graphviz could not lay the graph out");
-  char* data = nullptr;
-  unsigned size = 0;
-  StatusOr<std::string> svg = Internal("Graphviz could not render the graph");
-  if (gvRenderData(context.get(), graph.get(), "svg", &data, &size) == 0) svg = std::string(data, size);
-  gvFreeRenderData(data);
-  gvFreeLayout(context.get(), graph.get());
-  return svg;
+  kernels::Workspace workspace;
+  GK_RETURN_IF_ERROR(workspace.Open());
+  const std::filesystem::path input = workspace.folder() / "graph.dot",
+                              output = workspace.folder() / "graph.svg";
+  GK_RETURN_IF_ERROR(WriteFile(input, dot));
+  const StatusOr<bool> succeeded = workspace.Run({"dot", "-Tsvg", "-o", output, input}, kLongestLayout, {});
+  if (!succeeded.ok())
+    return Invalid("SVG needs Graphviz, and a .dot file does not: {}", Message(succeeded.status()));
+  if (!*succeeded) return Internal("Graphviz could not lay the graph out: {}", Quote(workspace.Output()));
+  return ReadFile(output, kMostSvgBytes);
 }
 
 Status Write(const DrawCommand& command, const Drawable& drawable) {

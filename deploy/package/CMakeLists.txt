@@ -29,6 +29,10 @@ write_basic_package_version_file(graphkiln-config-version.cmake COMPATIBILITY An
 install(FILES graphkiln-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/graphkiln-config-version.cmake
         DESTINATION ${package_folder})
 
+if(GRAPHKILN_LINK_ARCHIVES)
+  include(static.cmake)
+endif()
+
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The graphkiln developers")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "graph-compilation service for ONNX models and PyTorch jobs")
@@ -38,6 +42,7 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "The server, its command line, the API's .p
 The recommended packages compile fused kernels. The C++ client needs those
 that are suggested.")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS graphviz)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "gcc, libc6-dev")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS
     "cmake, make, g++, libfmt-dev, libgrpc++-dev, libprotobuf-dev, libre2-dev, libssl-dev, pkg-config, protobuf-compiler-grpc")

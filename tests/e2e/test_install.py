@@ -1,6 +1,6 @@
 """What `cmake --install` and the Python build leave, used from outside the checkout.
 
-deploy/check-install does the same for the Debian package, in a bare system.
+deploy/check-install does the same for the Debian package and the static program, in a bare system.
 """
 
 import os
@@ -8,12 +8,13 @@ import re
 import subprocess
 import sys
 import tarfile
+import tomllib
 import zipfile
 
 import pytest
 
 import public_names
-from harness import EXAMPLE, ROOT, Server
+from harness import BINARY, EXAMPLE, ROOT, Server
 
 
 def call(*command, **options):
@@ -74,17 +75,38 @@ def test_completion(prefix, line, expected):
     )
 
 
-def test_the_wheel_that_the_sdist_gives_runs_the_main_job(prefix, tmp_path):
+def test_the_two_python_packages_differ_only_in_the_program():
+    whole, client = (
+        tomllib.loads((folder / "pyproject.toml").read_text())["project"] | {"description": "", "readme": ""}
+        for folder in (ROOT, ROOT / "client/python")
+    )
+    assert whole == client
+
+
+def test_the_clients_sdist_gives_a_wheel_that_uses_the_program_on_path(prefix, tmp_path):
     call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT / "client/python")
     with tarfile.open(*tmp_path.glob("*.tar.gz")) as sdist:
         assert any(name.endswith("README.md") for name in sdist.getnames())
     with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
         wheel.extractall(tmp_path / "site")
+    job = f"""import graphkiln
+assert graphkiln.__file__.startswith({str(tmp_path)!r})
+assert graphkiln.Client().compile_onnx({str(EXAMPLE)!r}, "out.onnx").result.op_counts"""
+    environment = {"PATH": f"{prefix / 'bin'}:{os.defpath}", "PYTHONPATH": str(tmp_path / "site")}
+    call(sys.executable, "-c", job, cwd=tmp_path, env=environment)
+
+
+def test_the_wheel_with_the_program_runs_the_main_job_with_nothing_else_on_path(tmp_path):
+    """It is given the ordinary program, since the static one takes a minute to make."""
+    build = [sys.executable, "-m", "build", "--no-isolation", "--wheel", "--outdir", tmp_path, ROOT]
+    call(*build, env=os.environ | {"GRAPHKILN_STATIC_PROGRAM": str(BINARY)})
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--ignore-installed"]
+    call(*install, "--no-compile", "--prefix", tmp_path, *tmp_path.glob("*manylinux*.whl"))
     job = f"""import torch, graphkiln
 assert graphkiln.__file__.startswith({str(tmp_path)!r})
 x = torch.linspace(-2, 2, 9, requires_grad=True)
 torch.compile(lambda x: x.sin().square().sum(), backend="graphkiln")(x).backward()
-torch.testing.assert_close(x.grad, (2 * x).sin())
-assert graphkiln.Client().compile_onnx({str(EXAMPLE)!r}, "out.onnx").result.op_counts"""
-    environment = {"PATH": f"{prefix / 'bin'}:{os.defpath}", "PYTHONPATH": str(tmp_path / "site")}
+torch.testing.assert_close(x.grad, (2 * x).sin())"""
+    [site] = tmp_path.glob("lib/*/site-packages")
+    environment = {"PATH": os.defpath, "PYTHONPATH": str(site), "XDG_CACHE_HOME": str(tmp_path)}
     call(sys.executable, "-c", job, cwd=tmp_path, env=environment)

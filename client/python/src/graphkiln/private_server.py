@@ -2,6 +2,8 @@
 
 import atexit
 import contextlib
+import functools
+import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -14,8 +16,16 @@ _READY = b"listening on "
 _STOP_SECONDS = 10
 
 
+@functools.cache
+def _installed_binary() -> str | None:
+    """The program that came with this package. It is not on PATH unless the environment is activated."""
+    packages = importlib.metadata.distributions(name="graphkiln", path=[str(Path(__file__).parents[1])])
+    scripts = (file for package in packages for file in package.files or () if file.name == "graphkiln")
+    return next((shutil.which(str(script.locate())) for script in scripts), None)
+
+
 def find_binary(named: str | os.PathLike[str] | None) -> str:
-    wanted = os.fspath(named or os.environ.get("GRAPHKILN_BINARY") or "graphkiln")
+    wanted = os.fspath(named or os.environ.get("GRAPHKILN_BINARY") or _installed_binary() or "graphkiln")
     if found := shutil.which(wanted):
         return os.path.abspath(found)
     raise ServerUnavailableError(
