@@ -44,7 +44,7 @@ typedef struct { Half low, high; } Wide;
 #define HALVES(Pair, all) (Pair){SHUFFLE(all, all, LOW), SHUFFLE(all, all, HIGH)}
 #define JOINED(T, low, high) SHUFFLE(low, high, LOW, HIGH)
 #else /* GCC 11's shuffle keeps the number of lanes. */
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (typeof(a < b)){__VA_ARGS__})
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (typeof(_Generic((a)[0], f64: (VECTOR(i64, LANES / 2)){0}, default: LANE))){__VA_ARGS__})
 #define HALVES(Pair, all) (union { typeof(all) whole; Pair pair; }){all}.pair
 #define JOINED(T, low, high) (union { VECTOR(T, LANES / 2) halves[2]; VECTOR(T, LANES) whole; }){{low, high}}.whole
 #endif
