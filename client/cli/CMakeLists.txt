@@ -25,5 +25,6 @@ file(CONFIGURE OUTPUT report_page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
 target_include_directories(graphkiln PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 target_compile_definitions(graphkiln PRIVATE GRAPHKILN_VERSION="${PROJECT_VERSION}")
+add_dependencies(graphkiln graphkiln-nvrtc)
 target_link_options(graphkiln PRIVATE LINKER:--build-id)
 set_target_properties(graphkiln PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -91,7 +91,11 @@ void AddKernelFlags(CLI::App& app, ServiceOptions& service) {
   app.add_option("--kernel-compiler", service.toolchain.c_compiler, "The C compiler for fused kernels")
       ->type_name("PROGRAM")
       ->capture_default_str();
-  AddSeconds(app, "--kernel-timeout", service.toolchain.time_limit, 1, "How long it may take for one kernel");
+  app.add_option("--nvrtc-library", service.toolchain.nvrtc_library,
+                 "NVIDIA's libnvrtc.so, for the GPU targets")
+      ->type_name("PATH");
+  AddSeconds(app, "--kernel-timeout", service.toolchain.time_limit, 1,
+             "How long either may take for one kernel");
   AddSize(app, "--kernel-compiler-max-bytes", service.toolchain.memory_limit, "Its address space")
       ->default_str("1GiB");
   AddSize(app, "--kernel-cache-max-bytes", service.kernel_cache_max_bytes, "Memory for compiled kernels")

@@ -135,7 +135,8 @@ class ExecutableBuilder {
         continue;
       routine_->add_updated(variable);
       const kernels::Strided tensor = kernels::Strided::Whole(graph_, input);
-      if (kernels_.target == nullptr || !graph_.type(input).device.empty() ||
+      const std::string& device = graph_.type(input).device;
+      if (kernels_.target == nullptr || !(device.empty() || device.starts_with(kernels_.target->device())) ||
           !std::ranges::all_of(tensor.shape, is_computable) ||
           !std::ranges::all_of(tensor.strides, is_computable))
         continue;

@@ -12,6 +12,22 @@ void WriteIndex(kernels::Size size, v1::Kernel::Index& index) {
   index.set_constant(size.value);
 }
 
+void WriteCount(const kernels::Count& count, v1::Kernel::Count& proto) {
+  for (const auto& [size, part] : count.factors) {
+    v1::Kernel::Count::Factor& factor = *proto.add_factors();
+    WriteIndex(size, *factor.mutable_size());
+    factor.set_part(part);
+  }
+  proto.set_divisor(count.divisor);
+}
+
+void WriteGrid(const kernels::Grid& grid, v1::Kernel::Grid& proto) {
+  proto.set_threads(grid.threads);
+  for (const kernels::Count& blocks : grid.stages) WriteCount(blocks, *proto.add_stages());
+  if (grid.scratch_bytes) WriteCount(*grid.scratch_bytes, *proto.mutable_scratch_bytes());
+  proto.set_most_calls(grid.most_calls);
+}
+
 // With no loops, nothing is said of where it reads and writes.
 void WriteTiled(const kernels::TiledKernel& kernel, v1::Kernel& proto) {
   for (const kernels::TiledKernel::Tensor& tensor : kernel.tensors) {
@@ -45,6 +61,7 @@ void WriteNest(const kernels::CompiledKernel& kernel, v1::Kernel& proto) {
 
 void WriteKernel(const kernels::CompiledKernel& kernel, v1::Kernel& proto) {
   kernel.tiled ? WriteTiled(*kernel.tiled, proto) : WriteNest(kernel, proto);
+  if (kernel.code.grid) WriteGrid(*kernel.code.grid, *proto.mutable_grid());
   proto.set_source(kernel.code.source);
   proto.set_binary(kernel.binary);
 }

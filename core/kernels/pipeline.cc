@@ -3,6 +3,7 @@
 #include "core/base/text.h"
 #include "core/ir/search.h"
 #include "core/kernels/ir/primitives.h"
+#include "core/kernels/passes/home_device.h"
 
 namespace graphkiln::kernels {
 namespace {
@@ -98,7 +99,11 @@ Status MakeKernels(const Pipeline& pipeline, Graph& graph, LoweringContext& cont
                    std::span<PassObserver* const> observers) {
   context.kernels.clear();
   graph.SetSizeHints(context.planning.terms.bounds);
-  return RunPipeline(pipeline, graph, context, observers).status();
+  const std::string home = FindHomeDevice(graph, *context.target);
+  HideHomeDevice(graph, home);
+  GK_RETURN_IF_ERROR(RunPipeline(pipeline, graph, context, observers).status());
+  RestoreHomeDevice(graph, home);
+  return OkStatus();
 }
 
 std::map<std::pair<std::string, std::string>, uint32_t> CountUnfused(const Graph& graph) {

@@ -57,7 +57,8 @@ int64_t FusedCostOf(const Graph& graph, const ValueSizes& sizes, const CostModel
   // A reduction works on more elements than it gives.
   const double elements =
       std::max(ElementsOf(graph, sizes, node.input(0)), ElementsOf(graph, sizes, node.outputs[0]));
-  return CappedCost(costs.fused_launch + elements * work / costs.operations_per_nanosecond);
+  return CappedCost(costs.fused_launch +
+                    elements * work * costs.operations_for_arithmetic / costs.operations_per_nanosecond);
 }
 
 int64_t OperationsOf(const Node& node) {

@@ -11,9 +11,10 @@ struct CostModel {
   int64_t wait = 5000;   // Of one stream for another.
   double bytes_per_nanosecond = 20;
   double operations_per_nanosecond = 64;  // Multiply-adds.
+  double operations_for_arithmetic = 1;   // Of those, in the time of one that is not in a matrix product.
   double sent_bytes_per_nanosecond = 1;   // In a collective.
   double fused_launch = 1000;             // Of a fusible node, which may end up in a kernel of its own.
-  double saved_byte = 0.25;  // What kernels may spend on recomputation so that one byte less is saved.
+  double saved_byte = 5;  // To save a byte less, kernels may recompute for the time of moving so many.
 
   // Of moving so many bytes to or from memory.
   double Traffic(double bytes) const { return bytes / bytes_per_nanosecond; }

@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-install(TARGETS graphkiln)
+install(TARGETS graphkiln graphkiln-nvrtc)
 install(FILES graphkiln.service DESTINATION lib/systemd/system)
 install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME graphkiln)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)

@@ -26,7 +26,10 @@ class ProgramHook(BuildHookInterface[Any]):
                 build_data["extra_metadata"][f"/usr/share/doc/{name}/copyright"] = f"licenses/{name}"
         else:
             program, tag = self._build(), sysconfig.get_platform().replace("-", "_")
-        build_data["shared_scripts"][program] = "graphkiln"
+        build_data["shared_scripts"] |= {
+            program: "graphkiln",
+            str(Path(program).with_name("graphkiln-nvrtc")): "graphkiln-nvrtc",
+        }
         build_data.update(pure_python=False, tag=f"py3-none-{tag}")
 
     def _build(self) -> str:

@@ -5,7 +5,8 @@ add_custom_command(OUTPUT ${archives}/lib/libcivetweb.a COMMAND ${CMAKE_CURRENT_
 add_executable(graphkiln_static EXCLUDE_FROM_ALL $<TARGET_OBJECTS:graphkiln> static_resolver.c
                                                  ${archives}/lib/libcivetweb.a)
 add_dependencies(graphkiln_static graphkiln)
-set_target_properties(graphkiln_static PROPERTIES LINKER_LANGUAGE CXX UNITY_BUILD OFF)
+set_target_properties(graphkiln_static PROPERTIES LINKER_LANGUAGE CXX UNITY_BUILD OFF
+                                                  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_options(graphkiln_static PRIVATE -static-pie -s -L${archives}/lib LINKER:--build-id,--gc-sections)
 
 # Files and not targets, which would bring their shared libraries along.

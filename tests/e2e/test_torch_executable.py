@@ -56,7 +56,7 @@ def test_arguments_are_checked_in_every_call():
             run_it([given])[0], -torch.tensor(given.tolist() if given is not others[-1] else [0.0] * 9)
         )
     for wrong in (x[:8], x.to("meta")):
-        with pytest.raises(RuntimeError, match=r"was traced as \[9\] on the CPU"):
+        with pytest.raises(RuntimeError, match=r"was traced as \[9\] on cpu"):
             run_it([wrong])
 
 

@@ -119,7 +119,7 @@ def observe(function, inputs):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHKILN_TEST_SEEDS", 60))))
 def test_kernels_are_about_as_exact_as_eager(trusted, monkeypatch, seed):
-    monkeypatch.setattr(compiler, "choose_target", lambda _: TARGETS[seed % len(TARGETS)])
+    monkeypatch.setattr(compiler, "choose_target", lambda *_: TARGETS[seed % len(TARGETS)])
     dtype, has_edges = torch.bfloat16 if seed % 5 == 0 else torch.float32, seed % 4 == 0
     inputs = [x.requires_grad_(seed % 2 == 1) for x in random_inputs(seed, dtype, has_edges)]
     is_dynamic = seed % 7 < 2

@@ -23,6 +23,16 @@ bool IsWellFormed(const v1::Kernel& kernel) {
   const auto is_sound = [&](const v1::Kernel::Index& index) {
     return index.has_constant() || (index.has_number() && index.number() < kernel.number_count());
   };
+  const auto is_countable = [&](const v1::Kernel::Count& count) {
+    return count.divisor() > 0 && std::ranges::all_of(count.factors(), [&](const auto& factor) {
+             return is_sound(factor.size()) && factor.part() > 0;
+           });
+  };
+  const v1::Kernel::Grid& grid = kernel.grid();
+  if (kernel.has_grid() &&
+      (grid.threads() == 0 || grid.most_calls() == 0 || !std::ranges::all_of(grid.stages(), is_countable) ||
+       (grid.has_scratch_bytes() && !is_countable(grid.scratch_bytes()))))
+    return false;
   return !kernel.binary().empty() && std::ranges::all_of(kernel.loops(), is_sound) &&
          std::ranges::all_of(kernel.operands(), [&](const v1::Kernel::Operand& operand) {
            return is_sound(operand.offset()) && operand.strides_size() == kernel.loops_size() &&

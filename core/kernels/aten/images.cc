@@ -68,7 +68,8 @@ bool IsLargeAndDepthwise(const AtenCall& c) {
 Results ConvolutionBackward(const AtenCall& c) {
   const Graph& graph = c.builder().graph();
   const ValueList& outputs = graph.node(c.node()).outputs;
-  if (outputs.size() != 3 || !IsLargeAndDepthwise(c)) return OnLibrary(c, 2);
+  if (outputs.size() != 3 || !c.target().HasTiled(Prim::kDepthwiseBackward) || !IsLargeAndDepthwise(c))
+    return OnLibrary(c, 2);
   TiledCall call(c.builder(), Prim::kDepthwiseBackward);
   const auto& [gradient, input, weight] =
       std::array{c.tensor("grad_output"), c.tensor("input"), c.tensor("weight")};

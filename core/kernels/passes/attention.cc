@@ -154,7 +154,7 @@ class AttentionFuser {
 }  // namespace
 
 StatusOr<bool> FuseAttention(Graph& graph, LoweringContext& context) {
-  return AttentionFuser(graph, context).Run();
+  return context.target->HasTiled(Prim::kAttention) && AttentionFuser(graph, context).Run();
 }
 
 }  // namespace graphkiln::kernels

@@ -25,8 +25,10 @@ double ElementsAtMost(const Graph& graph, const ValueSizes& sizes, ValueId value
   return 8.0 * static_cast<double>(*sizes.bytes(value)) / BitWidth(graph.type(value).dtype);
 }
 
-NestExtent ExtentOf(const Graph& graph, const ValueSizes& sizes, const Region& body) {
-  NestExtent extent;
+CallSizes CallSizesOf(const Graph& graph, const ValueSizes& sizes, const Region& body, const Dims& numbers) {
+  CallSizes extent;
+  for (const Dim& number : numbers)
+    extent.numbers.push_back({graph.Estimate(number), number.constant().has_value()});
   for (const NodeId id : body.nodes) {
     if (!IsFusible(PrimOf(graph, id))) continue;
     const Node& node = graph.node(id);
@@ -129,7 +131,9 @@ class CodeGenerator {
       const Prim prim = PrimOf(graph_, id);
       if (status.ok() && prim == Prim::kKernel) status = Generate(id);
       if (KindOf(prim) == Kind::kTiled) GenerateTiled(id);
-      if ((prim == Prim::kProduct || IsHeadLoss(prim)) && SuitsProductKernel(graph_, graph_.node(id)))
+      if (IsHeadLoss(prim) && target_.HasTiled(prim)) GenerateHeadLoss(id);
+      if ((prim == Prim::kProduct || IsHeadLoss(prim)) && target_.HasTiled(Prim::kProduct) &&
+          SuitsProductKernel(graph_, graph_.node(id)))
         OfferProductKernel(id);
     });
     GK_RETURN_IF_ERROR(status);
@@ -143,17 +147,20 @@ class CodeGenerator {
     const Region& body = graph_.region(RegionsOf(node)[0]);
     auto [nest, arguments] = BuildLoopNest(graph_, node);
     GK_RETURN_IF_ERROR(Verify(nest));
-    KernelCode code = target_.Generate(nest);
+    CallSizes extent = CallSizesOf(graph_, sizes_, body, arguments);
+    extent.is_one_of_many = !context_.updated_inputs.empty();
+    KernelCode code = target_.Generate(nest, extent);
     KeepTablesToTheEnd(nest, code);
-    const NestExtent extent = ExtentOf(graph_, sizes_, body);
+    arguments.insert(arguments.end(), code.settings.begin(), code.settings.end());
+    nest.parameter_count = arguments.size();
+    const double work = WorkPerPoint(nest) * context_.planning.costs.operations_for_arithmetic;
     const std::vector<int64_t> origins = OriginsIn(graph_, body);
-    Attributes attributes = {
-        {"ops", OpsIn(nest)},
-        {std::string(kNumbers), SizesAttribute(arguments)},
-        {std::string(kOperationsAttribute), CappedCost(extent.points * WorkPerPoint(nest))},
-        {std::string(kScratchAttribute), CappedCost(target_.ScratchBytes(nest, extent))},
-        {std::string(kOrigins), origins},
-        {std::string(kOverwrites), FindOverwrites(graph_, node, body, code)}};
+    Attributes attributes = {{"ops", OpsIn(nest)},
+                             {std::string(kNumbers), SizesAttribute(arguments)},
+                             {std::string(kOperationsAttribute), CappedCost(extent.points * work)},
+                             {std::string(kScratchAttribute), CappedCost(code.scratch_bytes)},
+                             {std::string(kOrigins), origins},
+                             {std::string(kOverwrites), FindOverwrites(graph_, node, body, code)}};
     attributes.push_back(
         {std::string(kKernelAttribute), Keep({std::move(nest), {}, std::move(code)}, origins)});
     graph_.EraseNode(id);
@@ -166,6 +173,18 @@ class CodeGenerator {
     const TiledKernel kernel = TiledKernelOf(graph_, id);
     graph_.SetAttribute(id, kScratchAttribute, CappedCost(ScratchOfTiled(kernel, node)));
     graph_.SetAttribute(id, kNumbers, SizesAttribute(TiledNumbersOf(graph_, node)));
+    graph_.SetAttribute(id, kKernelAttribute, KeepTiled(kernel, node));
+  }
+
+  // The job runs the products, and this kernel on each tile of logits.
+  void GenerateHeadLoss(NodeId id) {
+    const Node& node = graph_.node(id);
+    const auto& names = *FindAttribute<std::vector<std::string>>(node.attributes, "tensors");
+    const auto dtype_of = [&](std::string_view name) {
+      const size_t position = std::ranges::find(names, name) - names.begin();
+      return graph_.type(node.inputs[position < names.size() ? position : 0]).dtype;
+    };
+    const TiledKernel kernel{Prim::kHeadLoss, {{"logits", dtype_of("logits")}, {"added", dtype_of("added")}}};
     graph_.SetAttribute(id, kKernelAttribute, KeepTiled(kernel, node));
   }
 
@@ -192,7 +211,7 @@ class CodeGenerator {
   }
 
   int64_t KeepTiled(const TiledKernel& kernel, const Node& node) {
-    return Keep({.tiled = kernel, .code = {target_.TiledSource(kernel)}},
+    return Keep({.tiled = kernel, .code = target_.GenerateTiled(kernel)},
                 std::array<int64_t, 1>{node.origin});
   }
 

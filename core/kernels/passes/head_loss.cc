@@ -79,7 +79,7 @@ class HeadFuser {
       return PrimOf(graph_, sink) == Prim::kStore && memory_.IsReturned(graph_.node(sink).outputs[0]) &&
              RootOf(graph_, graph_.node(sink).inputs[0]) == found.logits;
     };
-    return found.classes && !context_.planning.memory_budget &&
+    return context_.target->limits().checks_logits && found.classes && !context_.planning.memory_budget &&
            RecomputePolicyOf(graph_.node(found.product)) != "prefer" &&
            std::ranges::any_of(matcher.Sinks(graph_.value(found.logits).producer), returns_them);
   }
@@ -126,9 +126,10 @@ class HeadFuser {
     const Dims& shape = ShapeOf(graph_, product.inputs[0]);
     const double rows = graph_.Estimate(shape[0]);
     const double features = graph_.Estimate(shape[1]);
-    // The most that runtime/head_loss.py takes at once.
-    const double classes = std::min(graph_.Estimate(ShapeOf(graph_, product.outputs[0])[1]),
-                                    std::max(384.0, (1 << 20) / std::max(rows, 1.0)));
+    // The most that the job takes at once.
+    const double classes =
+        std::min(graph_.Estimate(ShapeOf(graph_, product.outputs[0])[1]),
+                 std::max(384.0, context_.target->limits().logits_in_tile / std::max(rows, 1.0)));
     const double scratch =
         prim == Prim::kHeadLoss ? 2 * rows * classes : 2 * rows * classes + (3 * rows + classes) * features;
     attributes.insert(attributes.end(),

@@ -23,7 +23,8 @@ class LayoutChooser {
       : graph_(graph),
         editor_(graph, context),
         memory_(graph, AllNodes(graph)),
-        sizes_(graph, context.planning.terms.bounds) {
+        sizes_(graph, context.planning.terms.bounds),
+        is_on_cpu_(context.target->device() == "cpu") {
     bool is_backward = false;
     for (const NodeId id : graph.region(kMainRegion).nodes) {
       const Node& node = graph.node(id);
@@ -237,7 +238,7 @@ class LayoutChooser {
     const int64_t images = IntOr(node.attributes, kChannelsLastAttribute, 0);
     const int64_t leader = IntOr(node.attributes, kFollowsAttribute, 0);
     const bool is_last = images > 0 || Find(node.inputs[leader]).Order() == ChannelsLast();
-    if (images > 0)
+    if (images > 0 && is_on_cpu_)
       graph_.SetAttribute(id, kScratchAttribute, ScratchOfConvolution(node.inputs[images], images > 1));
 
     ValueList inputs = node.inputs;
@@ -306,6 +307,7 @@ class LayoutChooser {
   Editor editor_;
   const SharedMemory memory_;
   const ValueSizes sizes_;
+  const bool is_on_cpu_;
   SideTable<ValueId, ValueId> roots_;  // Of reindexed values.
   SideTable<ValueId, Readers> readers_;
   SideTable<ValueId, bool> is_free_;  // A buffer of ours that no store has taken.

@@ -79,7 +79,7 @@ class Lowerer {
     values.erase(std::ranges::remove(values, ValueId()).begin(), values.end());
     const auto* pins_memory = FindAttribute<Argument>(node.attributes, "pin_memory");
     if ((pins_memory != nullptr && *pins_memory == Argument{true}) ||
-        !std::ranges::all_of(values, [&](ValueId value) { return IsOnTarget(graph_.type(value)); }))
+        !std::ranges::all_of(values, [&](ValueId value) { return graph_.type(value).device.empty(); }))
       return "it is not on the target's device alone";
     const auto states_computable_size = [&](const Attribute& attribute) {
       const auto* argument = std::get_if<Argument>(&attribute.value);
@@ -89,10 +89,6 @@ class Lowerer {
         std::ranges::all_of(node.attributes, states_computable_size) &&
         std::ranges::all_of(values, [&](ValueId value) { return HasComputableSizes(graph_.type(value)); });
     return are_known ? nullptr : "a size depends on data";
-  }
-
-  bool IsOnTarget(const Type& type) const {
-    return type.device.empty() || type.device.substr(0, type.device.find(':')) == context_.target->device();
   }
 
   bool IsComputable(const Dim& size) const {

@@ -10,7 +10,8 @@ namespace graphkiln::kernels {
 
 // The operator's settings for all compilers.
 struct Toolchain {
-  std::string c_compiler = "cc";           // GCC 12 or Clang 14, or later.
+  std::string c_compiler = "cc";           // GCC 11 or Clang 14, or later.
+  std::string nvrtc_library;               // Empty to look for one.
   std::chrono::seconds time_limit{30};     // For one kernel.
   size_t memory_limit = size_t{1} << 30U;  // Of each process's address space.
 };

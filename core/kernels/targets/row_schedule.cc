@@ -1,9 +1,9 @@
-#include "core/kernels/targets/cpu/schedule.h"
+#include "core/kernels/targets/row_schedule.h"
 
 #include <algorithm>
 #include <climits>
 
-namespace graphkiln::kernels::cpu {
+namespace graphkiln::kernels::rows {
 namespace {
 
 std::vector<Accumulator::Kind> AccumulatorsOf(Prim reduction) {
@@ -17,7 +17,7 @@ class Scheduler {
  public:
   explicit Scheduler(const LoopNest& nest) : nest_(nest) {}
 
-  Schedule Run() && {
+  Schedule Run(Spills spills) && {
     for (size_t position = 0; position < nest_.instructions.size(); ++position) AddStep(position);
     int last_loop = 0;  // The last pass that loops over the row.
     int last_pass = 0;
@@ -26,7 +26,7 @@ class Scheduler {
       if (step.varies_in_row) last_loop = std::max(last_loop, step.pass);
     }
     ReloadStoredValues(last_loop);
-    SpillCostlyValue(last_loop);
+    if (spills == Spills::kOneCostlyValue) SpillCostlyValue(last_loop);
     std::vector<RowPass> passes;
     for (int pass = 0; pass <= last_pass; ++pass) passes.push_back(PlanPass(pass));
     return {std::move(steps_), std::move(accumulators_), std::move(passes)};
@@ -145,7 +145,7 @@ size_t Schedule::ColumnAccumulators() const {
   return std::ranges::count(accumulators, true, &Accumulator::is_column);
 }
 
-Schedule MakeSchedule(const LoopNest& nest) { return Scheduler(nest).Run(); }
+Schedule MakeSchedule(const LoopNest& nest, Spills spills) { return Scheduler(nest).Run(spills); }
 
 std::vector<int> PassesByBuffer(const LoopNest& nest, const Schedule& schedule) {
   std::vector<int> passes;
@@ -167,4 +167,4 @@ std::vector<int> PassesByBuffer(const LoopNest& nest, const Schedule& schedule) 
   return passes;
 }
 
-}  // namespace graphkiln::kernels::cpu
+}  // namespace graphkiln::kernels::rows

@@ -1,13 +1,13 @@
-// The order in which a processor core runs a loop nest: row by row, with one pass over the row for each
-// reduction that has to wait for another. A later pass computes again what it needs of an earlier one, unless
-// that is in an output already.
+// The order in which a core, or a group of threads, runs a loop nest: row by row, with one pass over the row
+// for each reduction that has to wait for another. A later pass computes again what it needs of an earlier
+// one, unless that is in an output already.
 #pragma once
 
 #include <optional>
 
 #include "core/kernels/ir/loop_nest.h"
 
-namespace graphkiln::kernels::cpu {
+namespace graphkiln::kernels::rows {
 
 // The running state of reductions. Those that need the same one share it.
 struct Accumulator {
@@ -34,6 +34,8 @@ struct Step {
 };
 
 struct RowPass {
+  bool loops() const { return !loop_steps.empty() || !accumulators.empty(); }
+
   std::vector<size_t> invariant_steps;  // These run once, before the loop over the row.
   std::vector<size_t> loop_steps;
   std::vector<size_t> accumulators;  // Those that the loop updates.
@@ -49,9 +51,10 @@ struct Schedule {
   std::vector<RowPass> passes;
 };
 
-Schedule MakeSchedule(const LoopNest& nest);
+enum class Spills : uint8_t { kNothing, kOneCostlyValue };
+Schedule MakeSchedule(const LoopNest& nest, Spills spills);
 
 // The last pass that reads each input, and then the first that writes each output.
 std::vector<int> PassesByBuffer(const LoopNest& nest, const Schedule& schedule);
 
-}  // namespace graphkiln::kernels::cpu
+}  // namespace graphkiln::kernels::rows

@@ -6,6 +6,7 @@
 
 #include "core/base/text.h"
 #include "core/kernels/targets/cpu/x86_target.h"
+#include "core/kernels/targets/cuda/cuda_target.h"
 #include "core/kernels/targets/target.h"
 
 namespace graphkiln::kernels {
@@ -14,7 +15,13 @@ std::span<const Target* const> AllTargets() {
   static const cpu::X86Target kPortable("x86-64", 4);
   static const cpu::X86Target kAvx2("x86-64-v3", 8);
   static const cpu::X86Target kAvx512("x86-64-v4", 16);
-  static const auto kTargets = std::to_array<const Target*>({&kPortable, &kAvx2, &kAvx512});
+  // Some four fifths of the rates that NVIDIA states for the A100, the H100 and the B200.
+  static const cuda::CudaTarget kAmpere("sm_80", {.bytes = 1600, .products = 125'000, .arithmetic = 7800});
+  static const cuda::CudaTarget kHopper("sm_90", {.bytes = 2700, .products = 390'000, .arithmetic = 27'000});
+  static const cuda::CudaTarget kBlackwell("sm_100",
+                                           {.bytes = 6200, .products = 900'000, .arithmetic = 30'000});
+  static const auto kTargets =
+      std::to_array<const Target*>({&kPortable, &kAvx2, &kAvx512, &kAmpere, &kHopper, &kBlackwell});
   return kTargets;
 }
 

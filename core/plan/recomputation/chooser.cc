@@ -9,9 +9,10 @@
 namespace graphkiln::planning {
 namespace {
 
-// In nanoseconds for a byte. At the lowest, only what costs nothing is recomputed.
-constexpr double kLowestPrice = 1.0 / 32;
-constexpr double kHighestPrice = 256;
+// For a byte, in times that it takes to move one. At the lowest, only what costs nothing is recomputed.
+constexpr double kLowestPrice = 0.625;
+constexpr double kCheapPrice = 20;
+constexpr double kHighestPrice = 5120;
 constexpr double kPriceStep = 1.5;
 constexpr size_t kMostParts = 128;
 // For each of the workload's dependencies.
@@ -29,6 +30,7 @@ class Chooser {
  public:
   Chooser(const Graph& graph, const Workload& workload, const std::stop_token& stop)
       : joint_(graph, workload),
+        costs_(workload.costs),
         size_(static_cast<int64_t>(workload.needs.item_count()) + 100),
         stop_(stop),
         effort_(INT64_MAX, stop),
@@ -37,7 +39,7 @@ class Chooser {
       total_cost_ += task.is_optional ? 0 : static_cast<double>(task.cost);
     if (!joint_.has_preferences()) return;
     const Choice free = Allowed([&](uint32_t task) { return joint_.CostToRepeat(task) == 0; });
-    if (std::optional<Outcome> preferred = Rung(1, free)) start_ = *std::move(preferred);
+    if (std::optional<Outcome> preferred = Rung(kCheapPrice, free)) start_ = *std::move(preferred);
   }
 
   // What is saved counts beside the peak: it stays while other graphs of the same step run.
@@ -52,7 +54,7 @@ class Chooser {
           outcome.peak + outcome.saved_bytes < best.peak + best.saved_bytes)
         best = outcome;
     };
-    Climb(cheap, kLowestPrice, 1, is_too_dear, consider);
+    Climb(cheap, kLowestPrice, kCheapPrice, is_too_dear, consider);
     return best;
   }
 
@@ -111,8 +113,9 @@ class Chooser {
 
   std::optional<Outcome> Rung(double price, Choice allowed) {
     for (size_t task = 0; task < allowed.size(); ++task) allowed[task] = allowed[task] || start_.choice[task];
-    std::optional<Choice> choice = effort_.Lend(
-        kStepsForCut * size_, [&](Effort& share) { return joint_.CheapestAt(price, allowed, share); });
+    std::optional<Choice> choice = effort_.Lend(kStepsForCut * size_, [&](Effort& share) {
+      return joint_.CheapestAt(costs_.Traffic(price), allowed, share);
+    });
     if (!choice) return std::nullopt;
     for (size_t task = 0; task < allowed.size(); ++task)
       (*choice)[task] = (*choice)[task] || start_.choice[task];
@@ -189,6 +192,7 @@ class Chooser {
   }
 
   JointGraph joint_;
+  CostModel costs_;
   int64_t size_;
   std::stop_token stop_;
   Effort effort_;

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import functools
 import importlib.metadata
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -32,6 +33,14 @@ def find_binary(named: str | os.PathLike[str] | None) -> str:
         f"cannot find the program {wanted!r}. Put graphkiln on PATH, or give its path in GRAPHKILN_BINARY or "
         "the option `binary`. Graphs, unlike ONNX files, also compile with only GRAPHKILN_SERVER set."
     )
+
+
+@functools.cache
+def _nvrtc_libraries() -> list[Path]:
+    """PyTorch brings the one that suits its own CUDA."""
+    packages = importlib.util.find_spec("nvidia")
+    folders = packages.submodule_search_locations or [] if packages else []
+    return [path for folder in folders for path in sorted(Path(folder).glob("*/lib/libnvrtc.so.[0-9][0-9]"))]
 
 
 class _Server:
@@ -100,6 +109,7 @@ class _Servers:
     def address(self, binary: str, dump_dir: str | None) -> str:
         """Starts the server, unless it is running."""
         flags = ["--listen=private", "--metrics-listen=off", "--log-level=off", "--stop-with-stdin"]
+        flags += [f"--nvrtc-library={path}" for path in _nvrtc_libraries()[:1]]
         command = (binary, "serve", *flags, f"--dump-dir={dump_dir}" if dump_dir else "--record=off")
         with self._lock:
             if command in self._running and not self._running[command].is_reachable:

@@ -1,21 +1,17 @@
 #include "core/kernels/targets/cpu/c_compiler.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 
 #include "core/base/digest.h"
 #include "core/base/text.h"
-#include "core/kernels/targets/workspace.h"
+#include "core/kernels/targets/compiler_process.h"
 
 namespace graphkiln::kernels::cpu {
 namespace {
 
-constexpr size_t kMostLibraryBytes = size_t{16} << 20U;
 constexpr size_t kMostProgramBytes = size_t{256} << 20U;
-constexpr size_t kMostComplaint = 300;
 constexpr std::chrono::seconds kLongestProbe(5);
 
 // Its code changes with the options for optimising and for floats, and it calls into libm.
@@ -48,15 +44,9 @@ Status RunCompiler(const Toolchain& toolchain, std::vector<std::string> argument
                    const std::stop_token& stop) {
   if (FindProgram(toolchain.c_compiler).empty())
     return Internal("there is no C compiler {}; {}", Cite(toolchain.c_compiler), kAdvice);
-  arguments.insert(arguments.begin(), {"prlimit", fmt::format("--as={}", toolchain.memory_limit), "--core=0",
-                                       "--", toolchain.c_compiler});
-  const StatusOr<bool> succeeded = workspace.Run(std::move(arguments), toolchain.time_limit, stop);
-  if (absl::IsDeadlineExceeded(succeeded.status()))
-    return Internal("the C compiler went over {}", Message(succeeded.status()));
-  if (!succeeded.ok() || *succeeded) return succeeded.status();
-  std::string complaint = workspace.Output();
-  absl::StripAsciiWhitespace(&complaint);
-  return Internal("the C compiler failed: {}; {}", Quote(Shorten(complaint, kMostComplaint)), kAdvice);
+  arguments.insert(arguments.begin(), toolchain.c_compiler);
+  Status status = RunWithinLimits("the C compiler", toolchain, std::move(arguments), workspace, stop);
+  return absl::IsInternal(status) ? Internal("{}; {}", Message(status), kAdvice) : status;
 }
 
 StatusOr<std::string> VersionOf(const Toolchain& toolchain, const std::stop_token& stop) {
@@ -86,7 +76,7 @@ class SystemCompiler final : public Compiler {
                      "-pipe", "-fPIC", "-shared", "-nostartfiles", "-s", folder / "kernel.c", "-o",
                      folder / "kernel.so", "-Wl,--as-needed", "-lmvec", "-lm"},
                     workspace, stop));
-    return ReadFile(folder / "kernel.so", kMostLibraryBytes);
+    return ReadFile(folder / "kernel.so", kMostBinaryBytes);
   }
 
   // From the compiler's file, the version that it states and the code that it makes of a small source. The
@@ -103,10 +93,7 @@ class SystemCompiler final : public Compiler {
   }
 
   std::string Stamp(const Toolchain& toolchain) const override {
-    struct stat info = {};
-    if (stat(FindProgram(toolchain.c_compiler).c_str(), &info) != 0) return "";
-    return fmt::format("{} {} {} {}.{}", info.st_dev, info.st_ino, info.st_size, info.st_ctim.tv_sec,
-                       info.st_ctim.tv_nsec);
+    return StampOf(FindProgram(toolchain.c_compiler));
   }
 };
 

@@ -14,6 +14,10 @@
 namespace graphkiln::kernels::cpu {
 namespace {
 
+using rows::RowPass;
+using rows::Schedule;
+using rows::Step;
+
 // What the loops from `first` until just before `end` add to an index.
 std::string LoopTerms(const AffineIndex& index, size_t first, size_t end) {
   std::string text;
@@ -206,7 +210,7 @@ class CEmitter {
   void EmitPass(int pass) {
     const RowPass& plan = schedule_.passes[pass];
     for (const size_t step : plan.invariant_steps) EmitStep(schedule_.steps[step], pass);
-    if (plan.loop_steps.empty() && plan.accumulators.empty()) return;
+    if (!plan.loops()) return;
     std::vector<size_t> of_row = plan.accumulators;
     std::erase_if(of_row, [&](size_t a) { return schedule_.accumulators[a].is_column; });
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "core/kernels/targets/cpu/schedule.h"
+#include "core/kernels/targets/row_schedule.h"
 
 namespace graphkiln::kernels::cpu {
 
@@ -12,6 +12,6 @@ namespace graphkiln::kernels::cpu {
 // `data` points to the nest's buffers, `numbers` are the values of its parameters, and `parallel_for` is
 // PyTorch's torch_parallel_for. It gives 0, or 1 if memory ran out, or 2 if a gather's index was out of
 // range.
-std::string EmitC(const LoopNest& nest, const Schedule& schedule);
+std::string EmitC(const LoopNest& nest, const rows::Schedule& schedule);
 
 }  // namespace graphkiln::kernels::cpu

@@ -23,7 +23,7 @@ std::string BodyOf(Prim prim) {
 }  // namespace
 
 // Each tensor's name, in capitals, is a macro for its position.
-std::string X86Target::TiledSource(const TiledKernel& kernel) const {
+KernelCode X86Target::GenerateTiled(const TiledKernel& kernel) const {
   std::string text = fmt::format("#define TENSORS {}\n", kernel.tensors.size());
   for (size_t position = 0; const TiledKernel::Tensor& tensor : kernel.tensors) {
     text += fmt::format("#define {0} {1}\n#define {0}_TYPE {2}\n", absl::AsciiStrToUpper(tensor.name),
@@ -32,7 +32,7 @@ std::string X86Target::TiledSource(const TiledKernel& kernel) const {
   for (const auto& [name, value] : kernel.flags)
     text += fmt::format("#define {} {}\n", absl::AsciiStrToUpper(name), value);
   if (std::ranges::count(kernel.tensors, DType::kF16, &TiledKernel::Tensor::dtype) > 0) text += "USE_f16\n";
-  return fmt::format("{}{}{}", text, kTilesText, BodyOf(kernel.prim));
+  return {fmt::format("{}{}{}", text, kTilesText, BodyOf(kernel.prim))};
 }
 
 // As the kernels allocate it, with the most that they pad a row.

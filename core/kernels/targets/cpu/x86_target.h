@@ -18,10 +18,10 @@ class X86Target final : public Target {
   const Compiler& compiler() const override { return CCompiler(); }
 
   std::string Prelude() const override;
-  KernelCode Generate(const LoopNest& nest) const override;
-  double ScratchBytes(const LoopNest& nest, const NestExtent& extent) const override;
+  KernelCode Generate(const LoopNest& nest, const CallSizes& sizes) const override;
 
-  std::string TiledSource(const TiledKernel& kernel) const override;
+  bool HasTiled(Prim prim) const override { return !IsHeadLoss(prim); }
+  KernelCode GenerateTiled(const TiledKernel& kernel) const override;
   double TiledScratchBytes(const TiledKernel& kernel, std::span<const std::vector<double>> shapes,
                            double threads) const override;
   bool HasFasterLibraryFor(DType dtype) const override { return lanes_ == 16 && IsNarrowFloat(dtype); }

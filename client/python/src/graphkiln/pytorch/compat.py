@@ -161,6 +161,11 @@ def hidden_settings() -> list[Any]:
     ]
 
 
+def current_stream(gpu: int) -> int:
+    """The driver's handle. A build of PyTorch for the CPU alone lacks this name."""
+    return torch._C._cuda_getCurrentRawStream(gpu)
+
+
 def autocast_devices() -> list[str]:
     return list(torch._C._autocast_supported_devices())
 

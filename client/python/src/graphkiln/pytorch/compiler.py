@@ -3,17 +3,25 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from graphkiln.client import Client, request_for
 from graphkiln.errors import ServerUnavailableError
 from graphkiln.pytorch.audit import check_effects, check_only_traced_calls
 from graphkiln.pytorch.capture.bounds import LargestSizes
 from graphkiln.pytorch.capture.export import TYPED_ARGUMENTS, Export
-from graphkiln.pytorch.capture.hints import add_hints, keep_eager_draws, overhead_of, products_on_cpu
+from graphkiln.pytorch.capture.hints import (
+    add_hints,
+    keep_eager_draws,
+    overhead_of,
+    products_on_cpu,
+    workspaces_on_gpu,
+)
 from graphkiln.pytorch.capture.value_types import is_plain
 from graphkiln.pytorch.compat import tree_leaves
 from graphkiln.pytorch.memory.rehearsal import rehearse
@@ -38,10 +46,15 @@ class Compiled:
 
 
 class Compiler:
-    def __init__(self, options: Options, declared_bounds: Mapping[Any, int]) -> None:
+    def __init__(
+        self, options: Options, declared_bounds: Mapping[Any, int], gpus: Collection[torch.device] = ()
+    ) -> None:
+        """`gpus` are those that the graph uses."""
         self.options, self.declared_bounds = options, declared_bounds
         self.client = Client(**options.client)
-        self.target = choose_target(self.client) if options.fusion else ""
+        gpus = gpus if options.gpu_kernels else ()
+        self.target = choose_target(self.client, gpus) if options.fusion else ""
+        self.device_type = "cuda" if gpus else "cpu"  # Of the tensors that kernels take.
 
     def compile(self, export: Export, slots: Mapping[str, Any]) -> Compiled:
         """`slots` stand in for some of the export's."""
@@ -72,14 +85,14 @@ class Compiler:
         settings = options.request | {"module": job.id, "name": job.rank_name, "bounds": sizes.bounds}
         settings["reserved_bytes"] = int(settings.get("reserved_bytes", 0)) + overhead_of(export, sizes)
         if has_budget:
-            settings["reserved_bytes"] += rehearse(products_on_cpu(export, sizes))
-        wants_kernels = options.fusion and _has_cpu_tensors(export)
+            settings["reserved_bytes"] += rehearse(products_on_cpu(export, sizes)) + workspaces_on_gpu(export)
+        wants_kernels = options.fusion and _has_tensors_on(self.device_type, export)
         if wants_kernels and self.target:
             settings["kernel_target"] = self.target
             if options.fallback_random:
                 keep_eager_draws(export)
         elif wants_kernels:
-            warn_of_no_kernels(self.client)
+            warn_of_no_kernels(self.client, self.device_type == "cuda")
         return settings | {"executable": export.executable_options()}
 
     def _send(self, request: CompileRequest) -> CompileResponse:
@@ -112,10 +125,10 @@ def log_response(kind: str, response: CompileResponse) -> None:
         _log.info("graphkiln: %d of %s stay unfused: %s", left.count, left.op, left.reason)
 
 
-def _has_cpu_tensors(export: Export) -> bool:
+def _has_tensors_on(device_type: str, export: Export) -> bool:
     values = (call.node.meta.get("val") for call in export.calls.values())
     return any(
-        is_plain(leaf) and leaf.device.type == "cpu" for value in values for leaf in tree_leaves(value)
+        is_plain(leaf) and leaf.device.type == device_type for value in values for leaf in tree_leaves(value)
     )
 
 

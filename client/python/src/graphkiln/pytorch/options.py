@@ -37,6 +37,7 @@ _OF_BACKEND = (
     "rank_timeout",
     "report",
     "fusion",
+    "gpu_kernels",
     "fallback_random",
     "cache_max_bytes",
 )
@@ -54,6 +55,7 @@ class Options:
     rank_timeout: float = 30
     report: str | os.PathLike[str] | None = None
     fusion: bool = True
+    gpu_kernels: bool = False
     fallback_random: bool = False
     cache_max_bytes: int = 2**30
 
@@ -107,6 +109,8 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
             raise ValueError(f"the option {name!r} needs 'error' or 'uncompiled', not {value!r}")
         if name == "cache" and value not in ("use", "bypass", "refresh"):
             raise ValueError(f"the option {name!r} needs 'use', 'bypass' or 'refresh', not {value!r}")
-        if name in ("check_ranks", "tls", "fusion", "fallback_random") and not isinstance(value, bool):
+        if name in ("check_ranks", "tls", "fusion", "gpu_kernels", "fallback_random") and not isinstance(
+            value, bool
+        ):
             raise ValueError(f"the option {name!r} needs True or False, not {value!r}")
     return dict(given)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch.fx import Graph, GraphModule
 
 from graphkiln.errors import CompileError, CredentialsError, ServerUnavailableError
@@ -54,12 +55,19 @@ class Traced:
     has_fallen_back: bool = False
 
 
+def _gpus_of(module: GraphModule) -> set[torch.device]:
+    values = compat.tree_leaves(
+        [[node.meta.get(key) for key in ("example_value", "val")] for node in module.graph.nodes]
+    )
+    return {each.device for each in values if isinstance(each, torch.Tensor) and each.is_cuda}
+
+
 class Tracer:
     def __init__(
         self, module: GraphModule, inputs: Sequence[Any], options: Options, bounds: Mapping[Any, int]
     ) -> None:
         self.module, self.inputs, self.options = module, inputs, options
-        self.compiler = Compiler(options, bounds)
+        self.compiler = Compiler(options, bounds, _gpus_of(module))
 
     def trace(self) -> tuple[Callable[..., Any], Traced]:
         traced = Traced(Parts(find_optional_results(self.module)))
@@ -132,7 +140,7 @@ class _Callbacks:
             graph = Graph()  # The module stays as it was traced, to fall back on.
             graph.output(graph.graph_copy(module.graph, {}))
             if self._options.fusion:
-                unroll_foreach(graph)
+                unroll_foreach(graph, self._compiler.device_type)
             if not is_region:  # Only around a whole graph does AOTAutograd tell autograd of its writes.
                 mark_updates(graph)
             export = Export(module, "inference", graph)

@@ -82,7 +82,32 @@ class Free(_message.Message):
     def __init__(self, variables: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Kernel(_message.Message):
-    __slots__ = ["binary", "loop_nest", "loops", "number_count", "operands", "source"]
+    __slots__ = ["binary", "grid", "loop_nest", "loops", "number_count", "operands", "source"]
+    class Count(_message.Message):
+        __slots__ = ["divisor", "factors"]
+        class Factor(_message.Message):
+            __slots__ = ["part", "size"]
+            PART_FIELD_NUMBER: _ClassVar[int]
+            SIZE_FIELD_NUMBER: _ClassVar[int]
+            part: int
+            size: Kernel.Index
+            def __init__(self, size: _Optional[_Union[Kernel.Index, _Mapping]] = ..., part: _Optional[int] = ...) -> None: ...
+        DIVISOR_FIELD_NUMBER: _ClassVar[int]
+        FACTORS_FIELD_NUMBER: _ClassVar[int]
+        divisor: int
+        factors: _containers.RepeatedCompositeFieldContainer[Kernel.Count.Factor]
+        def __init__(self, factors: _Optional[_Iterable[_Union[Kernel.Count.Factor, _Mapping]]] = ..., divisor: _Optional[int] = ...) -> None: ...
+    class Grid(_message.Message):
+        __slots__ = ["most_calls", "scratch_bytes", "stages", "threads"]
+        MOST_CALLS_FIELD_NUMBER: _ClassVar[int]
+        SCRATCH_BYTES_FIELD_NUMBER: _ClassVar[int]
+        STAGES_FIELD_NUMBER: _ClassVar[int]
+        THREADS_FIELD_NUMBER: _ClassVar[int]
+        most_calls: int
+        scratch_bytes: Kernel.Count
+        stages: _containers.RepeatedCompositeFieldContainer[Kernel.Count]
+        threads: int
+        def __init__(self, threads: _Optional[int] = ..., stages: _Optional[_Iterable[_Union[Kernel.Count, _Mapping]]] = ..., scratch_bytes: _Optional[_Union[Kernel.Count, _Mapping]] = ..., most_calls: _Optional[int] = ...) -> None: ...
     class Index(_message.Message):
         __slots__ = ["constant", "number"]
         CONSTANT_FIELD_NUMBER: _ClassVar[int]
@@ -103,18 +128,20 @@ class Kernel(_message.Message):
         strides: _containers.RepeatedCompositeFieldContainer[Kernel.Index]
         def __init__(self, dtype: _Optional[str] = ..., is_written: bool = ..., offset: _Optional[_Union[Kernel.Index, _Mapping]] = ..., strides: _Optional[_Iterable[_Union[Kernel.Index, _Mapping]]] = ..., **kwargs) -> None: ...
     BINARY_FIELD_NUMBER: _ClassVar[int]
+    GRID_FIELD_NUMBER: _ClassVar[int]
     LOOPS_FIELD_NUMBER: _ClassVar[int]
     LOOP_NEST_FIELD_NUMBER: _ClassVar[int]
     NUMBER_COUNT_FIELD_NUMBER: _ClassVar[int]
     OPERANDS_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     binary: bytes
+    grid: Kernel.Grid
     loop_nest: str
     loops: _containers.RepeatedCompositeFieldContainer[Kernel.Index]
     number_count: int
     operands: _containers.RepeatedCompositeFieldContainer[Kernel.Operand]
     source: str
-    def __init__(self, loops: _Optional[_Iterable[_Union[Kernel.Index, _Mapping]]] = ..., operands: _Optional[_Iterable[_Union[Kernel.Operand, _Mapping]]] = ..., number_count: _Optional[int] = ..., loop_nest: _Optional[str] = ..., source: _Optional[str] = ..., binary: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, loops: _Optional[_Iterable[_Union[Kernel.Index, _Mapping]]] = ..., operands: _Optional[_Iterable[_Union[Kernel.Operand, _Mapping]]] = ..., number_count: _Optional[int] = ..., loop_nest: _Optional[str] = ..., source: _Optional[str] = ..., binary: _Optional[bytes] = ..., grid: _Optional[_Union[Kernel.Grid, _Mapping]] = ...) -> None: ...
 
 class Launch(_message.Message):
     __slots__ = ["inputs", "kernel", "numbers", "ops", "outputs", "reuses", "updates"]

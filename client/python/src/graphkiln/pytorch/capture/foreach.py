@@ -1,5 +1,5 @@
 """Unrolls the `_foreach` ops of optimisers into one op for each tensor, so that kernels can fuse them. On the
-CPU, PyTorch runs them as such a loop too."""
+CPU, PyTorch runs them as such a loop too. On a GPU, one launch serves many of the tensors."""
 
 from typing import Any
 
@@ -46,20 +46,20 @@ _PER_TENSOR: dict[Any, OpOverload] = {
 }
 
 
-def unroll_foreach(graph: Graph) -> None:
+def unroll_foreach(graph: Graph, device_type: str) -> None:
     for node in list(graph.nodes):
-        if node.target in _PER_TENSOR and _is_fusible(node):
+        if node.target in _PER_TENSOR and _is_fusible(node, device_type):
             for item in list(node.users):
                 _compute_alone(item, node)
             graph.erase_node(node)
 
 
-def _is_fusible(node: Node) -> bool:
+def _is_fusible(node: Node, device_type: str) -> bool:
     values = [each.meta.get("val") for each in node.all_input_nodes]
     tensors = [each for each in values if isinstance(each, torch.Tensor)]
     return (
         all(map(traits.picks_item, node.users))
-        and all(is_plain(each) and each.device.type == "cpu" for each in tensors)
+        and all(is_plain(each) and each.device.type == device_type for each in tensors)
         and all(each.dtype in _FUSED_DTYPES for each in node.meta["val"])
     )
 

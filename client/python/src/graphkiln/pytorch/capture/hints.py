@@ -1,5 +1,5 @@
 """What the planner cannot see in types: how much work a call does, what it holds while it runs, and what the
-job has asked of it. The figures are from PyTorch's CPU kernels."""
+job has asked of it. The figures are from PyTorch's CPU kernels, except where a GPU is named."""
 
 import math
 import re
@@ -98,6 +98,17 @@ def products_on_cpu(export: Export, sizes: LargestSizes) -> Iterator[Product]:
             yield Product(math.prod(batch), rows, sizes.shape(right)[-2], columns, result.dtype)
 
 
+def workspaces_on_gpu(export: Export) -> int:
+    """PyTorch gives cuBLAS 32 MiB from Hopper on, and cuBLASLt one more, for each thread that multiplies.
+    Autograd has a thread of its own."""
+    results = (
+        call.node.meta.get("val")
+        for proto, call in zip(export.graph.main.nodes, export.calls.values(), strict=True)
+        if proto.op.partition(".")[0] in _PRODUCTS
+    )
+    return 2 * 33 * 2**20 if any(is_plain(each) and each.is_cuda for each in results) else 0
+
+
 def _recompute_policy(node: Node) -> str:
     items = [user for user in node.users if traits.picks_item(user)]
     if any(each.meta.get("recompute") == CheckpointPolicy.MUST_SAVE for each in (node, *items)):
@@ -141,8 +152,10 @@ class _Kernel:
         return None
 
     def scratch(self) -> int:
-        if not self._inputs or not self._outputs or self._outputs[0].device.type != "cpu":
+        if not self._inputs or not self._outputs:
             return 0
+        if self._outputs[0].device.type != "cpu":
+            return self._scratch_on_gpu() if self._outputs[0].is_cuda else 0
         size, result = self._sizes.bytes, self._outputs[0]
         if "dropout" in self._name:  # The mask in floats, or a product before it is scaled.
             return size(result)
@@ -155,6 +168,14 @@ class _Kernel:
         if self._name == "convolution_backward" and len(self._inputs) == 3:
             return copies + self._scratch_of_convolution_backward()
         return copies + (size(result) if self._name == "native_batch_norm_backward" else 0)
+
+    def _scratch_on_gpu(self) -> int:
+        """cuDNN may lay out each of a convolution's tensors anew. Attention sums a gradient in float32."""
+        if self._name.startswith("convolution"):
+            return sum(map(self._sizes.bytes, self._inputs + self._outputs))
+        if self._name.startswith("_scaled_dot_product") and self._name.endswith("backward"):
+            return 4 * self._sizes.elements(self._inputs[0]) + self._sizes.bytes(self._inputs[0])
+        return sum(self._sizes.bytes(t) for t in self._inputs if not self._can_read(t))
 
     def _can_read(self, tensor: torch.Tensor) -> bool:
         """Other layouts are copied first."""

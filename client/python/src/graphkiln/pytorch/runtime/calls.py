@@ -11,6 +11,7 @@ from graphkiln.errors import CompileError
 from graphkiln.pytorch.compat import OpOverload, reinterpret, without_wrapper
 from graphkiln.pytorch.dtypes import DTYPES
 from graphkiln.pytorch.runtime import head_loss, tensors
+from graphkiln.pytorch.runtime.cuda import head_loss as gpu_head_loss
 from graphkiln.pytorch.runtime.operators import find_operator, positional_names
 from graphkiln.pytorch.runtime.products import Operand, choose_product, plain_product
 from graphkiln.pytorch.runtime.source import Source
@@ -92,6 +93,7 @@ def _write_argument(source: Source, argument: Argument) -> str:
 
 
 def _write_library_call(source: Source, call: Call, inputs: str, stated: dict[str, str]) -> str:
+    head = gpu_head_loss if source.has_gpu_kernels else head_loss
     match call.op.removeprefix("graphkiln::"):
         case "product":
             return f"{_write_product(source, call)}({inputs})"
@@ -106,9 +108,9 @@ def _write_library_call(source: Source, call: Call, inputs: str, stated: dict[st
             shape, strides, _ = source.layout_of(call.outputs[0])
             return f"{source.hold(reinterpret)}({inputs}, {shape}, {strides}, 0)"
         case "head_loss":
-            return _write_named_call(source, call, head_loss.forward)
+            return _write_named_call(source, call, head.forward)
         case "head_loss_backward":
-            return _write_named_call(source, call, head_loss.backward)
+            return _write_named_call(source, call, head.backward)
         case "seed":
             return f"{source.allocation(call.outputs[0])}.random_()"
     raise CompileError(f"the executable calls {call.op!r}, which this package does not have; upgrade it")
@@ -135,9 +137,11 @@ def _write_product(source: Source, call: Call) -> str:
     """The function is chosen now, unless that needs sizes which only a run has."""
     executable, kernel = source.executable, _kernel_of(source, call)
     layouts = [source.constant_layout(each) for each in call.inputs]
-    if all(layouts):
+    if all(layouts) and source.device_of(call.outputs[0]).type == "cpu":
         return source.hold(choose_product(tuple(Operand(*each) for each in layouts if each), kernel))
-    if not kernel:  # It is too small, at the sizes that were traced, to repay a choice in every run.
+    if (
+        not kernel
+    ):  # It is a GPU's, or too small at the sizes that were traced to repay a choice in every run.
         rank = len(executable.layouts[executable.variables[call.inputs[0]].layout].shape)
         return source.hold(plain_product(rank, len(call.inputs) == 3))
     written = (f"{source.hold(Operand)}({', '.join(source.layout_of(each))})" for each in call.inputs)

@@ -1,16 +1,13 @@
 """Turns a routine into a Python function. After a large op the interpreter runs from cold caches, so its
 lines call as little as they can."""
 
-import functools
-import struct
 from collections.abc import Callable, Collection
 from typing import Any
 
-import torch
-
 from graphkiln.pytorch import compat
-from graphkiln.pytorch.runtime import kernels, tensors, updates
+from graphkiln.pytorch.runtime import tensors, updates
 from graphkiln.pytorch.runtime.calls import write_call
+from graphkiln.pytorch.runtime.launches import GpuLaunchWriter, LaunchWriter
 from graphkiln.pytorch.runtime.layout_guard import LayoutGuard
 from graphkiln.pytorch.runtime.sizes import symbol_variables
 from graphkiln.pytorch.runtime.source import Source
@@ -21,7 +18,8 @@ class RoutineWriter:
     def __init__(self, source: Source, routine: pb.Routine) -> None:
         self._source, self._routine, self._executable = source, routine, source.executable
         self._steps: dict[int, pb.Step] = {}  # By line.
-        self._guarded_arguments: dict[int, tuple[tuple[int, ...], tuple[int, ...], torch.dtype]] = {}
+        self._guarded_arguments: dict[int, tuple[Any, ...]] = {}
+        self._launches = GpuLaunchWriter(source, routine) if source.has_gpu_kernels else LaunchWriter(source)
 
     def write(self, hooked: Collection[int], load: Callable[[], list[Any]] | None) -> Callable[..., Any]:
         source, routine = self._source, self._routine
@@ -35,11 +33,14 @@ class RoutineWriter:
         self._write_guard()
         symbols = symbol_variables(self._executable.sizes)
         for position, step in enumerate(routine.steps):
+            if position in hooked or step.HasField("call"):
+                self._launches.flush()
             if position in hooked:
                 source.add(f"hook({position}, {{{', '.join(f'{v}: {source.read(v)}' for v in symbols)}}})")
             first_line = source.next_line
             self._write_step(step)
             self._steps.update(dict.fromkeys(range(first_line, source.next_line), step))
+        self._launches.flush()
         if routine.updated:
             updated = ", ".join(map(source.read, routine.updated))
             source.add(f"{source.hold(updates.write_back)}(targets, [{updated}])")
@@ -57,7 +58,7 @@ class RoutineWriter:
                 and step.conform in candidates
                 and (layout := source.constant_layout(step.conform))
             ):
-                guarded[step.conform] = layout
+                guarded[step.conform] = (*layout, source.device_of(step.conform))
         if guarded:
             guard, given = source.hold(LayoutGuard([*guarded.values()])), ", ".join(map(source.read, guarded))
             source.add(f"unsure = not ({guard}.check({given}) or {guard}.learn({given}))")
@@ -89,7 +90,7 @@ class RoutineWriter:
         source = self._source
         match step.WhichOneof("action"):
             case "free":
-                source.add(f"del {', '.join(map(source.read, step.free.variables))}")
+                self._launches.free(step.free.variables)
             case "call":
                 call, outputs = write_call(source, step.call), source.define(*step.call.outputs)
                 source.add(f"[{outputs}] = {call}" if step.call.unpacks else f"{outputs} = {call}")
@@ -100,10 +101,13 @@ class RoutineWriter:
                     step.view.source, step.view.output, source.size(step.view.offset), step.view.is_tracked
                 )
                 source.add(f"{source.define(step.view.output)} = {view}")
+                self._launches.share(step.view.output, step.view.source)
             case "allocate":
                 source.add(f"{source.define(step.allocate)} = {source.allocation(step.allocate)}")
             case "conform":
-                tensor, layout = source.read(step.conform), ", ".join(source.layout_of(step.conform))
+                self._launches.flush(step.conform)
+                tensor, device = source.read(step.conform), source.hold(source.device_of(step.conform))
+                layout = ", ".join((*source.layout_of(step.conform), device))
                 line = f"{source.define(step.conform)} = {source.hold(tensors.conform)}({tensor}, {layout})"
                 source.add(f"if unsure: {line}" if step.conform in self._guarded_arguments else line)
 
@@ -121,19 +125,11 @@ class RoutineWriter:
             source.add(
                 f"{source.define(output)} = {source.read(donor) if is_alike else self._view(donor, output)}"
             )
+            self._launches.share(output, donor)
         for update in launch.updates:
             source.add(f"{source.define(launch.outputs[update.output])} = {source.read(update.argument)}")
-        pack = _packer(f"{len(launch.numbers)}q")
-        if source.are_constant(launch.numbers):
-            numbers = source.hold(pack(*source.numbers(launch.numbers)))
-        else:
-            numbers = source.once(f"{source.hold(pack)}({', '.join(map(source.size, launch.numbers))})")
-        pointers = [f"{source.read(each)}.data_ptr()" for each in (*launch.inputs, *launch.outputs)]
-        data = f"{source.hold(_packer(f'{len(pointers)}P'))}({', '.join(pointers)})"
-        label = f"graphkiln::kernel({', '.join(launch.ops)})"
-        entry = source.hold_profiled(kernels.load(self._executable.kernels[launch.kernel].binary), label)
-        call = f"{entry}({data}, {numbers}, {source.hold(kernels.parallel_for())})"
-        source.add(f"if status := {call}: {source.hold(kernels.raise_for)}(status)")
+            self._launches.share(launch.outputs[update.output], update.argument)
+        self._launches.write(launch)
 
 
 def name_of(step: pb.Step, executable: pb.Executable) -> str:
@@ -142,8 +138,3 @@ def name_of(step: pb.Step, executable: pb.Executable) -> str:
         step.allocate or step.conform or step.view.output
     ]
     return executable.variables[outputs[0]].name.partition(".")[0]
-
-
-@functools.cache
-def _packer(layout: str) -> Callable[..., bytes]:
-    return struct.Struct(layout).pack

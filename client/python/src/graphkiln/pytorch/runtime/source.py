@@ -12,14 +12,18 @@ import torch
 from graphkiln.errors import CompileError
 from graphkiln.pytorch import compat
 from graphkiln.pytorch.dtypes import DTYPES
-from graphkiln.pytorch.runtime import pages
+from graphkiln.pytorch.runtime import pages, tensors
 from graphkiln.pytorch.runtime.sizes import write_operation
+from graphkiln.pytorch.runtime.target import is_for_gpu
 from graphkiln.v1 import executable_pb2 as pb
+
+_CPU = torch.device("cpu")
 
 
 class Source:
     def __init__(self, executable: pb.Executable, slots: Mapping[str, Any]) -> None:
         self.executable, self._slots = executable, slots
+        self.has_gpu_kernels = is_for_gpu(executable.kernel_target)
         self._lines = ["def function(arguments, hook):"]
         self._globals: dict[str, Any] = {"math": math}
         self._when_profiled: dict[str, Any] = {}  # Globals that then take the place of others.
@@ -60,6 +64,10 @@ class Source:
 
     def device(self, name: str) -> str:
         return self.slot(name) if ":" in name else self.hold(torch.device(name))
+
+    def device_of(self, variable: int) -> torch.device:
+        name = self.executable.layouts[self.executable.variables[variable].layout].device
+        return self._globals[self.device(name)] if name else _CPU
 
     def once(self, expression: str) -> str:
         """A name for its value, which a run computes where it is first needed."""
@@ -132,7 +140,9 @@ class Source:
         layout = self.executable.layouts[self.executable.variables[variable].layout]
         least = pages.LEAST_BYTES // DTYPES[layout.dtype].itemsize
         small, large = self.hold(compat.allocate), self.hold(pages.allocate_large)
-        if self.are_constant(layout.shape):
+        if layout.device:
+            function = self.hold(tensors.allocator_for(self.device_of(variable)))
+        elif self.are_constant(layout.shape):
             function = large if math.prod(self.numbers(layout.shape)) >= least else small
         else:
             function = self.once(

@@ -1,6 +1,8 @@
 """What a routine calls to check, view and copy tensors."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -10,8 +12,18 @@ from graphkiln.pytorch.compat import allocate, is_zero_tensor
 _ALIGNMENT = 64  # In bytes, of PyTorch's allocator.
 
 
-def has_layout(tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> bool:
-    if tensor.shape != shape or tensor.dtype is not dtype or not tensor.is_cpu:
+@functools.cache
+def allocator_for(device: torch.device) -> Callable[..., Tensor]:
+    """It takes a shape, strides and a dtype."""
+    if device.type == "cpu":
+        return cast(Callable[..., Tensor], allocate)
+    return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+def has_layout(
+    tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> bool:
+    if tensor.shape != shape or tensor.dtype is not dtype or tensor.device != device:
         return False
     if tensor.is_neg() or is_zero_tensor(tensor):  # Its memory does not hold its values.
         return False
@@ -19,16 +31,18 @@ def has_layout(tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...],
     return actual == strides or all(n == 1 or a == b for n, a, b in zip(shape, actual, strides, strict=True))
 
 
-def conform(tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+def conform(
+    tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Tensor:
     """Kernels trust strides, and PyTorch does not promise those that it traced."""
-    if has_layout(tensor, shape, strides, dtype):
+    if has_layout(tensor, shape, strides, dtype, device):
         return tensor
-    if tensor.shape != shape or not tensor.is_cpu:
+    if tensor.shape != shape or tensor.device != device:
         raise RuntimeError(
             f"graphkiln: a tensor of {list(tensor.shape)} on {tensor.device} "
-            f"was traced as {list(shape)} on the CPU"
+            f"was traced as {list(shape)} on {device}"
         )
-    copy: Tensor = allocate(shape, strides, dtype)
+    copy = allocator_for(device)(shape, strides, dtype)
     once = tuple(slice(None) if stride else slice(1) for stride in strides)
     copy[once] = tensor[once]
     return copy
@@ -60,5 +74,5 @@ def group_rows(rows: Tensor, ids: Tensor, count: int, ignored: int) -> tuple[Ten
     places = ids.new_full([count], -1).scatter_(0, ids, torch.arange(len(ids), device=ids.device))
     sums = torch.ops.aten.embedding_dense_backward.default(rows, places[ids], len(ids), -1, False)
     if 0 <= ignored < count:
-        places[ignored] = -1
+        places[ignored].fill_(-1)
     return sums, places.unsqueeze(1)

@@ -74,6 +74,7 @@ def key_of(module: GraphModule, inputs: Sequence[Any], compiler: Compiler) -> st
         [
             sorted(each for each in options.request.items() if each[0] not in ("cache", "save_graphs")),
             options.fusion,
+            options.gpu_kernels,
             options.fallback_random,
         ],
         _describe_target(inputs, compiler),

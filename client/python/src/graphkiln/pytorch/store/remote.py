@@ -87,7 +87,7 @@ class Remote:
     def _find_privately(self) -> pb.FindTraceResponse | None:
         try:
             programs = [find_binary(self._compiler.options.client.get("binary"))]
-            programs += filter(None, [shutil.which("cc")] if self._compiler.target else [])
+            programs += filter(None, [shutil.which("cc")] if self._compiler.target.startswith("x86") else [])
             digest = "+".join(map(_digest_of, programs))
         except (ServerUnavailableError, OSError):
             return None

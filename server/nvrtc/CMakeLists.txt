@@ -1,0 +1,6 @@
+add_executable(graphkiln-nvrtc main.c)
+set_target_properties(graphkiln-nvrtc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(graphkiln-nvrtc PRIVATE -Wl,--no-as-needed -l:libdl.so.2)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_link_options(graphkiln-nvrtc PRIVATE -fuse-ld=bfd LINKER:--wrap=__libc_start_main)
+endif()
