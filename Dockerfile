@@ -13,7 +13,7 @@ RUN apt-get update -qq \
  && sed -n 's/^shlibs:Depends=//p' substvars > runtime-packages
 
 # The server runs the C compiler on fused kernels, and `draw` runs Graphviz.
-FROM ${BASE}
+FROM ${BASE} AS cpu
 COPY --from=builder /src/runtime-packages /usr/local/share/graphkiln/
 RUN apt-get update -qq \
  && DEBIAN_FRONTEND=noninteractive apt-get satisfy -y -qq --no-install-recommends \
@@ -22,7 +22,7 @@ RUN apt-get update -qq \
  && groupadd --gid 7447 graphkiln \
  && useradd --uid 7447 --gid 7447 --home-dir /var/lib/graphkiln --shell /usr/sbin/nologin graphkiln \
  && install -d -o graphkiln -g graphkiln -m 0700 /var/lib/graphkiln /var/cache/graphkiln
-COPY --from=builder /src/build/graphkiln /usr/local/bin/
+COPY --from=builder /src/build/graphkiln /src/build/graphkiln-nvrtc /usr/local/bin/
 
 # Nothing here allows unauthenticated calls, so the server will not start until it is told whom to serve.
 # The directories lie one level inside their volumes, since a mount's top may belong to root.
@@ -38,3 +38,17 @@ EXPOSE 7447 9447
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD ["graphkiln", "health"]
 ENTRYPOINT ["graphkiln"]
 CMD ["serve"]
+
+# The target `cuda` also compiles for GPUs. It needs none itself.
+FROM ${BASE} AS nvrtc
+ARG NVRTC_VERSION=13.0.88
+RUN apt-get update -qq \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends ca-certificates python3-pip \
+ && pip install --quiet --no-deps --target /nvrtc "nvidia-cuda-nvrtc==${NVRTC_VERSION}"
+
+FROM cpu AS cuda
+COPY --from=nvrtc /nvrtc /opt/nvrtc
+ENV GRAPHKILN_SERVE_NVRTC_LIBRARY=/opt/nvrtc/nvidia/cu13/lib/libnvrtc.so.13
+
+# The last stage is the default.
+FROM cpu

@@ -18,6 +18,7 @@ SECTIONS = {
     "fusion": ("## Fused kernels", "fusion.py"),
     "small": ("### Small steps", "small_steps.py"),
     "optimisers": ("### Optimisers", "optimisers.py"),
+    "gpu": ("### For GPUs", "gpu_kernels.py"),
     "restarts": ("## Restarts", "restart_times.py"),
     "regions": ("### Repeated layers", "regions.py"),
     "training": ("## Training steps without kernels", "training.py"),

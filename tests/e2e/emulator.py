@@ -12,15 +12,17 @@ from pathlib import Path
 import pytest
 import torch
 
-from graphkiln.private_server import _nvrtc_libraries
+from graphkiln.private_server import nvrtc_libraries
 from graphkiln.pytorch import compat, compiler
+from graphkiln.pytorch.capture import export, value_types
+from graphkiln.pytorch.capture.value_types import is_plain, type_of
 from graphkiln.pytorch.runtime.cuda import driver
 from graphkiln.pytorch.runtime.executable import Program
 from harness import ROOT, Server
 from torch_harness import fallbacks_in
 
 SOURCES = ROOT / "tests/emulator"
-NVRTC = _nvrtc_libraries()[0]
+NVRTC = nvrtc_libraries()[0]
 STREAM = 0x7447_0000_0001  # Over 32 bits, as a real one is.
 HAS_SANITIZER = "asan" in os.environ.get("LD_PRELOAD", "")
 CHECKS = [
@@ -65,16 +67,19 @@ class Emulator:
     def variable(self, name, kind=ctypes.c_uint):
         return kind.in_dll(self.driver, name)
 
-    def stand_in(self, monkeypatch, target="sm_90"):
-        """Gives the list that each executable then joins."""
+    def stand_in(self, monkeypatch, target="sm_90", is_on_gpu=lambda _: True):
+        """The tensors that `is_on_gpu` picks are said to be on a GPU. Each executable joins the result."""
         executables, make_program, launch = [], Program.__init__, driver.Function.launch
 
         def making(program, executable, slots):
             executables.append(executable)
             self.add_all(executable)
             for kernel in executable.kernels:
-                assert re.search(rf"__launch_bounds__\(({kernel.grid.threads}|kThreads)\)", kernel.source)
+                assert re.search(rf"__launch_bounds__\(({kernel.grid.threads}|kThreads)\b", kernel.source)
             make_program(program, executable, slots)
+
+        def typing(value, devices):
+            return type_of(value, devices) + " device(cuda:0)" * (is_plain(value) and is_on_gpu(value))
 
         def launching(function, blocks, threads, argument):
             assert len(argument) == self.driver.ArgumentBytes(function._handle)
@@ -82,6 +87,8 @@ class Emulator:
 
         monkeypatch.setattr(Program, "__init__", making)
         monkeypatch.setattr(driver.Function, "launch", launching)
+        monkeypatch.setattr(export, "type_of", typing)
+        monkeypatch.setattr(value_types.DeviceNames, "by_name", lambda _: {"cuda:0": torch.device("cpu")})
         monkeypatch.setattr(driver, "LIBRARY", str(self.library))
         monkeypatch.setattr(compat, "current_stream", lambda _: STREAM)
         monkeypatch.setattr(compiler, "choose_target", lambda *_: target)

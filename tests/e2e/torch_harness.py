@@ -140,4 +140,4 @@ def latest_ops(server):
 
 
 def planned_ops(server):
-    return [[re.search(r"= \S*?::\W?(\w+)", step)[1] for step in steps] for steps in planned(server)]
+    return [[re.search(r"(?:^|= )\S*?::\W?(\w+)", step)[1] for step in steps] for steps in planned(server)]

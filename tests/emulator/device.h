@@ -7,7 +7,7 @@
 #define __global__
 #define __grid_constant__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static  // One block runs at a time.
 #define __builtin_assume(fact)
 #define __syncthreads emulator::Barrier

@@ -36,7 +36,7 @@ def find_binary(named: str | os.PathLike[str] | None) -> str:
 
 
 @functools.cache
-def _nvrtc_libraries() -> list[Path]:
+def nvrtc_libraries() -> list[Path]:
     """PyTorch brings the one that suits its own CUDA."""
     packages = importlib.util.find_spec("nvidia")
     folders = packages.submodule_search_locations or [] if packages else []
@@ -109,7 +109,7 @@ class _Servers:
     def address(self, binary: str, dump_dir: str | None) -> str:
         """Starts the server, unless it is running."""
         flags = ["--listen=private", "--metrics-listen=off", "--log-level=off", "--stop-with-stdin"]
-        flags += [f"--nvrtc-library={path}" for path in _nvrtc_libraries()[:1]]
+        flags += [f"--nvrtc-library={path}" for path in nvrtc_libraries()[:1]]
         command = (binary, "serve", *flags, f"--dump-dir={dump_dir}" if dump_dir else "--record=off")
         with self._lock:
             if command in self._running and not self._running[command].is_reachable:

@@ -22,9 +22,10 @@ class CudaEmitter {
     out_.Line("typedef {} Index;", mapping_.has_wide_indices ? "i64" : "i32");
     out_.Line("typedef Launch<{}, {}, {}> Arguments;", nest_.buffers.size(), nest_.parameter_count + 1,
               grid.most_calls);
+    // Left to itself, the assembler spills a few registers to fit more blocks on a multiprocessor.
     out_.Line(
-        R"(extern "C" __global__ void __launch_bounds__({}) kernel(const __grid_constant__ Arguments launch) {{)",
-        mapping_.threads);
+        R"(extern "C" __global__ void __launch_bounds__({}, {}) kernel(const __grid_constant__ Arguments launch) {{)",
+        mapping_.threads, kMostThreads / mapping_.threads);
     out_.Line("i32 block;");
     out_.Line("const Arguments::Call& call = launch.find_call(block);");
     out_.DeclareArguments();

@@ -9,8 +9,6 @@ namespace {
 
 // So many blocks fill the largest of these GPUs.
 constexpr double kBlocksToFill = 1024;
-// With more, a thread has fewer than 128 registers.
-constexpr int kMostThreads = 512;
 constexpr size_t kMostArgumentBytes = 4096;
 
 int PowerOfTwoFor(double count, int most) {

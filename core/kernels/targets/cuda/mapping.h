@@ -10,6 +10,7 @@ namespace graphkiln::kernels::cuda {
 
 inline constexpr int kWarp = 32;
 inline constexpr int kUsualThreads = 256;
+inline constexpr int kMostThreads = 512;  // With more, each has fewer than 128 registers.
 inline constexpr int64_t kSlotBytes = 8;  // Of scratch memory, for a partial result of any type.
 
 struct Mapping {
