@@ -61,9 +61,9 @@ def test_shapes_between_quantised_layers_are_still_simplified(optimise):
     assert ops_of(optimised) == ["Relu", "DynamicQuantizeLinear", "DequantizeLinear"]
 
 
-@pytest.mark.parametrize(("ending", "differs"), [(QUANTISERS["dynamic"], True), ("y = Neg(r)", False)])
-def test_verify_also_runs_a_quantised_model_under_the_runtimes_optimiser(tmp_path, ending, differs):
+@pytest.mark.parametrize("ending", [QUANTISERS["dynamic"], "y = Neg(r)"])
+def test_verify_also_runs_a_model_under_the_runtimes_optimiser(tmp_path, ending):
     for name, step in {"a": "Sum", "b": "Identity"}.items():
         before = f"a = Mul(x, third)  b = {step}(a)  r = MatMul(b, w)"
         onnx.save(model_of(before, ending), tmp_path / f"{name}.onnx")
-    assert (verify.compare(tmp_path / "a.onnx", tmp_path / "b.onnx")["r"].absolute > 0) == differs
+    assert verify.compare(tmp_path / "a.onnx", tmp_path / "b.onnx")["r"].absolute > 0

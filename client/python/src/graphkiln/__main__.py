@@ -60,6 +60,7 @@ def main() -> int:
             arguments.seed,
             dict(arguments.dim),
             arguments.inputs,
+            arguments.tolerance,
         )
     except ModuleNotFoundError as error:
         print(f"graphkiln: verify needs {error.name}; install graphkiln[verify]", file=sys.stderr)
@@ -71,6 +72,8 @@ def main() -> int:
         print(
             f"{name!r}: differs by {difference.absolute:.3g}, {difference.relative:.3g} of its largest value"
         )
+        if difference.noise > arguments.tolerance:
+            print(f"  the runtime's own optimiser moves the original's by {difference.noise:.3g}")
     worst = max((difference.relative for difference in differences.values()), default=0)
     agrees = worst <= arguments.tolerance
     verdict = "within" if agrees else "over"
