@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.error
@@ -94,6 +95,26 @@ def vacant_address():
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+def torchrun(server, *command, succeeds=True):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    flags = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "torch.distributed.run", *flags, *command],
+        env=os.environ
+        | {"GRAPHKILN_SERVER": server.address, "GRAPHKILN_TRUST_SERVER": "1", "GLOO_SOCKET_IFNAME": "lo"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as launcher:
+        try:
+            output, _ = launcher.communicate(timeout=300)
+        finally:
+            launcher.terminate()  # Unlike a kill, this takes the ranks with it.
+    assert (launcher.returncode == 0) == succeeds, output
+    return output
 
 
 class Server:

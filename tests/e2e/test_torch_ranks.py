@@ -1,38 +1,14 @@
 """Real jobs of two gloo ranks, under torchrun."""
 
 import json
-import os
 import re
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from harness import ROOT, Server, run
+from harness import ROOT, Server, run, torchrun
 
 SCENARIOS = Path(__file__).with_name("rank_scenarios.py")
-
-
-def torchrun(server, *command, succeeds=True):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    flags = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    with subprocess.Popen(
-        [sys.executable, "-m", "torch.distributed.run", *flags, *command],
-        env=os.environ
-        | {"GRAPHKILN_SERVER": server.address, "GRAPHKILN_TRUST_SERVER": "1", "GLOO_SOCKET_IFNAME": "lo"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    ) as launcher:
-        try:
-            output, _ = launcher.communicate(timeout=300)
-        finally:
-            launcher.terminate()  # Unlike a kill, this takes the ranks with it.
-    assert (launcher.returncode == 0) == succeeds, output
-    return output
 
 
 def outcomes(folder, name):
