@@ -1,6 +1,7 @@
 """Turns a routine into a Python function. After a large op the interpreter runs from cold caches, so its
 lines call as little as they can."""
 
+import sys
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -79,9 +80,8 @@ class RoutineWriter:
             except Exception as error:
                 inside = error.__traceback__ and error.__traceback__.tb_next
                 if step := inside and steps.get(inside.tb_lineno):
-                    error.add_note(
-                        f"in the node {name_of(step, executable)}, from {step.source or 'an unknown line'}"
-                    )
+                    place = step.source or "an unknown line"
+                    _add_note(error, f"in the node {name_of(step, executable)}, from {place}")
                 raise
 
         return compat.boxed(run)
@@ -138,3 +138,10 @@ def name_of(step: pb.Step, executable: pb.Executable) -> str:
         step.allocate or step.conform or step.view.output
     ]
     return executable.variables[outputs[0]].name.partition(".")[0]
+
+
+def _add_note(error: Exception, note: str) -> None:
+    if sys.version_info >= (3, 11):
+        error.add_note(note)
+    elif len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (f"{error.args[0]}\n{note}",)

@@ -7,6 +7,7 @@ import logging
 import os
 import shutil
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from graphkiln.errors import CompileError, ServerUnavailableError
@@ -109,8 +110,7 @@ def _digest_of(path: str) -> str:
 
 @functools.cache
 def _digest_of_version(path: str, *version: int) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
 @functools.cache
