@@ -3,11 +3,11 @@
 import json
 import re
 import shutil
-import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tomllib
 
 import graphkiln
 import public_names

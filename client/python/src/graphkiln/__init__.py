@@ -10,6 +10,7 @@ from graphkiln.errors import (
     ServerUnavailableError,
 )
 from graphkiln.onnx.simplify import simplify
+from graphkiln.pytorch.explain import explain
 from graphkiln.trainers import register
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Error",
     "GraphBuilder",
     "ServerUnavailableError",
+    "explain",
     "register",
     "simplify",
 ]

@@ -7,7 +7,7 @@ from torch.fx import GraphModule
 
 from graphkiln.pytorch.capture.bounds import find_declared_bounds
 from graphkiln.pytorch.memory.budget import warn_if_split
-from graphkiln.pytorch.options import check_mode, read_options
+from graphkiln.pytorch.options import Options, check_mode, read_options
 from graphkiln.pytorch.store.ahead_of_time import AheadOfTime, is_ahead_of_time
 from graphkiln.pytorch.store.start import find_or_trace
 from graphkiln.pytorch.tracer import Tracer
@@ -22,8 +22,11 @@ def backend(
     name: str | None = None,
 ) -> Callable[..., Any]:
     check_mode(mode)
-    chosen = read_options(options or {})
-    if chosen.budget is not None:
-        warn_if_split(module, chosen.budget)
-    tracer = Tracer(module, example_inputs, chosen, find_declared_bounds(module, example_inputs))
+    return compile_graph(module, example_inputs, read_options(options or {}))
+
+
+def compile_graph(module: GraphModule, example_inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
+    if options.budget is not None:
+        warn_if_split(module, options.budget)
+    tracer = Tracer(module, example_inputs, options, find_declared_bounds(module, example_inputs))
     return AheadOfTime.trace(tracer) if is_ahead_of_time() else find_or_trace(tracer)

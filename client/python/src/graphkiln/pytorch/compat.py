@@ -1,7 +1,12 @@
 """The one door to PyTorch's private names, which any of its releases may move."""
 
+import inspect
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from types import CodeType
 from typing import Any, cast
+from unittest import mock
 
 import torch
 from torch.fx import GraphModule, Node
@@ -18,14 +23,19 @@ try:
     from torch._C import _is_any_autocast_enabled as is_autocasting
     from torch._C import _SchemaInfo as SchemaInfo
     from torch._C._autograd import _profiler_enabled as is_profiling
+    from torch._C._autograd import _unsafe_set_version_counter as set_versions
     from torch._C._distributed_c10d import _resolve_process_group as resolve_process_group
+    from torch._C._dynamo import eval_frame as frame_cache
+    from torch._C._profiler import _ExtraFields_Allocation as Allocation
     from torch._C._profiler import _RecordFunctionFast as RecordFunction
     from torch._dispatch.python import no_python_dispatcher
+    from torch._dynamo import cache_size, convert_frame, pgo
     from torch._dynamo.aot_compile_types import SerializableCallable
     from torch._dynamo.backends.common import aot_autograd
     from torch._dynamo.backends.debugging import boxed_nop
+    from torch._dynamo.eval_frame import OptimizedModule, innermost_backend
     from torch._dynamo.exc import TensorifyScalarRestartAnalysis
-    from torch._dynamo.symbolic_convert import TensorifyState
+    from torch._dynamo.symbolic_convert import InstructionTranslatorBase, TensorifyState
     from torch._functorch import config as aot_config
     from torch._functorch import partitioners
     from torch._functorch._aot_autograd import descriptors as aot_descriptors
@@ -58,7 +68,7 @@ try:
     from torch.fx.experimental import _config as symbols_config
     from torch.fx.experimental.proxy_tensor import is_sym_node
     from torch.utils._device import DeviceContext
-    from torch.utils._pytree import tree_leaves
+    from torch.utils._pytree import tree_leaves, tree_map_only
     from torch.utils._sympy import functions as size_functions
     from torch.utils._sympy.functions import FloorDiv
     from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
@@ -72,6 +82,8 @@ try:
     is_view, is_transformed = torch.Tensor._is_view, torch._C._functorch.is_functorch_wrapped_tensor
     count_dispatch_modes = torch._C._len_torch_dispatch_stack
     function_modes: Callable[[], list[Any]] = torch.overrides._get_current_function_mode_stack
+    cache_entries = frame_cache._debug_get_cache_entry_list
+    next_autograd_number = torch._C._autograd._get_sequence_nr
     # Its symbols are those of all the libraries that it loads.
     NATIVE_LIBRARY: str = torch._C.__file__
 except (ImportError, AttributeError) as error:
@@ -83,6 +95,7 @@ except (ImportError, AttributeError) as error:
 __all__ = [
     "AOT_COUNTER",
     "NATIVE_LIBRARY",
+    "Allocation",
     "CacheArtifactManager",
     "DeviceContext",
     "DisableAutocast",
@@ -91,8 +104,10 @@ __all__ = [
     "FunctionalTensor",
     "GenericAOTAutogradResult",
     "HigherOrderOperator",
+    "InstructionTranslatorBase",
     "OpOverload",
     "OpOverloadPacket",
+    "OptimizedModule",
     "RecordFunction",
     "SchemaInfo",
     "SerializableCallable",
@@ -110,14 +125,17 @@ __all__ = [
     "boxed_nop",
     "c10d",
     "cleanup_recompute_tags",
+    "convert_frame",
     "default_partition",
     "default_store",
     "detect_fake_mode",
     "extract_halves",
+    "frame_cache",
     "functionalization",
     "graph_compile",
     "has_recomputable_ops",
     "inductor_folder",
+    "innermost_backend",
     "invoke_subgraph",
     "is_autocasting",
     "is_backward_seed",
@@ -132,9 +150,11 @@ __all__ = [
     "no_python_dispatcher",
     "reinterpret",
     "resolve_process_group",
+    "set_versions",
     "size_functions",
     "symbols_config",
     "tree_leaves",
+    "tree_map_only",
     "unset_fake_temporarily",
     "world",
 ]
@@ -205,3 +225,52 @@ def extract_halves(
     tensors = [node for node in saved if not is_sym_node(node) and not is_object(node)]
     kinds = [tensors, sizes, objects] if objects else [tensors, sizes]
     return _extract_fwd_bwd_modules(joint, *kinds, num_fwd_outputs=forward_outputs)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    return tensor._version
+
+
+def autograd_number(node: Any) -> int:
+    """Nodes are numbered as they are made. One that accumulates a leaf's gradient has the highest number."""
+    return int(node._sequence_nr())
+
+
+def event_tree(profile: Any) -> list[Any]:
+    return list(profile.kineto_results.experimental_event_tree())
+
+
+def backend_wrapper_of(model: Any) -> Any:
+    """What torch.compile made of its arguments. None unless `model` is compiled."""
+    call = (
+        model.forward if isinstance(model, OptimizedModule) else getattr(model, "_compiled_call_impl", model)
+    )
+    call = getattr(call, "__func__", call)
+    if not (inspect.isfunction(call) and hasattr(call, "_torchdynamo_orig_callable")):
+        return None
+    callback = inspect.getclosurevars(call).nonlocals.get("callback")
+    return innermost_backend(callback) if callback else None
+
+
+def reconsider(code: CodeType) -> None:
+    """Dynamo no longer skips it."""
+    usual = frame_cache._FrameAction.DEFAULT
+    frame_cache.set_code_exec_strategy(code, frame_cache._FrameExecStrategy(usual, usual))
+
+
+def forgetting_sizes() -> AbstractContextManager[Any]:
+    """Dynamo makes a size dynamic once it has seen two values. Meanwhile it keeps another list of those."""
+    return mock.patch.object(pgo, "_CODE_STATE", defaultdict(pgo.CodeState))
+
+
+def counting_only(counts: Callable[[Any], bool]) -> AbstractContextManager[Any]:
+    """Meanwhile, only those entries of its cache count towards Dynamo's limit of recompiles."""
+    usual = cache_size._has_same_id_matched_objs
+    return mock.patch.object(
+        cache_size, "_has_same_id_matched_objs", lambda frame, entry: counts(entry) and usual(frame, entry)
+    )
+
+
+def around_frames(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> AbstractContextManager[Any]:
+    """Wraps the function with which Dynamo compiles a frame. Its first argument is the frame's code."""
+    return mock.patch.object(convert_frame, "_compile", wrap(convert_frame._compile))

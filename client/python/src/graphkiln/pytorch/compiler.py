@@ -62,7 +62,7 @@ class Compiler:
         request = request_for(export.graph, **settings)
         request.include_order = True
         response = self._send(request)
-        log_response(export.graph.main.name, response)
+        log_response(export.graph.main.name, response, self.options)
         if self.options.report:
             page = _next_report(self.options.report, current_job())
             self.client.report(export.graph, page, **settings | {"save_graphs": False})
@@ -109,7 +109,9 @@ class Compiler:
             raise
 
 
-def log_response(kind: str, response: CompileResponse) -> None:
+def log_response(kind: str, response: CompileResponse, options: Options) -> None:
+    if options.observer:
+        options.observer.note_result(response.result)
     for warning in response.warnings:
         if warning not in _told:
             _log.warning("graphkiln: %s", warning)

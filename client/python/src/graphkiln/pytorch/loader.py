@@ -24,7 +24,9 @@ _reporters: dict[tuple[str, Job], Reporter] = {}
 def load(program: Program, half: str, options: Options) -> Run:
     routine = {"forward": program.executable.forward, "backward": program.executable.backward}[half]
     run: Any
-    if reporter := _find_reporter(options, program.executable):
+    if options.observer:
+        run = boxed(options.observer.load(program, routine))
+    elif reporter := _find_reporter(options, program.executable):
         run = boxed(GatedRoutine(program, routine, reporter, options.rank_timeout))
     else:
         run = program.function(routine)

@@ -9,6 +9,7 @@ from typing import Any
 
 from graphkiln.client import CompileOptions
 from graphkiln.credentials import CredentialOptions
+from graphkiln.pytorch.observer import Observer
 
 _OF_CLIENT = (
     "server",
@@ -58,6 +59,7 @@ class Options:
     gpu_kernels: bool = False
     fallback_random: bool = False
     cache_max_bytes: int = 2**30
+    observer: Observer | None = None  # Only `explain` has one.
 
     @property
     def budget(self) -> int | None:

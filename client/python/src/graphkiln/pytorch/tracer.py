@@ -172,6 +172,7 @@ class _Callbacks:
                 raise
             unbounded = "" if self._options.budget is None else ", and without its memory_budget"
             _log.warning("graphkiln: the %s graph runs uncompiled%s: %s", kind, unbounded, error)
+            cause: object = error
         except (CredentialsError, OSError):
             raise
         except Exception as error:
@@ -181,3 +182,5 @@ class _Callbacks:
             cause = error if isinstance(error, CompileError) else repr(error)
             _log.warning("graphkiln: the %s graph runs uncompiled, as it was traced: %s", kind, cause)
         self._traced.has_fallen_back = True
+        if self._options.observer:
+            self._options.observer.note_fallback(str(cause))

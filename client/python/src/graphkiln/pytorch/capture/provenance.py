@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -32,7 +33,11 @@ def _module_path(code: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _innermost_line(trace: str) -> str:
-    frames = _FRAME.findall(trace)
+    return line_among(_FRAME.findall(trace))
+
+
+def line_among(frames: Sequence[tuple[str, object]]) -> str:
+    """Each is a file and a line, from the outermost."""
     frames = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
     return _printable(f"{os.path.basename(frames[-1][0])}:{frames[-1][1]}") if frames else ""
 

@@ -63,7 +63,7 @@ class Entry:
             self._description, executables, options, _OnlyLiterals(module), tensors_held_by(module)
         )
         for executable, response in zip(executables, responses, strict=True):
-            log_response(executable.name, response)
+            log_response(executable.name, response, options)
         return function
 
     def _follow_moved_lines(self, executables: Sequence[Executable]) -> None:
