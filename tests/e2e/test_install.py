@@ -8,10 +8,10 @@ import re
 import subprocess
 import sys
 import tarfile
-import tomllib
 import zipfile
 
 import pytest
+import tomllib
 
 import public_names
 from harness import BINARY, EXAMPLE, ROOT, Server

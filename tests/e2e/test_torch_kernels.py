@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from graphkiln.pytorch.runtime import kernels
 from torch_harness import assert_near, assert_same, fused, latest_ops, planned, threads, train, with_gradients
 from torch_harness import session_server as session_server
 from torch_harness import trusted_server as trusted_server
@@ -158,3 +159,12 @@ def test_checkpoints_are_still_recomputed(trusted):
     plain = latest_ops(trusted).count("product")
     fused(Stack(call=functools.partial(checkpoint, use_reentrant=False)), trusted)(x)
     assert latest_ops(trusted).count("product") > plain
+
+
+def test_kernels_load_in_a_python_without_memfd_create(trusted, monkeypatch):
+    """conda's is built so."""
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    kernels.load.cache_clear()
+    x = torch.randn(8)
+    assert_near(fused(torch.tanh, trusted)(x), x.tanh())
+    assert kernels.load.cache_info().currsize == 1

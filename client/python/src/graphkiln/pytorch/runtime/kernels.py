@@ -14,6 +14,7 @@ from graphkiln.pytorch.compat import NATIVE_LIBRARY
 
 Entry = Callable[[bytes, bytes, int], int]
 _OUT_OF_RANGE, DECLINED = 2, 3
+_CLOSE_ON_EXEC = 1
 
 
 class OutOfRangeError(IndexError, RuntimeError):
@@ -26,9 +27,17 @@ def raise_for(status: int) -> NoReturn:
     raise MemoryError("graphkiln: a kernel found no memory to work in")
 
 
+def _file_in_memory() -> int:
+    """Some builds of Python, such as conda's, lack os.memfd_create."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"graphkiln-kernel", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 @functools.cache
 def load(binary: bytes) -> Entry:
-    with open(os.memfd_create("graphkiln-kernel"), "wb") as memory, tempfile.TemporaryDirectory() as folder:
+    with open(_file_in_memory(), "wb") as memory, tempfile.TemporaryDirectory() as folder:
         memory.write(binary)
         memory.flush()
         # The loader knows a library by its path, and the descriptor's number will come again.
