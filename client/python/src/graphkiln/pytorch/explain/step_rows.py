@@ -102,4 +102,4 @@ class StepRows:
         return self._rows[name, step.source]
 
     def _reason_for(self, op: str) -> str:
-        return self._why_no_kernels or ", or ".join(self._reasons[op]) or "it needs no kernel"
+        return ", or ".join(self._reasons[op]) or self._why_no_kernels or "it needs no kernel"
