@@ -60,7 +60,7 @@ def check_formulas():
         inputs = torch.randn(2, 5, 6, 7, 34, device=DEVICE)
         for ours, theirs in zip(observe(fused(family), inputs), observe(family, inputs), strict=True):
             tolerance = (1e-2 if name == "conversions" else 2e-5) * max(
-                theirs.detach().abs().max().item(), 1e-2
+                theirs.detach().float().abs().max().item(), 1e-2
             )
             torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance)
 

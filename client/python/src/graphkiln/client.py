@@ -8,11 +8,12 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal, TypedDict, TypeVar, Unpack
+from typing import Literal, TypedDict, TypeVar
 
 import grpc
 from google.protobuf import json_format
 from google.protobuf.message import Message
+from typing_extensions import Unpack
 
 from graphkiln.channels import borrow_channel
 from graphkiln.credentials import CredentialOptions, Credentials
