@@ -6,7 +6,7 @@
 #include "core/ir/op_call.h"
 #include "core/ir/search.h"
 #include "core/passes/pass.h"
-#include "core/passes/runtime_view.h"
+#include "core/ops/analysis/runtime_view.h"
 
 namespace graphkiln {
 namespace {

@@ -8,8 +8,8 @@
 #include "core/passes/load_stage_rules.h"
 #include "core/passes/pass.h"
 #include "core/passes/rewriter.h"
-#include "core/passes/sensitivity.h"
-#include "core/passes/shape_inference.h"
+#include "core/ops/analysis/sensitivity.h"
+#include "core/ops/analysis/shape_inference.h"
 
 namespace graphkiln {
 namespace {

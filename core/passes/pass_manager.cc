@@ -5,7 +5,7 @@
 #include "core/ir/order.h"
 #include "core/ir/verifier.h"
 #include "core/passes/rewriting/driver.h"
-#include "core/passes/shape_inference.h"
+#include "core/ops/analysis/shape_inference.h"
 
 namespace graphkiln {
 namespace {

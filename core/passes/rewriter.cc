@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/passes/runtime_view.h"
+#include "core/ops/analysis/runtime_view.h"
 
 namespace graphkiln {
 

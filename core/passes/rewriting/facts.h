@@ -5,7 +5,7 @@
 #include <span>
 
 #include "core/ir/graph.h"
-#include "core/passes/sensitivity.h"
+#include "core/ops/analysis/sensitivity.h"
 
 namespace graphkiln {
 

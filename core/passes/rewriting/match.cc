@@ -5,7 +5,7 @@
 
 #include "core/ops/permutation.h"
 #include "core/passes/load_stage_rules.h"
-#include "core/passes/shape_inference.h"
+#include "core/ops/analysis/shape_inference.h"
 
 namespace graphkiln {
 namespace {

@@ -1,3 +1,4 @@
+// Inference over a whole graph.
 #pragma once
 
 #include "core/base/status.h"
@@ -14,5 +15,10 @@ void ForgetLocalSymbols(Graph& graph);
 
 // InferTypes, except that a node inside a region never fails: a branch that is not taken may be ill-typed.
 StatusOr<bool> RefineTypes(Graph& graph, NodeId node);
+
+// One sweep over every node, which leaves local symbols. Says whether it changed a type.
+StatusOr<bool> InferAllTypes(Graph& graph, const std::stop_token& stop = {});
+// Leaves only the element types of what is computed at run time.
+void ForgetInferredShapes(Graph& graph);
 
 }  // namespace graphkiln

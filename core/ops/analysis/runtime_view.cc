@@ -1,4 +1,4 @@
-#include "core/passes/runtime_view.h"
+#include "core/ops/analysis/runtime_view.h"
 
 #include <algorithm>
 #include <utility>
@@ -6,7 +6,7 @@
 #include "core/ir/op_call.h"
 #include "core/ir/search.h"
 #include "core/ops/control_flow.h"
-#include "core/passes/sensitivity.h"
+#include "core/ops/analysis/sensitivity.h"
 
 namespace graphkiln {
 namespace {

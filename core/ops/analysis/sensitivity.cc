@@ -1,4 +1,4 @@
-#include "core/passes/sensitivity.h"
+#include "core/ops/analysis/sensitivity.h"
 
 #include <algorithm>
 
