@@ -260,6 +260,7 @@ Dim operator*(const Dim& a, const Dim& b) {
 
 Dim Dim::FloorDiv(int64_t divisor) const {
   if (!known()) return {};
+  if (constant_) return DivMod(*constant_, divisor).first;
   // What is left under the division has no negative term, so a quotient is at least 0, like a symbol.
   Terms whole;
   Terms rest;

@@ -152,6 +152,13 @@ StatusOr<bool> InferTypes(Graph& graph, NodeId node) {
   for (size_t i = 0; i < call.output_count(); ++i) {
     const ValueId output = graph.node(node).outputs[i];
     if (!output || graph.type(output) == call.result(i)) continue;
+    if (const Type& known = graph.type(output);
+        known == Type{known.dtype} && call.result(i).dtype != DType::kUnknown &&
+        (known.dtype == DType::kUnknown || known.dtype == call.result(i).dtype)) {
+      graph.SetType(output, call.result(i));  // As for most values, there is nothing to unify it with.
+      changed = true;
+      continue;
+    }
     // What inference finds beats a local symbol from before, which would hide that two sizes are equal.
     std::optional<Type> both = Unify(WithoutLocals(graph.type(output)), call.result(i));
     if (both) both = Unify(*both, graph.type(output));

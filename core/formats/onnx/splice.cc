@@ -47,12 +47,20 @@ std::optional<Kind> Follow(Kind from, const Field& field) {
   return std::nullopt;
 }
 
+// Many nodes have none, and two searches cost less than a walk. A tag may be padded to several bytes.
+bool MayHaveAttributes(std::string_view node) {
+  constexpr unsigned kTag = unsigned{NodeProto::kAttributeFieldNumber} << 3U | 2U;
+  return node.find(static_cast<char>(kTag)) != std::string_view::npos ||
+         node.find(static_cast<char>(kTag | 0x80U)) != std::string_view::npos;
+}
+
 Status Rewrite(Kind kind, std::string_view message, int graphs_around, TensorRewrite rewrite, Spliced& out) {
   if (kind == Kind::kTensor) return rewrite(message, out);
   if (kind == Kind::kGraph) GK_RETURN_IF_ERROR(VerifyDepth(graphs_around++));
   while (!message.empty()) {
     GK_ASSIGN_OR_RETURN(const Field field, TakeField(message));
-    if (const std::optional<Kind> inner = Follow(kind, field)) {
+    const std::optional<Kind> inner = Follow(kind, field);
+    if (inner && (inner != Kind::kNode || MayHaveAttributes(field.content))) {
       GK_RETURN_IF_ERROR(out.AppendMessage(
           field.number, [&] { return Rewrite(*inner, field.content, graphs_around, rewrite, out); }));
     } else {
