@@ -40,6 +40,9 @@ struct CompileCommand {
   std::string save_request;
   std::string plan;
   std::string executable;
+  bool check = false;
+  std::optional<double> tolerance;
+  bool details = false;
   bool json = false;
 };
 

@@ -3,6 +3,7 @@
 
 #include <malloc.h>
 
+#include "client/cli/check.h"
 #include "client/cli/commands.h"
 #include "client/cli/compile_table.h"
 #include "client/cli/plan_json.h"
@@ -47,7 +48,7 @@ Status SaveExecutable(const client::Report& report, const std::string& path) {
 }
 
 StatusOr<client::Report> CompileShowingProgress(client::Backend& backend, const CompileCommand& command,
-                                                std::string& plan_file) {
+                                                std::string& plan_file, std::string& verdict) {
   ProgressLine line;
   client::FileOptions options = command.file_options;
   options.other_files = {FilesReadFor(command.target),
@@ -59,6 +60,16 @@ StatusOr<client::Report> CompileShowingProgress(client::Backend& backend, const 
       plan_file = Dump(PlanAsJson(compiled)) + '\n';
     };
   if (ProgressLine::IsWanted()) options.progress = std::bind_front(&ProgressLine::Show, &line);
+  if (command.check) {
+    options.check = [&](const std::filesystem::path& original,
+                        const std::filesystem::path& optimised) -> Status {
+      constexpr double kFloat16Tolerance = 0.02;
+      const std::optional<double> tolerance =
+          options.fp16 ? command.tolerance.value_or(kFloat16Tolerance) : command.tolerance;
+      GK_ASSIGN_OR_RETURN(verdict, VerifyWithPython(original, optimised, tolerance));
+      return OkStatus();
+    };
+  }
   v1::CompileRequest settings = command.settings;
   settings.MergeFrom(Asking(command.executable));
   return client::CompileFile(backend, command.input, command.output, std::move(settings), options);
@@ -84,10 +95,14 @@ Status Run(const CompileCommand& command) {
   GK_ASSIGN_OR_RETURN(const std::unique_ptr<client::Backend> target, OpenBackend(command.target));
   SavingBackend backend(*target, command.save_request);
   std::string plan_file;
-  GK_ASSIGN_OR_RETURN(const client::Report report, CompileShowingProgress(backend, command, plan_file));
+  std::string verdict;
+  GK_ASSIGN_OR_RETURN(const client::Report report,
+                      CompileShowingProgress(backend, command, plan_file, verdict));
   if (!command.plan.empty()) GK_RETURN_IF_ERROR(AtFile(command.plan, WriteFile(command.plan, plan_file)));
   GK_RETURN_IF_ERROR(SaveExecutable(report, command.executable));
-  PrintReport(report, command.json);
+  const ReportForm form = command.details ? ReportForm::kDetails : ReportForm::kSummary;
+  PrintReport(report, command.json ? ReportForm::kJson : form);
+  if (command.check && !command.json) fmt::print("checked: {}\n", verdict);
   return OkStatus();
 }
 
@@ -98,7 +113,7 @@ Status Run(const ReplayCommand& command) {
   GK_ASSIGN_OR_RETURN(const std::unique_ptr<client::Backend> backend, OpenBackend(command.target));
   GK_ASSIGN_OR_RETURN(const client::Compiled compiled, AtFile(command.input, Replay(*backend, command)));
   GK_RETURN_IF_ERROR(SaveExecutable(compiled.report, command.executable));
-  PrintReport(compiled.report, command.json);
+  PrintReport(compiled.report, command.json ? ReportForm::kJson : ReportForm::kDetails);
   return OkStatus();
 }
 

@@ -66,7 +66,63 @@ void AddPlanOptions(CLI::App& app, v1::CompileOptions& options) {
   }
 }
 
+CLI::Option* AddNameList(CLI::App& app, const std::string& flag, std::vector<std::string>& names,
+                         const std::string& help) {
+  return app.add_option(flag, names, help)->delimiter(',')->allow_extra_args(false)->type_name("NAME,...");
+}
+
+void AddModelOptions(CLI::App& app, client::FileOptions& options) {
+  CLI::Option* fp16 = nullptr;
+  for (CLI::Option* option : {
+           app.add_option(
+                  "--input-shape", options.input_shapes,
+                  "Fix, change or open dimensions, as in x:batch,3,256,256 or batch=1. May be repeated")
+               ->allow_extra_args(false)
+               ->type_name("NAME:SIZES"),
+           AddNameList(app, "--inputs", options.inputs,
+                       "Take these values as inputs, and drop what computed them"),
+           AddNameList(app, "--outputs", options.outputs,
+                       "Give these values in place of the model's outputs"),
+           app.add_flag("--fold-inputs", options.fold_inputs,
+                        "Treat weights that are listed as inputs as constants"),
+           fp16 = app.add_flag("--fp16", options.fp16, "Convert weights and arithmetic to float16"),
+           AddNameList(app, "--keep-fp32", options.keep_fp32, "Leave these ops, nodes or values in float32")
+               ->needs(fp16),
+       }) {
+    option->group("ONNX models");
+  }
+}
+
 }  // namespace
+
+void AddOutputFlags(CLI::App& app, CompileCommand& command) {
+  client::FileOptions& options = command.file_options;
+  const CLI::Validator is_tolerance(
+      [](const std::string& text) {
+        double number = 0;
+        return absl::SimpleAtod(text, &number) && number >= 0 ? "" : "expected a number from 0 on";
+      },
+      "");
+  CLI::Option* check = nullptr;
+  for (CLI::Option* option : {
+           AddChoice<WeightStorage>(
+               app, "--weights", {{"external", WeightStorage::kExternal}, {"inline", WeightStorage::kInline}},
+               [&options](WeightStorage storage) { options.weights = storage; },
+               "Write them to OUT.data, or into the model. By default as they came"),
+           app.add_flag_callback(
+               "--no-value-info", [&options] { options.value_info = false; },
+               "Do not declare the inferred shapes"),
+           check = app.add_flag("--check", command.check,
+                                "Replace the output only if ONNX Runtime finds that both models agree"),
+           app.add_option("--tolerance", command.tolerance,
+                          "As a share of an output's largest value. By default 0.001, or 0.02 with --fp16")
+               ->check(is_tolerance)
+               ->needs(check)
+               ->type_name("X"),
+       }) {
+    option->group("ONNX models");
+  }
+}
 
 void AddCompileOptions(CLI::App& app, v1::CompileOptions& options, client::FileOptions& file_options) {
   AddText(app, "--pipeline", options.mutable_pipeline(), "A pipeline that `graphkiln passes` lists");
@@ -82,14 +138,7 @@ void AddCompileOptions(CLI::App& app, v1::CompileOptions& options, client::FileO
          "Raise the ONNX opset, so that more rewrites apply")
       ->check(CLI::Range(1, 1000).description(""))
       ->type_name("N");
-  app.add_option("--input-shape", file_options.input_shapes,
-                 "Fix dimensions, as in x:1,3,224,224 or batch=1. May be repeated")
-      ->allow_extra_args(false)
-      ->type_name("NAME:SIZES");
-  app.add_option("--outputs", file_options.outputs, "Give these values in place of the model's outputs")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->type_name("NAME,...");
+  AddModelOptions(app, file_options);
   AddSizeSetter(
       app, "--fold-budget", [&](uint64_t bytes) { options.set_fold_budget(bytes); },
       "How much folding may add. By default 5% of the weights, at least 64KiB");

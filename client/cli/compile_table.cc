@@ -1,6 +1,7 @@
 #include "client/cli/compile_table.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <absl/strings/str_replace.h>
 
@@ -14,7 +15,6 @@ namespace {
 
 v1::OpCount TotalOps(const v1::CompileResult& result) {
   v1::OpCount total;
-  total.set_op("total");
   for (const v1::OpCount& count : result.op_counts()) {
     total.set_before(total.before() + count.before());
     total.set_after(total.after() + count.after());
@@ -22,15 +22,52 @@ v1::OpCount TotalOps(const v1::CompileResult& result) {
   return total;
 }
 
-void PrintOps(const v1::CompileResult& result) {
-  std::vector<Row> rows = {{"op", "before", "after", "change"}};
-  const auto add = [&](const v1::OpCount& count) {
-    const int64_t change = int64_t{count.after()} - count.before();
-    rows.push_back({Escape(count.op()), std::to_string(count.before()), std::to_string(count.after()),
-                    change == 0 ? "" : fmt::format("{:+}", change)});
+void PrintInterface(const WrittenModel& model, ReportForm form) {
+  constexpr size_t kMostPorts = 3;
+  constexpr size_t kLongestText = 48;
+  std::vector<Row> rows;
+  for (const auto& [kind, ports] : {std::pair("input", &model.inputs), std::pair("output", &model.outputs)}) {
+    const bool shows_all = form == ReportForm::kDetails || ports->size() <= kMostPorts;
+    for (const WrittenModel::Port& port :
+         std::span(*ports).first(shows_all ? ports->size() : kMostPorts - 1)) {
+      const size_t limit = form == ReportForm::kDetails ? SIZE_MAX : kLongestText;
+      rows.push_back({kind, Escape(Shorten(port.name, limit)), Shorten(ToString(port.type), limit)});
+    }
+    if (!shows_all) rows.push_back({"", fmt::format("and {} more", ports->size() - kMostPorts + 1)});
+  }
+  PrintTable("<<<", rows);
+  fmt::print("\n");
+}
+
+int64_t ChangeOf(const v1::OpCount& count) { return int64_t{count.after()} - count.before(); }
+
+std::vector<v1::OpCount> LargestChanges(std::vector<v1::OpCount> counts) {
+  constexpr size_t kMostChanges = 6;
+  std::erase_if(counts, [](const v1::OpCount& count) { return ChangeOf(count) == 0; });
+  std::ranges::stable_sort(counts, {}, [](const v1::OpCount& count) { return -std::abs(ChangeOf(count)); });
+  counts.resize(std::min(counts.size(), kMostChanges));
+  return counts;
+}
+
+void PrintChanges(const client::Report& report, ReportForm form) {
+  const v1::CompileResult& result = report.response.result();
+  std::vector<Row> rows = {{"", "before", "after", "change"}};
+  if (report.written) {
+    const auto before = static_cast<int64_t>(report.input_bytes);
+    const auto after = static_cast<int64_t>(report.written->bytes);
+    const int64_t percent =
+        std::llround(100 * static_cast<double>(after - before) / static_cast<double>(before));
+    rows.push_back(
+        {"size", InUnits(before), InUnits(after), percent == 0 ? "" : fmt::format("{:+}%", percent)});
+  }
+  const auto add = [&](const std::string& label, const v1::OpCount& count) {
+    rows.push_back({label, std::to_string(count.before()), std::to_string(count.after()),
+                    ChangeOf(count) == 0 ? "" : fmt::format("{:+}", ChangeOf(count))});
   };
-  for (const v1::OpCount& count : result.op_counts()) add(count);
-  add(TotalOps(result));
+  add("ops", TotalOps(result));
+  const std::vector<v1::OpCount> counts(result.op_counts().begin(), result.op_counts().end());
+  for (const v1::OpCount& count : form == ReportForm::kDetails ? counts : LargestChanges(counts))
+    add("  " + Escape(count.op()), count);
   PrintTable("<>>>", rows);
 }
 
@@ -80,9 +117,7 @@ std::string_view ReasonOf(const v1::CompileResponse& response) {
              : "";
 }
 
-void PrintTables(const client::Report& report) {
-  const v1::CompileResponse& response = report.response;
-  PrintOps(response.result());
+void PrintDetails(const v1::CompileResponse& response) {
   fmt::print("\n");
   PrintRewrites(response.result());
   if (response.cache() == v1::CACHE_RESULT_MISS) {
@@ -90,7 +125,19 @@ void PrintTables(const client::Report& report) {
   } else {
     fmt::print("no pass ran: the server had this result from an equal request\n");
   }
+}
+
+void PrintTables(const client::Report& report, ReportForm form) {
+  const v1::CompileResponse& response = report.response;
+  if (report.written) PrintInterface(*report.written, form);
+  PrintChanges(report, form);
+  if (form == ReportForm::kDetails) PrintDetails(response);
   PrintPlan(response.result().plan().summary());
+  if (const uint32_t count = report.weights_as_inputs; count > 0) {
+    fmt::print("{} {}; --fold-inputs lets passes fold {}\n", count,
+               count == 1 ? "weight is listed as an input" : "weights are listed as inputs",
+               count == 1 ? "it" : "them");
+  }
   fmt::print("request {}: {} bytes sent, {} steps planned\n", Escape(response.request_id()),
              report.request_bytes, report.steps);
   if (!ReasonOf(response).empty() && response.miss_reason() != v1::MISS_REASON_BYPASSED)
@@ -98,6 +145,13 @@ void PrintTables(const client::Report& report) {
   if (!response.record_path().empty()) fmt::print("execution order: {}\n", Escape(response.record_path()));
   if (!response.saved_graphs_directory().empty())
     fmt::print("saved graphs: {}\n", Escape(response.saved_graphs_directory()));
+}
+
+Json PortsAsJson(const std::vector<WrittenModel::Port>& ports) {
+  Json json = Json::array();
+  for (const WrittenModel::Port& port : ports)
+    json.push_back({{"name", port.name}, {"type", ToString(port.type)}});
+  return json;
 }
 
 Json ToJson(const client::Report& report) {
@@ -134,16 +188,23 @@ Json ToJson(const client::Report& report) {
                                  {"changed", run.changed()},
                                  {"microseconds", run.microseconds()}});
   }
+  if (report.written) {
+    json.update({{"inputs", PortsAsJson(report.written->inputs)},
+                 {"outputs", PortsAsJson(report.written->outputs)},
+                 {"bytes_before", report.input_bytes},
+                 {"bytes_after", report.written->bytes},
+                 {"weights_as_inputs", report.weights_as_inputs}});
+  }
   return json;
 }
 
 }  // namespace
 
-void PrintReport(const client::Report& report, bool as_json) {
-  if (as_json) {
+void PrintReport(const client::Report& report, ReportForm form) {
+  if (form == ReportForm::kJson) {
     PrintJson(ToJson(report));
   } else {
-    PrintTables(report);
+    PrintTables(report, form);
   }
   PrintWarnings(report);
 }

@@ -4,8 +4,14 @@
 
 namespace graphkiln::cli {
 
-// Ops before and after, the time of each pass, and the plan's figures. Warnings go to standard error.
-void PrintReport(const client::Report& report, bool as_json);
+enum class ReportForm : uint8_t {
+  kSummary,  // One screen: the interface, the largest changes and the plan's figures.
+  kDetails,  // With every op, the rewrites and the time of each pass.
+  kJson,
+};
+
+// Warnings go to standard error.
+void PrintReport(const client::Report& report, ReportForm form);
 void PrintWarnings(const client::Report& report);
 
 }  // namespace graphkiln::cli

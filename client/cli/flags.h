@@ -74,6 +74,9 @@ inline void ReadFromEnvironment(CLI::Option& option, const std::string& prefix) 
 // All that decides a compile's result.
 void AddCompileOptions(CLI::App& app, v1::CompileOptions& options, client::FileOptions& file_options);
 
+// How an ONNX output is written, and checked.
+void AddOutputFlags(CLI::App& app, CompileCommand& command);
+
 // Each also comes from the environment, or else from a config file.
 void AddFlags(CLI::App& app, ServeCommand& command);
 

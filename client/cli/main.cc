@@ -96,6 +96,9 @@ void AddFlags(CLI::App& app, CompileCommand& command) {
       ->type_name("FILE");
   AddFile(app, "--plan", command.plan, "Save the plan as JSON: order, streams and offsets");
   AddFile(app, "--executable", command.executable, kExecutableHelp);
+  AddOutputFlags(app, command);
+  app.add_flag("--details", command.details,
+               "Also print every op, the rewrites that fired and each pass's time");
   AddJson(app, command.json);
 }
 

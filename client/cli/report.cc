@@ -4,6 +4,7 @@
 #include "client/cli/compile_table.h"
 #include "client/cli/plan_json.h"
 #include "client/cli/target.h"
+#include "client/cpp/interface.h"
 #include "core/base/files.h"
 #include "core/formats/stored.h"
 
@@ -26,8 +27,11 @@ StatusOr<client::Compiled> CompileAnew(client::Backend& backend, const ReportCom
   if (!request.ok()) return client::CompileModel(backend, command.input, settings, options);
   options.other_files.reads.push_back({"the input", command.input});
   GK_RETURN_IF_ERROR(CheckOverwrites(options.other_files));
-  if (!options.input_shapes.empty() || !options.outputs.empty())
-    return Invalid("--input-shape and --outputs need a model, and {} is a request", Cite(command.input));
+  if (client::ChangesInterface(options) || options.fold_inputs || options.fp16) {
+    return Invalid(
+        "--input-shape, --inputs, --outputs, --fold-inputs and --fp16 need a model, and {} is a request",
+        Cite(command.input));
+  }
   // Protobuf merges messages that follow one another.
   return AtFile(command.input, client::SendRequest(backend, *request + settings.SerializeAsString()));
 }

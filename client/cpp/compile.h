@@ -6,6 +6,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "client/cpp/backend.h"
@@ -20,6 +21,11 @@ struct Report {
   v1::CompileResponse response;  // Without the graph, and with only the summary of the plan.
   size_t request_bytes = 0;
   size_t steps = 0;
+
+  // Of a compile from a file.
+  size_t input_bytes = 0;
+  uint32_t weights_as_inputs = 0;  // Those that `fold_inputs` would have made constants.
+  std::optional<WrittenModel> written;
 };
 
 struct Compiled {
@@ -33,11 +39,23 @@ struct Compiled {
 StatusOr<Compiled> CompileGraph(Backend& backend, Graph graph, const v1::CompileRequest& settings = {});
 
 struct FileOptions {
-  std::vector<std::string> input_shapes;  // As FixInputShapes takes them.
+  std::vector<std::string> input_shapes;  // As --input-shape takes them.
   std::vector<std::string> outputs;       // Values to give in place of the model's outputs.
   Progress progress;
   std::function<void(const Compiled&)> observer;  // Sees the result before it is written.
   FileUses other_files;  // The caller's own. Nothing is compiled if one file would overwrite another.
+
+  std::vector<std::string> inputs;  // Values to take in place of what they are computed from.
+  bool fold_inputs = false;         // Initializers that are listed as inputs become constants.
+  bool fp16 = false;
+  std::vector<std::string> keep_fp32;  // With fp16: ops, nodes and values whose nodes are not converted.
+
+  // These three are for an ONNX output.
+  WeightStorage weights = WeightStorage::kAsRead;
+  bool value_info = true;  // Whether a pipeline with every pass declares each inferred shape.
+  // Decides whether the output is replaced. `original` has the input shapes and cuts above, and no other
+  // change.
+  std::function<Status(const std::filesystem::path& original, const std::filesystem::path& optimised)> check;
 };
 
 // Reads a model, and compiles it as CompileFile does.

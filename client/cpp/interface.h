@@ -4,16 +4,16 @@
 #include <string>
 #include <vector>
 
-#include "core/base/status.h"
-#include "core/ir/graph.h"
+#include "client/cpp/compile.h"
+#include "client/cpp/model_file.h"
 
 namespace graphkiln::client {
 
-// Each is "INPUT:1,3,224,224", where "?" leaves an open dimension so, or "SYMBOL=8". A name that gets
-// just one size in either way has it in the other inputs too.
-Status FixInputShapes(Graph& graph, const std::vector<std::string>& shapes);
+inline bool ChangesInterface(const FileOptions& options) {
+  return !options.input_shapes.empty() || !options.inputs.empty() || !options.outputs.empty();
+}
 
-// Puts the values of those names in place of the graph's first `replaced` results.
-Status ChooseResults(Graph& graph, const std::vector<std::string>& names, size_t replaced);
+// Applies the options' cuts and input shapes. Gives its warnings.
+StatusOr<std::vector<std::string>> ApplyInterface(const FileOptions& options, Model& model);
 
 }  // namespace graphkiln::client

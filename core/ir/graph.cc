@@ -104,6 +104,10 @@ void Graph::AddParam(RegionId region, ValueId value) {
   regions_[region].params.push_back(value);
 }
 
+void Graph::ClearParams(RegionId region) {
+  for (const ValueId param : std::exchange(regions_[region].params, {})) values_[param].is_param = false;
+}
+
 void Graph::AddResult(RegionId region, ValueId value) {
   ++values_[value].result_count;
   regions_[region].results.push_back(value);

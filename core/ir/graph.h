@@ -172,6 +172,8 @@ class Graph {
   // Of unknown type, and undefined until it is made a parameter, a constant or a node's output.
   ValueId AddValue(Name name);
   void AddParam(RegionId region, ValueId value);
+  // Leaves them undefined.
+  void ClearParams(RegionId region);
   void AddResult(RegionId region, ValueId value);
   void ClearResults(RegionId region);
   void AddConstant(RegionId region, ValueId value, Tensor tensor);

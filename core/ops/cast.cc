@@ -1,4 +1,6 @@
 // Changes of element type. Quantisation has no evaluation, so that quantised weights stay quantised.
+#include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "core/ops/evaluation.h"
@@ -22,10 +24,43 @@ Status InferCast(OpCall& call) {
 
 Status InferCastLike(OpCall& call) { return ConvertTo(call.type(1).dtype, call); }
 
+// As Float16 rounds, but without a branch, so that it is vectorised.
+uint16_t Float16Bits(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const auto magnitude = static_cast<int32_t>(bits & 0x7FFF'FFFFU);
+  // Adding a half leaves the multiples of 2^-24 in the low bits, rounded by the processor.
+  const int32_t subnormal = std::bit_cast<int32_t>(std::bit_cast<float>(magnitude) + 0.5F) - 0x3F00'0000;
+  const int32_t normal = (magnitude - 0x3800'0000 + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+  const int32_t is_subnormal = -static_cast<int32_t>(magnitude < 0x3880'0000);
+  const int32_t is_nan = -static_cast<int32_t>(magnitude > 0x7F80'0000);
+  const int32_t rounded = std::min((subnormal & is_subnormal) | (normal & ~is_subnormal), 0x7C00);
+  return static_cast<uint16_t>((bits >> 16U & 0x8000U) | rounded | (is_nan & 0x200));
+}
+
+// Every weight of a model may come this way, so it holds only the result and a piece of the source.
+std::string ToFloat16(const Bytes& floats) {
+  constexpr size_t kPieceBytes = size_t{2} << 20U;
+  using Source [[gnu::aligned(1), gnu::may_alias]] = float;
+  using Target [[gnu::aligned(1), gnu::may_alias]] = uint16_t;
+  std::string halves(floats.size() / 2, '\0');
+  for (size_t start = 0; start < floats.size(); start += kPieceBytes) {
+    const Bytes piece = floats.Slice(floats.view().substr(start, kPieceBytes));
+    const char* from = std::span(piece.view()).data();
+    char* to = &halves[start / 2];
+    const size_t count = piece.size() / sizeof(float);
+#pragma omp simd
+    for (size_t i = 0; i < count; ++i)
+      reinterpret_cast<Target*>(to)[i] = Float16Bits(reinterpret_cast<const Source*>(from)[i]);
+    piece.ReleasePages();
+  }
+  return halves;
+}
+
 std::optional<Tensor> EvaluateCast(const OpCall& call) {
   const Tensor& input = *call.data(0);
   const DType to = call.result().dtype;
   if (to == input.dtype) return input;
+  if (input.dtype == DType::kF32 && to == DType::kF16) return ResultFromBytes(call, ToFloat16(input.bytes));
   if (IsIntegral(input.dtype)) return ResultFromElements(call, ReadElements<int64_t>(input));
   const std::vector<double> reals = ReadElements<double>(input);
   if (IsFloat(to) || to == DType::kBool) return ResultFromElements(call, reals);

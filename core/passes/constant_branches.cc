@@ -5,8 +5,8 @@
 
 #include "core/ir/op_call.h"
 #include "core/ir/search.h"
-#include "core/passes/pass.h"
 #include "core/ops/analysis/runtime_view.h"
+#include "core/passes/pass.h"
 
 namespace graphkiln {
 namespace {

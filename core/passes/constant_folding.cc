@@ -5,11 +5,11 @@
 
 #include "core/ir/op_call.h"
 #include "core/ir/verifier.h"
+#include "core/ops/analysis/sensitivity.h"
+#include "core/ops/analysis/shape_inference.h"
 #include "core/passes/load_stage_rules.h"
 #include "core/passes/pass.h"
 #include "core/passes/rewriter.h"
-#include "core/ops/analysis/sensitivity.h"
-#include "core/ops/analysis/shape_inference.h"
 
 namespace graphkiln {
 namespace {

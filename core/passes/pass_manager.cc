@@ -4,8 +4,8 @@
 
 #include "core/ir/order.h"
 #include "core/ir/verifier.h"
-#include "core/passes/rewriting/driver.h"
 #include "core/ops/analysis/shape_inference.h"
+#include "core/passes/rewriting/driver.h"
 
 namespace graphkiln {
 namespace {

@@ -116,7 +116,7 @@ std::span<const Pipeline> AllPipelines() {
                *FindPasses({"shape_inference", "dead_code", "noop_removal", "algebra", "view_chains",
                             "common_subexpressions"}),
                true},
-      Pipeline{"check", "Checks the graph and changes no node", *FindPasses({"shape_inference"})},
+      Pipeline{kCheckPipeline, "Checks the graph and changes no node", *FindPasses({"shape_inference"})},
   };
   return kPipelines;
 }

@@ -14,6 +14,7 @@ namespace graphkiln {
 inline constexpr std::string_view kDefaultPipeline = "default";
 inline constexpr std::string_view kQuickPipeline = "quick";
 inline constexpr std::string_view kUnguardedPipeline = "unguarded";
+inline constexpr std::string_view kCheckPipeline = "check";
 // The name of any pipeline that a request lists pass by pass.
 inline constexpr std::string_view kCustomPipeline = "custom";
 inline constexpr size_t kMaxListedPasses = 64;

@@ -35,8 +35,20 @@ def test_bad_usage(tmp_path):
     )
 
 
-def test_compile_prints_ops_and_pass_times(tmp_path):
-    rows = [line.split() for line in run("compile", EXAMPLE, "-o", tmp_path / "out.onnx").stdout.splitlines()]
+def test_the_summary_fits_one_screen(tmp_path):
+    lines = run("compile", EXAMPLE, "-o", tmp_path / "out.onnx").stdout.splitlines()
+    rows = [line.split() for line in lines]
+    assert len(lines) <= 24
+    assert rows[0] == ["input", "image", "f32[batch,3,16,16]"]
+    assert ["ops", *(str(len(onnx.load(path).graph.node)) for path in (EXAMPLE, tmp_path / "out.onnx"))] in [
+        row[:3] for row in rows
+    ]
+    assert ["size", f"{EXAMPLE.stat().st_size / 1024:.1f}", "KiB"] in [row[:3] for row in rows]
+
+
+def test_details_have_every_op_and_pass_times(tmp_path):
+    printed = run("compile", EXAMPLE, "-o", tmp_path / "out.onnx", "--details").stdout
+    rows = [line.split() for line in printed.splitlines()]
     assert ["BatchNormalization", "1", "0", "-1"] in rows
     assert any(row[0] == "hwopt_default_0_shape_inference" and int(row[1]) > 0 for row in rows if row)
 

@@ -82,17 +82,10 @@ def test_input_shape_gives_two_inputs_their_own_sizes(optimise):
     assert shapes_of(optimised.graph.output) == {"y": [8, 2]}
 
 
-@pytest.mark.parametrize(
-    ("flag", "cause"),
-    [
-        ("x:?,3", "a dimension of 1 cannot be opened"),
-        ("x:-1,3", "a dimension of 1 cannot be opened"),
-        ("k:3", 'the input "k" cannot have the shape [3], since its default has [1]'),
-    ],
-)
-def test_input_shape_refuses_what_it_cannot_do(tmp_path, flag, cause):
+def test_input_shape_must_fit_a_default(tmp_path):
     model = parse("(float[1,n] x, float[m] k) => (float[1,?] y) <float[1] k = {2}> { y = Mul(x, k) }")
-    assert cause in refusal(tmp_path, model, f"--input-shape={flag}")
+    cause = 'the input "k" cannot have the shape [3], since its default has [1]'
+    assert cause in refusal(tmp_path, model, "--input-shape=k:3")
     assert not (tmp_path / "out.onnx").exists()
 
 
@@ -126,18 +119,17 @@ def test_verify_tries_two_sizes_for_one_name(tmp_path):
     assert verify.compare(tmp_path / "a.onnx", tmp_path / "b.onnx", dims={"size": 4})["y"].relative == 0
 
 
-def test_the_runtime_gives_no_value_the_memory_of_a_shorter_namesake(optimise):
+@pytest.mark.parametrize("flags", [[], ["--no-value-info"]])
+def test_the_runtime_gives_no_value_the_memory_of_a_shorter_namesake(optimise, flags):
     body = """t = Neg(a)  u = ReduceSum(t)  s = Shape(b)  q = Max(s, s)  r = Reshape(b, q)
               v = Mul(r, u)  w = Neg(v)  y = Abs(w)"""
     model = parse(PAIR.format(body))
-    optimised = optimise(model)
+    optimised = optimise(model, *flags)
     assert "Reshape" not in ops_of(optimised)
     assert_same_results(model, optimised, {"a": floats(2, 2), "b": floats(5, 2)})
-    assert optimise(optimised) == optimised
+    assert optimise(optimised, *flags) == optimised
 
 
 def test_sizes_that_broadcast_together_get_no_new_names(optimise):
-    optimised = optimise(
-        parse(PAIR.format("t = Neg(a)  i = Identity(b)  u = Abs(i)  v = Mul(t, u)  y = Exp(v)"))
-    )
-    assert not optimised.graph.value_info
+    model = parse(PAIR.format("t = Neg(a)  i = Identity(b)  u = Abs(i)  v = Mul(t, u)  y = Exp(v)"))
+    assert not optimise(model, "--no-value-info").graph.value_info

@@ -48,8 +48,8 @@ def test_outputs_cut_a_part_out(optimise):
     [
         ("--input-shape=xx:2,3", 'no input or symbol named "xx"; did you mean "x"'),
         ("--input-shape=x:2", "that input has the shape [n,m]"),
-        ("--input-shape=k:2,2", "a dimension of 1 cannot become 2"),
-        ("--input-shape=x:2,many", '"many" is neither a size'),
+        ("--input-shape=x:2,3rd", '"3rd" is neither a size'),
+        ("--input-shape=n=many", "a symbol needs one size"),
         ("--input-shape=x", "expected INPUT:"),
         ("--outputs=z", 'no value named "z"'),
         ("--target-opset=13", "opset 17 cannot become 13"),
@@ -233,7 +233,7 @@ def test_a_quantised_pattern_stays(optimise):
         xq = QuantizeLinear(x, s, z)  a = DequantizeLinear(xq, s, z)  w = DequantizeLinear(q, s, z)
         t = Transpose(w)  p = MatMul(a, t)  r = Add(p, b)
         yq = QuantizeLinear(r, s, z)  y = DequantizeLinear(yq, s, z) }""")
-    assert optimise(model) == model
+    assert optimise(model, "--no-value-info") == model
 
 
 def test_a_large_model_is_folded_in_little_memory_and_shows_progress(tmp_path):

@@ -44,7 +44,7 @@ def test_the_schema_agrees_with_onnx(schemas):
     def compare(ours, theirs):
         for field in ours.fields:
             expected = describe(theirs.fields_by_name[field.name])
-            if field.full_name.endswith("GraphProto.node"):  # Kept serialised.
+            if field.full_name.endswith(("GraphProto.node", "GraphProto.value_info")):  # Kept serialised.
                 expected = (expected[0], FieldDescriptor.TYPE_BYTES, *expected[2:])
             assert describe(field) == expected, field.full_name
         for field in theirs.fields:  # A tensor that we did not see could be external, and would be lost.

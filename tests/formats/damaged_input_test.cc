@@ -73,11 +73,11 @@ TEST(DamagedInput, Onnx) {
     g = Expand(one, f)
     z = Tile(g, k)
   })");
-  ASSERT_EQ(ErrorOf(WriteOnnx(graph, nullptr, folder / "good.onnx")), "");
+  ASSERT_EQ(ErrorOf(WriteOnnx(graph, nullptr, folder / "good.onnx").status()), "");
   TryDamagedCopies(ContentOf(folder / "good.onnx"), [&](const std::string& bytes) -> Status {
     GK_ASSIGN_OR_RETURN(OnnxModel model, ReadOnnx(Bytes(bytes), folder / "in.onnx", StandardOps()));
     GK_RETURN_IF_ERROR(CompileAndPlan(model.graph));
-    return WriteOnnx(model.graph, model.envelope, folder / "out.onnx");
+    return WriteOnnx(model.graph, model.envelope, folder / "out.onnx").status();
   });
 }
 

@@ -111,6 +111,18 @@ void RemoveInterimData(const fs::path& path, std::span<const fs::path> still_nee
 
 }  // namespace
 
+Status VisitDraft(const fs::path& path, AtomicFile& model, std::optional<AtomicFile>& data,
+                  const DraftVisitor& visit) {
+  GK_RETURN_IF_ERROR(model.Finish());
+  if (!data) return visit(model.partial_path());
+  GK_RETURN_IF_ERROR(AtFile(ExternalDataPath(path), data->Finish()));
+  GK_ASSIGN_OR_RETURN(const Bytes model_bytes, Bytes::MapFile(model.partial_path()));
+  GK_ASSIGN_OR_RETURN(AtomicFile copy, AtomicFile::Create(path));
+  GK_RETURN_IF_ERROR(CopyWithLocation(model_bytes, data->partial_path().filename(), copy));
+  GK_RETURN_IF_ERROR(copy.Finish());
+  return visit(copy.partial_path());
+}
+
 Status CommitModel(const fs::path& path, AtomicFile model, std::optional<AtomicFile> data,
                    std::span<const fs::path> still_needed) {
   const fs::path data_path = ExternalDataPath(path);

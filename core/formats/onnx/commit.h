@@ -7,8 +7,13 @@
 #include <span>
 
 #include "core/base/files.h"
+#include "core/formats/onnx.h"
 
 namespace graphkiln::onnx {
+
+// Shows files that are written, and not yet committed, as a model that a runtime can load.
+Status VisitDraft(const std::filesystem::path& path, AtomicFile& model, std::optional<AtomicFile>& data,
+                  const DraftVisitor& visit);
 
 // `model` is for `path`, and `data` for ExternalDataPath(path). Data that an interrupted commit left under an
 // interim name is removed, unless it is among `still_needed`.

@@ -123,22 +123,23 @@ Type TypeFromOnnx(const TypeProto& proto, UsesOfSizeNames& uses) {
   return type;
 }
 
+void DimToOnnx(const Dim& dim, TensorShapeProto::Dimension& proto) {
+  proto.clear_dim_value();
+  proto.clear_dim_param();
+  if (dim.constant()) {
+    proto.set_dim_value(*dim.constant());
+  } else if (const std::optional<std::string> name = dim.AsDeclared().symbol()) {
+    if (name != kZeroOrOne) proto.set_dim_param(NameToOnnx(*name));
+  } else if (dim.known()) {
+    proto.set_dim_param(dim.ToString());
+  }
+}
+
 void TypeToOnnx(const Type& type, TypeProto& proto) {
   proto.mutable_tensor_type()->set_elem_type(static_cast<int>(type.dtype));
   if (!type.shape) return;
   TensorShapeProto& shape = *proto.mutable_tensor_type()->mutable_shape();
-  for (const Dim& dim : *type.shape) {
-    TensorShapeProto::Dimension& entry = *shape.add_dim();
-    if (dim.constant()) {
-      entry.set_dim_value(*dim.constant());
-    } else if (const std::optional<std::string> name = dim.AsDeclared().symbol(); name == kZeroOrOne) {
-      continue;
-    } else if (name) {
-      entry.set_dim_param(NameToOnnx(*name));
-    } else if (dim.known()) {
-      entry.set_dim_param(dim.ToString());
-    }
-  }
+  for (const Dim& dim : *type.shape) DimToOnnx(dim, *shape.add_dim());
 }
 
 StatusOr<Tensor> TensorFromOnnx(const TensorProto& proto, const Envelope& envelope) {
@@ -157,8 +158,7 @@ Status TensorToOnnx(const Tensor& tensor, TensorProto& proto, Envelope& envelope
     const std::vector<std::string_view> strings = *UnpackStrings(tensor.bytes);
     for (const std::string_view string : strings) proto.add_string_data(string.data(), string.size());
   } else {
-    proto.set_raw_data(envelope.AddPayload(
-        {.bytes = tensor.bytes, .may_be_setting = tensor.dtype == DType::kI64 && tensor.shape.size() == 1}));
+    proto.set_raw_data(envelope.AddPayload({tensor.bytes}));
   }
   return OkStatus();
 }

@@ -21,6 +21,7 @@ std::string_view ScopeOf(const NodeProto& node);
 // People give one name to two sizes, and runtimes let them. So each use of a name gets a symbol of its own.
 using UsesOfSizeNames = absl::flat_hash_map<std::string, size_t>;
 Type TypeFromOnnx(const TypeProto& proto, UsesOfSizeNames& uses);
+void DimToOnnx(const Dim& dim, TensorShapeProto::Dimension& proto);
 void TypeToOnnx(const Type& type, TypeProto& proto);
 
 StatusOr<Tensor> TensorFromOnnx(const TensorProto& proto, const Envelope& envelope);

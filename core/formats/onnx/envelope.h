@@ -29,7 +29,6 @@ struct Payload {
   Bytes bytes;
   ValueId computed;  // When set, the bytes are this load-stage value's.
   bool external = false;
-  bool may_be_setting = false;  // Runtimes need shapes and axes in the model itself.
 };
 
 struct Envelope {
@@ -47,6 +46,7 @@ struct Envelope {
   // Some part outside the IR that the model cannot run without, or empty.
   std::string_view needed_to_run;
   bool has_new_interface = false;
+  bool has_stale_sizes = false;  // An input's fixed size has changed, so no declared number can be trusted.
 
   // Gives what goes into raw_data.
   std::string AddPayload(Payload payload) {
@@ -62,8 +62,17 @@ struct Envelope {
   }
 };
 
+template <typename Message, typename Predicate>
+void KeepIf(google::protobuf::RepeatedPtrField<Message>& field, Predicate keep) {
+  int kept = 0;
+  for (int i = 0; i < field.size(); ++i) {
+    if (keep(field[i])) field.SwapElements(kept++, i);
+  }
+  field.DeleteSubrange(kept, field.size() - kept);
+}
+
 StatusOr<Graph> Import(Envelope& envelope, const OpRegistry& registry);
 // Makes the envelope's model say what `graph` does.
-Status Export(const Graph& graph, Envelope& envelope);
+Status Export(const Graph& graph, Envelope& envelope, bool states_all_shapes);
 
 }  // namespace graphkiln::onnx

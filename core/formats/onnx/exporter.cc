@@ -4,26 +4,14 @@
 
 #include "core/base/text.h"
 #include "core/formats/onnx/conversions.h"
-#include "core/formats/onnx/distinct_sizes.h"
 #include "core/formats/onnx/envelope.h"
+#include "core/formats/onnx/value_infos.h"
 #include "core/ir/load_stage.h"
 #include "core/ir/search.h"
 #include "core/ir/verifier.h"
 
 namespace graphkiln::onnx {
 namespace {
-
-template <typename Message>
-using Repeated = google::protobuf::RepeatedPtrField<Message>;
-
-template <typename Message, typename Predicate>
-void KeepIf(Repeated<Message>& field, Predicate keep) {
-  int kept = 0;
-  for (int i = 0; i < field.size(); ++i) {
-    if (keep(field[i])) field.SwapElements(kept++, i);
-  }
-  field.DeleteSubrange(kept, field.size() - kept);
-}
 
 // The oldest IR version that has the opset's element types, and at least 8.
 int64_t IrVersionFor(int64_t opset) {
@@ -67,16 +55,29 @@ bool HasItsNodesInOrder(const Graph& graph, const Envelope& envelope) {
   return std::ranges::all_of(AllNodes(graph), is_next) && count == envelope.nodes.size();
 }
 
+void ForgetDeclaredSizes(ValueInfoProto& info) {
+  if (!info.type().tensor_type().has_shape()) return;
+  for (auto& dim : *info.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim())
+    dim.clear_dim_value();
+}
+
 class Exporter {
  public:
-  Exporter(const Graph& graph, Envelope& envelope)
-      : graph_(graph), envelope_(envelope), initializers_were_inputs_(InitializersAreInputs()) {}
+  Exporter(const Graph& graph, Envelope& envelope, StatedShapes stated)
+      : graph_(graph),
+        envelope_(envelope),
+        initializers_were_inputs_(InitializersAreInputs()),
+        value_infos_(graph, stated) {}
 
   Status WriteGraph(RegionId id, GraphProto& proto, bool is_new) {
     const Region& region = graph_.region(id);
     for (const ValueId value : ValuesOf(graph_, id)) by_name_[graph_.value(value).name] = value;
 
     if (is_new) DeclareInterface(region, proto);
+    if (envelope_.has_stale_sizes && region.owner) {
+      std::ranges::for_each(*proto.mutable_input(), ForgetDeclaredSizes);
+      std::ranges::for_each(*proto.mutable_output(), ForgetDeclaredSizes);
+    }
     GK_RETURN_IF_ERROR(NameInterface(region, proto));
 
     GK_RETURN_IF_ERROR(WriteStoredValues(id, proto));
@@ -86,13 +87,7 @@ class Exporter {
       const Status status = IsStandIn(node) ? CheckStandIn(node) : WriteNode(node, scratch, proto);
       if (!status.ok()) return At(Describe(graph_, node), status);
     }
-
-    // An entry that contradicts inference was stale all along, and could now make a runtime refuse the model.
-    KeepIf(*proto.mutable_value_info(), [&](const ValueInfoProto& info) {
-      const ValueId value = Find(info.name());
-      return value ? IsWritten(value) && Fits(value, info)
-                   : envelope_.foreign_value_infos.contains(info.name());
-    });
+    WriteValueInfos(id, proto);
     return OkStatus();
   }
 
@@ -120,20 +115,50 @@ class Exporter {
     return Invalid("the initializer that it stands for is not in this graph");
   }
 
+  void WriteValueInfos(RegionId region, GraphProto& proto) {
+    ValueInfoProto info;
+    KeepIf(*proto.mutable_value_info(), [&](std::string& bytes) {
+      if (!Parse(bytes, info)) return false;
+      const ValueId value = Find(info.name());
+      if (!value) return !envelope_.has_stale_sizes && envelope_.foreign_value_infos.contains(info.name());
+      if (!IsWritten(value)) return false;
+      if (value_infos_.States(value)) {
+        value_infos_.Restate(value, info);
+        has_value_info_[value] |= graph_.value(value).region == region;
+      } else if (envelope_.has_stale_sizes) {
+        if (!info.type().has_tensor_type()) return false;
+        info.mutable_type()->mutable_tensor_type()->clear_shape();
+      } else {
+        // One that contradicts inference was stale all along, and could now make a runtime refuse the model.
+        return Fits(value, info);
+      }
+      bytes = info.SerializeAsString();
+      return value_infos_.States(value) || Fits(value, info);
+    });
+    for (const NodeId node : graph_.region(region).nodes) {
+      for (const ValueId value : graph_.node(node).outputs) {
+        if (value && value_infos_.States(value) && !has_value_info_[value])
+          proto.add_value_info(value_infos_.SerialisedEntry(value));
+      }
+    }
+  }
+
   void Declare(ValueId value, ValueInfoProto& info) const {
     info.set_name(NameOf(value));
     if (graph_.type(value).dtype != DType::kUnknown) TypeToOnnx(graph_.type(value), *info.mutable_type());
   }
 
-  // Keeps the names of the dimensions that are still open.
+  // An output keeps the names of the dimensions that are still open.
   void DeclareSizes(ValueId value, ValueInfoProto& info) const {
     if (!info.type().tensor_type().has_shape()) return Declare(value, info);
     TensorShapeProto& shape = *info.mutable_type()->mutable_tensor_type()->mutable_shape();
     for (int axis = 0; axis < shape.dim_size(); ++axis) {
-      if (const std::optional<int64_t> size = graph_.type(value).dim(axis).constant()) {
-        shape.mutable_dim(axis)->clear_dim_param();
-        shape.mutable_dim(axis)->set_dim_value(*size);
-      }
+      const Dim size = graph_.type(value).dim(axis);
+      const bool is_input = graph_.value(value).is_param;
+      const bool is_stale = envelope_.has_stale_sizes && shape.dim(axis).has_dim_value() &&
+                            (!is_input || graph_.type(value).shape);
+      if (size.constant() || is_stale || (is_input && size.known()))
+        DimToOnnx(size, *shape.mutable_dim(axis));
     }
   }
 
@@ -293,19 +318,21 @@ class Exporter {
   const bool initializers_were_inputs_;
   SideTable<Name, ValueId> by_name_;  // The latest value of each name: regions side by side may share one.
   SideTable<ValueId, bool> already_stored_;
+  ValueInfos value_infos_;
+  SideTable<ValueId, bool> has_value_info_;
 };
 
 }  // namespace
 
-Status Export(const Graph& graph, Envelope& envelope) {
+Status Export(const Graph& graph, Envelope& envelope, bool states_all_shapes) {
   const bool is_new = !envelope.model.has_graph();
   if (is_new) StartModel(graph, envelope.model);
-  Exporter exporter(graph, envelope);
+  StatedShapes stated = StatedShapes::kAll;
+  if (!states_all_shapes)
+    stated = HasItsNodesInOrder(graph, envelope) ? StatedShapes::kNone : StatedShapes::kLookalikes;
+  Exporter exporter(graph, envelope, stated);
   GK_RETURN_IF_ERROR(RaiseOpset(graph.opset(kOnnxDomain), envelope.model));
-  const bool is_rewritten = !HasItsNodesInOrder(graph, envelope);
-  GK_RETURN_IF_ERROR(exporter.WriteGraph(kMainRegion, *envelope.model.mutable_graph(), is_new));
-  if (is_rewritten) DeclareDistinctSizes(graph, *envelope.model.mutable_graph());
-  return OkStatus();
+  return exporter.WriteGraph(kMainRegion, *envelope.model.mutable_graph(), is_new);
 }
 
 }  // namespace graphkiln::onnx

@@ -42,8 +42,14 @@ Status EditNodes(Nodes& nodes, Visitor edit) {
 
 // Every name of a value in the graph itself, apart from those in its nodes.
 void ForEachName(GraphProto& graph, const auto& visit) {
-  for (auto* infos : {graph.mutable_input(), graph.mutable_output(), graph.mutable_value_info()}) {
+  for (auto* infos : {graph.mutable_input(), graph.mutable_output()}) {
     for (ValueInfoProto& info : *infos) visit(*info.mutable_name());
+  }
+  for (std::string& bytes : *graph.mutable_value_info()) {
+    ValueInfoProto info;
+    if (!Parse(bytes, info)) continue;  // The importer reports it.
+    visit(*info.mutable_name());
+    bytes = info.SerializeAsString();
   }
   for (TensorProto& tensor : *graph.mutable_initializer()) visit(*tensor.mutable_name());
   for (SparseTensorProto& sparse : *graph.mutable_sparse_initializer())

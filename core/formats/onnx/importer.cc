@@ -100,7 +100,9 @@ class Importer {
       graph_.AddResult(region, binder_.Use(NameFromOnnx(output.name())));
       NoteElementType(output);
     }
-    for (const ValueInfoProto& info : proto.value_info()) {
+    ValueInfoProto info;
+    for (const std::string& bytes : proto.value_info()) {
+      if (!Parse(bytes, info)) return Invalid("an entry of value_info is damaged");
       if (!NoteElementType(info)) envelope_.foreign_value_infos.insert(info.name());
     }
     binder_.CloseRegion();

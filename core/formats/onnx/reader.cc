@@ -1,10 +1,7 @@
-#include <map>
-
 #include <absl/strings/ascii.h>
 
 #include "core/base/text.h"
 #include "core/formats/onnx.h"
-#include "core/formats/onnx/conversions.h"
 #include "core/formats/onnx/envelope.h"
 #include "core/formats/onnx/external_data.h"
 #include "core/formats/onnx/functions.h"
@@ -81,6 +78,23 @@ Status Split(const Bytes& content, Envelope& envelope) {
   return OkStatus();
 }
 
+// Gives how many inputs still have one.
+uint32_t SettleDefaults(onnx::ModelProto& model, DefaultInputs defaults) {
+  if (model.ir_version() < onnx::kIrWithSeparateInitializers) return 0;
+  onnx::GraphProto& graph = *model.mutable_graph();
+  absl::flat_hash_map<std::string_view, bool> has_default;
+  for (const onnx::ValueInfoProto& input : graph.input()) has_default[input.name()] = false;
+  uint32_t count = 0;
+  for (const TensorProto& initializer : graph.initializer()) {
+    const auto input = has_default.find(initializer.name());
+    if (input != has_default.end() && !std::exchange(input->second, true)) ++count;
+  }
+  if (defaults == DefaultInputs::kKeep) return count;
+  onnx::KeepIf(*graph.mutable_input(),
+               [&](const onnx::ValueInfoProto& input) { return !has_default[input.name()]; });
+  return 0;
+}
+
 }  // namespace
 
 Status CheckGraphStandsAlone(const OnnxEnvelope& envelope) {
@@ -88,30 +102,17 @@ Status CheckGraphStandsAlone(const OnnxEnvelope& envelope) {
   return Invalid("only an .onnx file can hold the model's {}", envelope->needed_to_run);
 }
 
-size_t OutputCount(const OnnxEnvelope& envelope) { return envelope->model.graph().output_size(); }
-
-void ChangeInterface(const OnnxEnvelope& envelope, const std::vector<std::string>& outputs) {
-  envelope->has_new_interface = true;
-  if (outputs.empty()) return;
-  onnx::GraphProto& graph = *envelope->model.mutable_graph();
-  std::map<std::string, onnx::ValueInfoProto> declared;
-  for (const auto* infos : {&graph.input(), &graph.output(), &graph.value_info()}) {
-    for (const onnx::ValueInfoProto& info : *infos) declared.try_emplace(info.name(), info);
-  }
-  graph.clear_output();
-  for (const std::string& name : outputs) *graph.add_output() = declared[onnx::NameToOnnx(name)];
-}
-
 StatusOr<OnnxModel> ReadOnnx(const Bytes& content, const std::filesystem::path& path,
-                             const OpRegistry& registry, LocalFunctions functions) {
+                             const OpRegistry& registry, LocalFunctions functions, DefaultInputs defaults) {
   GK_RETURN_IF_ERROR(RefuseOtherFormats(content.view()));
   auto envelope = std::make_shared<Envelope>();
   envelope->path = path;
   GK_RETURN_IF_ERROR(Split(content, *envelope));
   GK_ASSIGN_OR_RETURN(const uint32_t calls,
                       functions == LocalFunctions::kInline ? onnx::InlineFunctions(envelope->model) : 0);
+  const uint32_t weights_as_inputs = SettleDefaults(envelope->model, defaults);
   GK_ASSIGN_OR_RETURN(Graph graph, onnx::Import(*envelope, registry));
-  return OnnxModel{std::move(graph), std::move(envelope), calls};
+  return OnnxModel{std::move(graph), std::move(envelope), calls, weights_as_inputs};
 }
 
 }  // namespace graphkiln

@@ -5,8 +5,8 @@
 
 #include "core/ir/op_call.h"
 #include "core/ir/search.h"
-#include "core/ops/control_flow.h"
 #include "core/ops/analysis/sensitivity.h"
+#include "core/ops/control_flow.h"
 
 namespace graphkiln {
 namespace {
@@ -111,6 +111,23 @@ class RuntimeView {
       return matters;
     });
     return std::move(kept_);
+  }
+
+  // Comes after KeepAroundBodies.
+  SideTable<NodeId, Secrecy> FindSecrets(const ValueSet& quantised) && {
+    SideTable<NodeId, Secrecy> secrecy;
+    for (const NodeId id : nodes_) {
+      for (const ValueId output : graph_.node(id).outputs) {
+        if (output && (kept_[id] || quantised.contains(output))) veils_.push_back(output);
+      }
+    }
+    WalkSources(std::move(veils_), [&](NodeId id) {
+      const bool is_veiled = std::ranges::any_of(
+          graph_.node(id).outputs, [&](ValueId output) { return output && derivations_[output].is_veiled; });
+      secrecy[id] = is_veiled ? Secrecy::kShape : Secrecy::kNamesakes;
+      return true;
+    });
+    return secrecy;
   }
 
  private:
@@ -232,6 +249,14 @@ SideTable<NodeId, bool> FindNodesThatRuntimesRelyOn(const Graph& graph, DeadBran
     view.KeepReadersOfShapes(quantised);
   }
   return std::move(view).Finish();
+}
+
+SideTable<NodeId, Secrecy> FindShapesToKeepFromRuntimes(const Graph& graph) {
+  const ValueSet quantised = FindWhatIsQuantised(graph);
+  if (!graph.has_bodies() && quantised.empty()) return SideTable<NodeId, Secrecy>();
+  RuntimeView view(graph);
+  if (graph.has_bodies()) view.KeepAroundBodies(DeadBranches::kCount);
+  return std::move(view).FindSecrets(quantised);
 }
 
 }  // namespace graphkiln

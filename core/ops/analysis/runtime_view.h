@@ -15,4 +15,12 @@ enum class DeadBranches : uint8_t { kCount, kIgnore };
 //   - a quantiser, since a runtime merges the float ops that it sees through, and so rounds otherwise.
 SideTable<NodeId, bool> FindNodesThatRuntimesRelyOn(const Graph& graph, DeadBranches dead_branches);
 
+// What a file must not declare of a node's outputs, for the same reasons.
+enum class Secrecy : uint8_t {
+  kNone,
+  kNamesakes,  // That sizes of one name may differ, since a runtime merges ops by those names.
+  kShape,
+};
+SideTable<NodeId, Secrecy> FindShapesToKeepFromRuntimes(const Graph& graph);
+
 }  // namespace graphkiln

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "core/ops/analysis/shape_inference.h"
 #include "core/ops/permutation.h"
 #include "core/passes/load_stage_rules.h"
-#include "core/ops/analysis/shape_inference.h"
 
 namespace graphkiln {
 namespace {

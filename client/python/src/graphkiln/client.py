@@ -5,6 +5,7 @@ import json
 import math
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -112,16 +113,31 @@ class Client:
         source: _Path,
         target: _Path,
         *,
-        input_shapes: Mapping[str, int | Sequence[int]] | None = None,
+        input_shapes: Mapping[str, int | Sequence[int | str | None]] | None = None,
+        inputs: Sequence[str] = (),
         outputs: Sequence[str] = (),
+        fold_inputs: bool = False,
+        fp16: bool = False,
+        keep_fp32: Sequence[str] = (),
+        weights: Literal["external", "inline"] | None = None,
+        value_info: bool = True,
+        check: bool = False,
+        tolerance: float | None = None,
         **options: Unpack[CompileOptions],
     ) -> pb.CompileResponse:
         """The graphkiln program reads and writes the files, and folds the weights, on this machine. The
-        response has no graph, and of the plan only its summary. `input_shapes` has inputs' shapes, or
-        symbols' sizes."""
-        flags = _flags_for(_request_with(options)) + [f"--outputs={name}" for name in outputs]
-        for name, sizes in (input_shapes or {}).items():
-            flags.append(f"--input-shape={name}:{sizes if isinstance(sizes, int) else list(sizes)}")
+        response has no graph, and of the plan only its summary. `input_shapes` has inputs' shapes, in which
+        a name or None is an open size, or symbols' sizes. The rest are the flags of `graphkiln compile`."""
+        flags = _flags_for(_request_with(options))
+        flags += [
+            f"--input-shape={name}:{_sizes_text(sizes)}" for name, sizes in (input_shapes or {}).items()
+        ]
+        for flag, names in {"inputs": inputs, "outputs": outputs, "keep-fp32": keep_fp32}.items():
+            flags += [f"--{flag}={name}" for name in ([names] if isinstance(names, str) else names)]
+        switches = {"fold-inputs": fold_inputs, "fp16": fp16, "no-value-info": not value_info, "check": check}
+        flags += [f"--{flag}" for flag, is_on in switches.items() if is_on]
+        settings = {"weights": weights, "tolerance": tolerance}
+        flags += [f"--{flag}={value}" for flag, value in settings.items() if value is not None]
         report = json.loads(self._run("compile", source, target, ["--json", *flags]))
         report |= {"cache": f"CACHE_RESULT_{report['cache'].upper()}", "result": report.copy()}
         report["miss_reason"] = f"MISS_REASON_{report['miss_reason'].upper() or 'UNSPECIFIED'}"
@@ -156,9 +172,8 @@ class Client:
         command = [find_binary(self._binary), name, f"--server={self.address}", *flags]
         command += [f"--timeout={math.ceil(self._timeout)}", f"--output={os.fspath(target)}"]
         command += [f"--connect-timeout={math.ceil(self._connect_timeout)}", os.path.abspath(source)]
-        done = subprocess.run(
-            command, capture_output=True, env=os.environ | self._credentials.as_environment()
-        )
+        environment = {"GRAPHKILN_PYTHON": sys.executable, **os.environ, **self._credentials.as_environment()}
+        done = subprocess.run(command, capture_output=True, env=environment)
         if done.returncode != 0:
             complaint = done.stderr.decode(errors="replace").strip().removeprefix("graphkiln: ")
             raise CompileError(complaint or f"the graphkiln program ended with status {done.returncode}")
@@ -260,6 +275,12 @@ def _request_with(options: CompileOptions) -> pb.CompileRequest:
     if options.get("executable") or options.get("kernel_target"):
         request.executable.version = EXECUTABLE_VERSION
     return request
+
+
+def _sizes_text(sizes: int | Sequence[int | str | None]) -> str:
+    if isinstance(sizes, int | str):
+        return str(sizes)
+    return ",".join("?" if size is None else str(size) for size in sizes)
 
 
 def _flags_for(request: pb.CompileRequest) -> list[str]:

@@ -1,8 +1,7 @@
-#include "core/formats/onnx/distinct_sizes.h"
+#include "core/formats/onnx/lookalikes.h"
 
 #include <algorithm>
 
-#include "core/formats/onnx/conversions.h"
 #include "core/ir/namesakes.h"
 
 namespace graphkiln::onnx {
@@ -45,26 +44,12 @@ bool HasOnlyNamesAndNumbers(const Type& type) {
          std::ranges::all_of(*type.shape, [](const Dim& dim) { return dim.constant() || dim.symbol(); });
 }
 
-void DeclareWithOwnSymbols(const Type& type, TypeProto& proto) {
-  proto.Clear();
-  TypeToOnnx(type, proto);
-  TensorShapeProto& shape = *proto.mutable_tensor_type()->mutable_shape();
-  for (int axis = 0; axis < shape.dim_size(); ++axis) {
-    if (const std::optional<std::string> symbol = type.dim(axis).symbol())
-      shape.mutable_dim(axis)->set_dim_param(NameToOnnx(*symbol));
-  }
-}
-
 }  // namespace
 
-void DeclareDistinctSizes(const Graph& graph, GraphProto& proto) {
-  const Region& main = graph.region(kMainRegion);
-  if (std::ranges::all_of(main.params,
-                          [&](ValueId id) { return AsDeclared(graph.type(id)) == graph.type(id); }))
-    return;
+ValueList FindLookalikes(const Graph& graph) {
   ValueList values;
   SizeGroups groups;
-  for (const NodeId id : main.nodes) {
+  for (const NodeId id : graph.region(kMainRegion).nodes) {
     for (const ValueId value : graph.node(id).outputs) {
       if (!value || !graph.type(value).shape) continue;
       for (const Dim& dim : *graph.type(value).shape) groups.Note(dim);
@@ -76,15 +61,11 @@ void DeclareDistinctSizes(const Graph& graph, GraphProto& proto) {
   for (const ValueId value : values)
     by_declared_shape[*AsDeclared(graph.type(value)).shape].insert(*groups.Named(graph.type(value)).shape);
 
-  absl::flat_hash_map<std::string, ValueInfoProto*> infos;
-  for (ValueInfoProto& info : *proto.mutable_value_info()) infos[info.name()] = &info;
-  for (const ValueId value : values) {
-    if (by_declared_shape[*AsDeclared(graph.type(value)).shape].size() == 1) continue;
-    const std::string name = NameToOnnx(graph.name(value));
-    ValueInfoProto& info = infos.contains(name) ? *infos[name] : *proto.add_value_info();
-    info.set_name(name);
-    DeclareWithOwnSymbols(groups.Named(graph.type(value)), *info.mutable_type());
-  }
+  ValueList lookalikes;
+  std::ranges::copy_if(values, std::back_inserter(lookalikes), [&](ValueId value) {
+    return by_declared_shape[*AsDeclared(graph.type(value)).shape].size() > 1;
+  });
+  return lookalikes;
 }
 
 }  // namespace graphkiln::onnx

@@ -3,12 +3,11 @@
 #pragma once
 
 #include "core/ir/graph.h"
-#include "graphkiln/onnx/model.pb.h"
 
 namespace graphkiln::onnx {
 
-// Declares the main graph's values that could be taken for others, with their sizes' own symbols. Sizes that
-// broadcast against each other keep one name, since the runtime's fusions need to see them as equal.
-void DeclareDistinctSizes(const Graph& graph, GraphProto& proto);
+// The main graph's values that could be taken for others. Sizes that broadcast against each other count as
+// one here, since the model cannot run with two unrelated lengths for them.
+ValueList FindLookalikes(const Graph& graph);
 
 }  // namespace graphkiln::onnx
