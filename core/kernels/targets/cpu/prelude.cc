@@ -101,8 +101,13 @@ LOAD(f64, CONVERT(AT(f64, p), f32))
 LOAD(boolean, truth(CONVERT(CONVERT(AT(boolean, p), bf16), i32) != 0)) LOAD(bf16, (V)(CONVERT(AT(bf16, p), unsigned) << 16))
 STORE(boolean, CONVERT(CONVERT((x != 0) & 1, bf16), boolean)) STORE(bf16, CONVERT((Unsigned)x >> 16, bf16))
 #if LANES == 16
-INLINE V load_f32(const f32* p, i64 lanes) { return __builtin_ia32_loadups512_mask(p, (V){0}, (1 << lanes) - 1); }
-INLINE void store_f32(f32* p, i64 lanes, V x) { __builtin_ia32_storeups512_mask(p, x, (1 << lanes) - 1); }
+/* Only a row's end is masked: on Zen 5, masked accesses stream from memory at under half the speed. */
+INLINE V load_f32(const f32* p, i64 lanes) {
+  return __builtin_expect(lanes == LANES, 1) ? AT(f32, p) : __builtin_ia32_loadups512_mask(p, (V){0}, (1 << lanes) - 1);
+}
+INLINE void store_f32(f32* p, i64 lanes, V x) {
+  if (__builtin_expect(lanes == LANES, 1)) AT(f32, p) = x; else __builtin_ia32_storeups512_mask(p, x, (1 << lanes) - 1);
+}
 #else
 LOAD(f32, AT(f32, p)) STORE(f32, x)
 #endif
