@@ -2,8 +2,10 @@
 // The server runs NVRTC in this process, which it can limit and end.
 #include <dlfcn.h>
 #include <err.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 // The wheel has this program too, so it asks for the versions of these that glibc had before 2.34.
 #ifdef __x86_64__
@@ -33,10 +35,23 @@ static void write_part(void* library, Program program, const char* get_size, con
   free(bytes);
 }
 
+// Some releases look for this second library only on the system's path, unless it is loaded already.
+static void load_builtins_beside(void* library, const char* path) {
+  int major = 0;
+  int minor = 0;
+  ((int (*)(int*, int*))find(library, "nvrtcVersion"))(&major, &minor);
+  const char* slash = strrchr(path, '/');
+  char builtins[PATH_MAX];
+  snprintf(builtins, sizeof builtins, "%.*slibnvrtc-builtins.so.%d.%d", slash ? (int)(slash + 1 - path) : 0,
+           path, major, minor);
+  dlopen(builtins, RTLD_NOW);
+}
+
 int main(int count, char** words) {
   if (count < 4) errx(2, "this is a part of `graphkiln serve`");
   void* library = dlopen(words[1], RTLD_NOW);
   if (!library) errx(1, "%s", dlerror());
+  load_builtins_beside(library, words[1]);
   int (*create)(Program*, const char*, const char*, int, void*, void*) = find(library, "nvrtcCreateProgram");
   int (*compile)(Program, int, char**) = find(library, "nvrtcCompileProgram");
   const char* (*describe)(int) = find(library, "nvrtcGetErrorString");

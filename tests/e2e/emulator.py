@@ -34,7 +34,7 @@ CHECKS = [
 class Emulator:
     def __init__(self, folder):
         self.folder, self.library, self.sources = folder, folder / "libcuda.so", {}
-        sources, headers = sorted(SOURCES.glob("*.cc")), NVRTC.parents[1] / "include"
+        sources, headers = sorted(SOURCES.glob("*.cc")), nvrtc_libraries()[-1].parents[1] / "include"
         self.compile("-O2", "-std=c++20", "-isystem", headers, *sources, "-o", self.library)
         self.driver = ctypes.CDLL(self.library, ctypes.RTLD_GLOBAL)
         self.driver.AddTwin.argtypes = (ctypes.c_char_p, ctypes.c_size_t, ctypes.c_char_p)

@@ -2,6 +2,7 @@
 PyTorch. Arguments name the checks to run. A missed speed target is reported, and fails nothing."""
 
 import copy
+import itertools
 import logging
 import statistics
 import sys
@@ -26,10 +27,11 @@ def fused(function, dynamic=False, **options):
     )
 
 
-def assert_as_exact(ours, eager, exact):
+def assert_as_exact(ours, eager, exact, eps=0):
     for index, (actual, peer, truth) in enumerate(zip(ours, eager, exact, strict=True)):
-        actual, peer, truth, eps = actual.double(), peer.double(), truth.double(), torch.finfo(peer.dtype).eps
-        allowed = 4 * (peer - truth).norm() + 4 * eps * truth.norm()
+        rounding = max(eps, torch.finfo(peer.dtype).eps)
+        actual, peer, truth = actual.double(), peer.double(), truth.double()
+        allowed = 4 * (peer - truth).norm() + 4 * rounding * truth.norm()
         assert (actual - truth).norm() <= allowed, (
             f"result {index} is {(actual - truth).norm()} off, of {truth.norm()}"
         )
@@ -73,6 +75,34 @@ def check_mappings():
             )
 
 
+def check_heads():
+    """At a size that takes several tiles."""
+    rows, classes = (2000, 50257) if IS_LARGE else (130, 4100)
+    labels = torch.randint(classes, [2, rows // 2], device=DEVICE)
+    labels[1, 9:] = -100
+
+    def function(x, weight, bias):
+        logits = F.linear(x, weight, bias)
+        shifted = logits[:, :-1].flatten(0, 1).to(torch.promote_types(x.dtype, torch.float32))
+        weights = torch.linspace(0.5, 2, classes, dtype=shifted.dtype, device=DEVICE)
+        return F.cross_entropy(shifted, labels[:, 1:].flatten(), weights, label_smoothing=0.1) * rows, logits
+
+    for dtype, results in ((torch.float32, 2), (torch.bfloat16, 1)):
+        inputs = [
+            torch.randn(each, device=DEVICE).div(4).to(dtype)
+            for each in ([2, rows // 2, 64], [classes, 64], classes)
+        ]
+        hold_against_eager(lambda *given, results=results: function(*given)[:results], inputs)
+
+
+def check_extents():
+    """Over 2^31 elements, and off every alignment."""
+    x = torch.ones(2**31 + 99, dtype=torch.uint8, device=DEVICE)[1:]
+    x[-1] = 7
+    doubled, largest = fused(lambda x: (x * 2, x.amax()))(x)
+    assert (doubled[:-1].min().item(), doubled[-1].item(), largest.item()) == (2, 14, 7)
+
+
 def placed(model, batch, dtype):
     return copy.deepcopy(model).to(DEVICE, dtype), batch.to(
         DEVICE, dtype if batch.is_floating_point() else None
@@ -90,11 +120,16 @@ def step_of(model, batch, run):
 
 
 def check_jobs():
+    """Small in float32, and at their timed size under autocast, with float32 for the truth."""
     torch.backends.cudnn.allow_tf32 = False
-    for name in JOBS:
-        pairs = [placed(*job(name, False), dtype) for dtype in (torch.float32, torch.float32, torch.float64)]
-        runs = fused(pairs[0][0]), pairs[1][0], pairs[2][0]
-        assert_as_exact(*(step_of(*pair, run)() for pair, run in zip(pairs, runs, strict=True)))
+    for name, is_narrow in itertools.product(JOBS, (False, True)):
+        model, batch = job(name, IS_LARGE and is_narrow)
+        dtypes = torch.float32, torch.float32, torch.float32 if is_narrow else torch.float64
+        pairs = [placed(model, batch[:4], dtype) for dtype in dtypes]
+        narrowed = torch.autocast(DEVICE, torch.bfloat16, enabled=is_narrow)
+        runs = narrowed(fused(pairs[0][0])), narrowed(pairs[1][0].forward), pairs[2][0]
+        steps = (step_of(*pair, run)() for pair, run in zip(pairs, runs, strict=True))
+        assert_as_exact(*steps, eps=2**-9 if is_narrow else 0)
 
 
 def check_optimiser():
@@ -135,8 +170,9 @@ def check_streams_and_capture():
         if seed:
             torch.manual_seed(seed)
         graph.replay()
-        seen.append(results[0].item())
-    assert seen[0] == seen[2] != seen[1], seen
+        seen.append([each.float().abs().sum().item() for each in results])
+    torch.testing.assert_close(seen[0], seen[2], rtol=1e-3, atol=0)
+    assert seen[0][0] == seen[2][0] != seen[1][0], seen
 
 
 def check_two_devices():
@@ -191,7 +227,10 @@ def check_bandwidth():
         "a transpose": (lambda: (x.t() * 2).contiguous(), 2),
     }
     for name, (function, tensors) in kernels.items():
-        ours, copying = seconds_of(fused(function), lambda: y.copy_(x))
+        run = fused(function)
+        if name != "dropout":
+            torch.testing.assert_close(run(), function(), rtol=2e-2, atol=2e-2)
+        ours, copying = seconds_of(run, lambda: y.copy_(x))
         share = tensors / ours / (2 / copying)
         print(f"  {name}: {share:.2f} of a copy's bandwidth{'' if share >= BANDWIDTH_TARGET else ', MISSED'}")
 
@@ -203,25 +242,33 @@ def check_steps():
         ours, eager, inductor = seconds_of(*(step_of(model, batch, run) for run in runs))
         verdict = "" if ours <= STEP_TARGET * inductor else ", MISSED"
         print(f"  {name}: {ours / eager:.2f} of eager's time, {ours / inductor:.2f} of Inductor's{verdict}")
+        with torch.profiler.profile() as profile:
+            step_of(model, batch, runs[0])()
+        print(profile.key_averages().table("self_device_time_total", row_limit=25, max_name_column_width=70))
 
 
 CHECKS = {name.removeprefix("check_"): each for name, each in globals().items() if name.startswith("check_")}
 
 
 class Warnings(logging.Handler):
-    """A graph that ran without kernels would otherwise pass."""
+    """A graph that ran without kernels would otherwise pass. It also shows the ops that stay with PyTorch."""
 
     def __init__(self):
-        super().__init__(logging.WARNING)
+        super().__init__()
         self.texts = []
 
     def emit(self, record):
-        self.texts.append(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            self.texts.append(record.getMessage())
+        elif "stay unfused" in record.msg:
+            print(" ", record.getMessage())
 
 
 def passes(name):
     began, warnings = time.monotonic(), Warnings()
-    logging.getLogger("graphkiln").addHandler(warnings)
+    logging.getLogger("graphkiln").handlers[:] = [warnings]
+    logging.getLogger("graphkiln").setLevel(logging.INFO)
+    torch.manual_seed(0)
     try:
         CHECKS[name]()
         assert not warnings.texts, warnings.texts

@@ -1,6 +1,7 @@
 """Kernels for GPUs, under the emulator. The slow tests take other files' tests through it whole."""
 
 import ctypes
+import functools
 import logging
 import os
 import re
@@ -10,6 +11,8 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import gpu_check
 import test_torch_formulas as formulas
@@ -21,6 +24,9 @@ from emulator import session_emulator as session_emulator
 from emulator import session_nvrtc_server as session_nvrtc_server
 from formula_cases import ELEMENTWISE, OTHERS, observe
 from gpu_cases import MAPPINGS
+from graphkiln.pytorch import compiler
+from graphkiln.pytorch.backend import backend
+from graphkiln.pytorch.capture import export, value_types
 from graphkiln.pytorch.runtime import target
 from graphkiln.pytorch.runtime.cuda import driver, head_loss
 from graphkiln.pytorch.runtime.cuda.kernels import Kernel
@@ -63,6 +69,7 @@ def test_a_mapping_is_right_for_sizes_that_it_was_not_chosen_for(emulated, name)
     assert "typedef i64 Index" in sources_of(emulated)
 
 
+@pytest.mark.oldest_torch  # With the NVRTC that it brings.
 def test_tensors_that_are_not_aligned(emulated):
     run, memory = fused(lambda x: x * 2, emulated), torch.randn(100).bfloat16()
     for start in (0, 1, 4, 8):
@@ -108,7 +115,7 @@ def test_logits_that_are_a_result(emulated, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["formulas", "mappings", "jobs", "optimiser", "two_devices", "bandwidth", "steps"]
+    "name", ["formulas", "mappings", "heads", "jobs", "optimiser", "two_devices", "bandwidth", "steps"]
 )
 def test_what_of_the_check_for_real_gpus_needs_none(emulated, name):
     gpu_check.CHECKS[name]()
@@ -171,24 +178,58 @@ def test_ops_on_the_cpu_stay_with_pytorch_beside_a_gpus_kernels(emulated, emulat
             assert executable.layouts[executable.variables[variable].layout].device == "cuda:0"
 
 
-def test_kernels_are_off_on_a_gpu_until_a_job_asks(emulated, monkeypatch, caplog):
-    """PyTorch traces tensors of a GPU that it does not have, and nothing is run."""
-    from torch._subclasses import FakeTensorMode
-    from torch.fx.experimental.proxy_tensor import make_fx
+@pytest.fixture(name="traced_for_gpu")
+def trace_with_fake_gpu(emulated, monkeypatch):
+    """PyTorch traces tensors of a GPU that it does not have. What comes of that runs on the CPU's."""
 
-    from graphkiln.pytorch.backend import backend
-
-    def targets_for(capability, **options):
+    def traced(function, inputs, capability=(9, 0), **options):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
         with FakeTensorMode():
-            x = torch.empty(9, 40, device="cuda:0")
-            backend(
-                make_fx(lambda x: (x.softmax(-1),))(x), [x], options={"server": emulated.address, **options}
-            )
+            fakes = [torch.empty(x.shape, dtype=x.dtype, device="cuda:0") for x in inputs]
+            return backend(make_fx(function)(*fakes), fakes, options={"server": emulated.address, **options})
+
+    monkeypatch.setattr(compiler, "choose_target", target.choose_target)
+    monkeypatch.setattr(export, "type_of", value_types.type_of)
+    return traced
+
+
+def test_ops_that_only_a_gpus_traces_have(emulated, traced_for_gpu):
+    aten = torch.ops.aten
+
+    def function(x, weight, narrow):
+        normed, rstd = aten._fused_rms_norm(x, [40], weight, None)
+        fixed = aten._native_batch_norm_legit_no_training(x, None, None, weight, weight.exp(), 0.1, 1e-5)
+        return (
+            normed,
+            *aten._fused_rms_norm_backward(x.cos(), x, [40], rstd, weight, [True, True]),
+            *fixed,
+            narrow - 0.999,
+        )
+
+    inputs = x, weight, narrow = torch.randn(9, 40), torch.randn(40), torch.ones(8).bfloat16()
+    actual = traced_for_gpu(function, inputs, gpu_kernels=True)(*inputs)
+    assert set(latest_ops(emulated)) <= {"kernel", "view"}
+    normed, differentiate = torch.func.vjp(lambda x, weight: F.rms_norm(x, [40], weight), x, weight)
+    rstd = (weight.exp() + 1e-5).rsqrt()
+    assert_near(actual[:-1], (normed, *differentiate(x.cos()), (x - weight) * rstd, weight, rstd))
+    assert_same(actual[-1], (narrow.float() - 0.999).bfloat16())
+
+
+def test_a_gpus_attention_is_random_only_if_it_drops(emulated, traced_for_gpu):
+    def twice(attend, x):
+        return (attend(x, x, x)[0] * attend(x, x, x)[0],)
+
+    for probability, calls in ((0.0, 1), (0.1, 2)):
+        attend = functools.partial(torch.ops.aten._scaled_dot_product_flash_attention, dropout_p=probability)
+        traced_for_gpu(functools.partial(twice, attend), [torch.empty(1, 2, 16, 64).half()])
+        assert latest_ops(emulated).count("_scaled_dot_product_flash_attention") == calls
+
+
+def test_kernels_are_off_on_a_gpu_until_a_job_asks(emulated, traced_for_gpu, caplog):
+    def targets_for(capability, **options):
+        traced_for_gpu(lambda x: (x.softmax(-1),), [torch.empty(9, 40)], capability, **options)
         return emulated.executables[-1].kernel_target
 
-    monkeypatch.setattr("graphkiln.pytorch.compiler.choose_target", target.choose_target)
-    monkeypatch.setattr("graphkiln.pytorch.capture.export.type_of", sys.modules["emulator"].type_of)
     assert targets_for((9, 0)) == ""
     assert [targets_for(each, gpu_kernels=True) for each in ((8, 9), (9, 0), (10, 3))] == [
         "sm_80",
@@ -272,7 +313,7 @@ def test_overrun(emulated, emulator):
     row_sums(
         emulated,
         emulator,
-        lambda text: text.replace("* vectors; item +=", "* vectors + 1; item +=").replace("width - i1", "4"),
+        lambda text: text.replace("* vectors; item +=", "* vectors + 1; item +="),
     )
     pytest.fail("the kernel read past its tensor, and nothing noticed")
 

@@ -45,6 +45,9 @@ inline unsigned short round_to_bf16(float x) {
   return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+inline float k_maximum(float a, float b) { return a < b || b != b ? b : a; }
+inline float k_minimum(float a, float b) { return b < a || b != b ? b : a; }
+
 template <class Argument>
 Argument ArgumentOf(void (*)(Argument));
 

@@ -19,10 +19,15 @@ Expr Converted(const AtenCall& c, const Expr& x) {
                   : Cast(x, dtype);
 }
 
-// The first operand, and the second times alpha.
+// The first operand, and the second times alpha. On a GPU, PyTorch does not narrow a number for these.
 Formula Additive(std::string_view ops, std::string_view first, Prim prim, std::string_view second) {
   const auto expand = [first, prim, second](const AtenCall& c) {
-    return Apply(prim, {Converted(c, c[first]), Converted(c, c[second]) * c.Or("alpha", 1)});
+    const auto operand = [&](std::string_view name) {
+      const bool stays_wide =
+          c.is_number(name) && IsNarrowFloat(c.result().dtype) && c.target().device() != "cpu";
+      return stays_wide ? c[name] : Converted(c, c[name]);
+    };
+    return Apply(prim, {operand(first), operand(second) * c.Or("alpha", 1)});
   };
   return {ops, "self other alpha", expand, Gives::kFloatsOrIntegers};
 }

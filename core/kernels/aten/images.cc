@@ -14,7 +14,8 @@ Results WithChosenLayout(const AtenCall& c, std::string_view attribute, int64_t 
   Require(last_image < inputs.size());
   for (size_t i = 0; i <= last_image; ++i) {
     const Type& type = graph.type(inputs[i]);
-    Require(type.rank() == 4 && (type.dtype == DType::kF32 || type.dtype == DType::kBF16),
+    Require(type.rank() == 4 && (type.dtype == DType::kF32 || type.dtype == DType::kBF16 ||
+                                 (type.dtype == DType::kF16 && c.target().device() != "cpu")),
             "PyTorch's library has it");
   }
   const NodeId copy = c.builder().editor().Repeat(c.node(), inputs);

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <limits>
 
 #include "core/kernels/aten/formula.h"
 
@@ -44,6 +45,18 @@ class Normed {
     const Expr weighted = gradient * weight();
     return {(weighted - Mean(weighted, over_) - normal * Mean(weighted * normal, over_)) * rstd, of_weight,
             of_bias};
+  }
+
+  // These two take no mean away. Only a GPU's traces have them whole.
+  Results ForwardByRms() const {
+    const Expr rstd = 1 / Sqrt(Mean(x_ * x_, over_) + c_.Or("eps", std::numeric_limits<float>::epsilon()));
+    return {x_ * rstd * weight(), rstd};
+  }
+  Results BackwardByRms() const {
+    const Expr normal = x_ * statistic("rstd");
+    const Expr weighted = c_["grad_out"] * weight();
+    return {(weighted - normal * Mean(weighted * normal, over_)) * statistic("rstd"),
+            Sum(c_["grad_out"] * normal, shared_)};
   }
 
  private:
@@ -98,10 +111,12 @@ Results TrainingBatchNorm(const AtenCall& c) {
 
 Results FixedBatchNorm(const AtenCall& c) {
   const Normed normed = ByBatch(c);
+  const Expr mean = normed.statistic("running_mean");
+  const Expr rstd = normed.RstdOf(normed.statistic("running_var"));
+  // It also gives these two, except on the CPU.
   const Expr empty = c.builder().Number(0);
-  Require(Product(c.shape(1)).Is(0) && Product(c.shape(2)).Is(0));
-  return {normed.Apply(normed.statistic("running_mean"), normed.RstdOf(normed.statistic("running_var"))),
-          empty, empty};
+  return {normed.Apply(mean, rstd), Product(c.shape(1)).Is(0) ? empty : mean,
+          Product(c.shape(2)).Is(0) ? empty : rstd};
 }
 
 Results BatchNormBackward(const AtenCall& c) {
@@ -124,6 +139,9 @@ Formulas Norms() {
        [](C c) { return ByLayer(c).Forward(); }},
       {"native_layer_norm_backward", "grad_out input normalized_shape mean rstd weight bias output_mask",
        [](C c) { return FromSavedStatistics(ByLayer(c)); }},
+      {"_fused_rms_norm", "input normalized_shape weight eps", [](C c) { return ByLayer(c).ForwardByRms(); }},
+      {"_fused_rms_norm_backward", "grad_out input normalized_shape rstd weight output_mask",
+       [](C c) { return ByLayer(c).BackwardByRms(); }},
       {"native_group_norm", "input weight bias N C HxW group eps", [](C c) { return ByGroup(c).Forward(); }},
       {"native_group_norm_backward", "grad_out input mean rstd weight N C HxW group output_mask",
        [](C c) { return FromSavedStatistics(ByGroup(c)); }},

@@ -153,6 +153,16 @@ void BodyWriter::WriteScalarStep(const rows::Step& step, std::string_view stores
        step.operands[0]);
 }
 
+// A store rounds as a copy to its type does, so it may take what that copy read.
+size_t BodyWriter::Unrounded(size_t value, std::span<const size_t> steps, int pass) const {
+  const Instruction& copy = nest_.instructions[value];
+  const bool is_computed_here =
+      std::ranges::count(steps, value) > 0 && !schedule_.steps[value].IsReloadedIn(pass);
+  const bool only_rounds = copy.prim == Prim::kCopy && IsNarrowFloat(copy.dtype) &&
+                           !IsInteger(nest_.instructions[copy.operands[0]].dtype);
+  return is_computed_here && only_rounds ? copy.operands[0] : value;
+}
+
 void BodyWriter::MoveVector(std::string_view verb, size_t vector, size_t address) {
   const Size stride = nest_.instructions[address].index()->strides.back();
   if (IsStaged(address))
@@ -183,14 +193,14 @@ void BodyWriter::WriteVectorSteps(std::span<const size_t> steps, int pass,
   for (const size_t position : steps) {
     const rows::Step& step = schedule_.steps[position];
     if (is_store(position)) {
-      Line("x{}.set(l, v{});", position, step.operands[0]);
+      Line("x{}.set(l, v{});", position, Unrounded(step.operands[0], steps, pass));
     } else if (address_of(step)) {
       Line("const auto v{0} = x{0}.get(l);", position);
     } else if (nest_.instructions[position].prim != Prim::kLoad) {
       WriteValue(step, true);
     }
   }
-  for (const std::string& line : for_each_lane) Line("if (l < lanes) {}", line);
+  for (const std::string& line : for_each_lane) Line("{}", line);
   Line("}}");
   for (const size_t position : steps) {
     if (is_store(position)) MoveVector("store", position, position);

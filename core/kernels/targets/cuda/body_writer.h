@@ -51,6 +51,7 @@ class BodyWriter {
   std::string Offset(const AffineIndex& index, std::string_view cast, bool in_lane) const;
   std::string Expression(const rows::Step& step, bool in_lane) const;
   std::string ResultOfReduction(const rows::Step& step) const;
+  size_t Unrounded(size_t value, std::span<const size_t> steps, int pass) const;
   void WriteValue(const rows::Step& step, bool in_lane);
   void MoveVector(std::string_view verb, size_t vector, size_t address);
 

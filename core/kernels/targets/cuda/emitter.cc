@@ -58,6 +58,7 @@ class CudaEmitter {
   }
 
   void DeclareLanes() {
+    if (mapping_.has_whole_vectors) return out_.Line("constexpr int lanes = {};", mapping_.lanes);
     out_.Line("const int lanes = least<Index>(width - i{}, {});", last_, mapping_.lanes);
   }
 
@@ -149,9 +150,13 @@ class CudaEmitter {
     const rows::RowPass& plan = schedule_.passes[pass];
     std::vector<std::string> updates;
     updates.reserve(plan.accumulators.size());
-    for (const size_t a : plan.accumulators)
-      updates.push_back(
-          fmt::format("{0} = {1}::join({0}, {2});", StateOf(a), out_.Reduction(a), out_.Term(a)));
+    for (const size_t a : plan.accumulators) {
+      // A choice of terms takes no branch, but memory past the row must not be touched.
+      const bool is_in_memory = schedule_.accumulators[a].is_column && !HoldsColumns();
+      updates.push_back(fmt::format("{0}{1} = {2}::join({1}, l < lanes ? {3} : {2}::neutral());",
+                                    is_in_memory ? "if (l < lanes) " : "", StateOf(a), out_.Reduction(a),
+                                    out_.Term(a)));
+    }
     OpenVectorLoop("is_active");
     out_.WriteVectorSteps(plan.loop_steps, pass, updates);
     out_.Line("}}");

@@ -27,6 +27,9 @@ class Mapper {
 
   Mapping Run() && {
     mapping_.lanes = Lanes();
+    const Size width = nest_.loops[last_].size;
+    mapping_.has_whole_vectors =
+        sizes_.IsConstant(width) && std::fmod(sizes_.Estimate(width), mapping_.lanes) == 0;
     mapping_.has_wide_indices = !FitsNarrowIndices();
     if (schedule_.accumulators.empty()) {
       MapTransposes();

@@ -32,6 +32,7 @@ struct Mapping {
   int row_threads = kUsualThreads;
   int64_t chunks = 1;
   bool has_wide_indices = false;
+  bool has_whole_vectors = false;
 
   // Of columns. With neither, a block takes a whole row in several turns, and sums in the partial results.
   bool tiles_columns = false;  // No row is reduced, so that a block needs only a part of each.

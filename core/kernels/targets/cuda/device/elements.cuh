@@ -27,6 +27,14 @@ INLINE f32 widen_f16(u16 bits) {
   asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
   return x;
 }
+INLINE f32 k_maximum(f32 a, f32 b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+INLINE f32 k_minimum(f32 a, f32 b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
 #endif
 
 // Each dtype has the bits that memory holds, and the value that a kernel computes with.
@@ -74,8 +82,7 @@ ARITHMETIC(add, +) ARITHMETIC(sub, -) ARITHMETIC(mul, *)
 COMPARISON(less, <) COMPARISON(less_equal, <=) COMPARISON(equal, ==)
 BINARY(div, f32, f32, a / b) BINARY(pow, f32, f32, powf(a, b))
 BINARY(and, i64, i64, a & b) BINARY(or, i64, i64, a | b) BINARY(xor, i64, i64, a ^ b)
-BINARY(maximum, f32, f32, a < b || b != b ? b : a) BINARY(maximum, i64, i64, a < b ? b : a)
-BINARY(minimum, f32, f32, b < a || b != b ? b : a) BINARY(minimum, i64, i64, b < a ? b : a)
+BINARY(maximum, i64, i64, a < b ? b : a) BINARY(minimum, i64, i64, b < a ? b : a)
 UNARY(neg, f32, -a) UNARY(neg, i64, (i64)-(u64)a) UNARY(abs, f32, fabsf(a)) UNARY(abs, i64, a < 0 ? k_neg(a) : a)
 UNARY(sqrt, f32, sqrtf(a)) UNARY(exp, f32, expf(a)) UNARY(expm1, f32, expm1f(a)) UNARY(log, f32, logf(a))
 UNARY(log1p, f32, log1pf(a)) UNARY(tanh, f32, tanhf(a)) UNARY(erf, f32, erff(a)) UNARY(sin, f32, sinf(a))

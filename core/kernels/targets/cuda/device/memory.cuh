@@ -1,6 +1,7 @@
 // A launch's arguments, and the ways to memory.
 
-// One launch may serve several calls, each with a range of its blocks. The job writes these as 64-bit words.
+// One launch may serve several calls, each with a range of its blocks. The job writes these as 64-bit words,
+// and gives a call that it does not need an end past every block.
 template <int kBuffers, int kNumbers, int kCalls>
 struct Launch {
   struct Call {
@@ -10,12 +11,16 @@ struct Launch {
     i64 n[kNumbers];
   };
 
+  static_assert(kCalls <= 128);
+
   // Also gives this block's number within that call.
   INLINE const Call& find_call(i32& block) const {
     block = (i32)blockIdx.x;
     if (kCalls == 1) return calls[0];
     int at = 0;
-    while (block >= calls[at].end_block) ++at;
+    UNROLLED for (int step = 64; step > 0; step /= 2) {
+      if (at + step < kCalls && block >= calls[at + step - 1].end_block) at += step;
+    }
     if (at > 0) block -= (i32)calls[at - 1].end_block;
     return calls[at];
   }

@@ -12,7 +12,7 @@ from graphkiln.pytorch.capture.value_types import is_plain
 from graphkiln.pytorch.compat import OpOverload, schema_of
 
 _aten = torch.ops.aten
-_FUSED_DTYPES = (torch.float32, torch.bfloat16)
+_FUSED_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _UNARY = (
     *("abs", "cos", "erf", "exp", "expm1", "log", "log1p", "neg"),
     *("reciprocal", "rsqrt", "sigmoid", "sign", "sin", "sqrt", "tanh"),

@@ -173,6 +173,8 @@ class _Kernel:
         """cuDNN may lay out each of a convolution's tensors anew. Attention sums a gradient in float32."""
         if self._name.startswith("convolution"):
             return sum(map(self._sizes.bytes, self._inputs + self._outputs))
+        if self._name == "embedding_dense_backward":  # Its partial sums.
+            return 5 * self._sizes.elements(self._inputs[0])
         if self._name.startswith("_scaled_dot_product") and self._name.endswith("backward"):
             return 4 * self._sizes.elements(self._inputs[0]) + self._sizes.bytes(self._inputs[0])
         return sum(self._sizes.bytes(t) for t in self._inputs if not self._can_read(t))

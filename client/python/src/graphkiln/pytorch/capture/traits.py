@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import re
 from typing import Any
 
 import torch
@@ -83,13 +84,21 @@ def addresses_storage(op: object) -> bool:
     )
 
 
+def _is_attention_without_draws(node: Node, op: OpOverload) -> bool:
+    """PyTorch marks these as random whatever they drop. A backward op repeats its forward op's draws."""
+    if not re.fullmatch(r"aten::_scaled_dot_product_(flash|efficient|cudnn)_attention\w*", op.name()):
+        return False
+    given = dict(zip((each.name for each in schema_of(op).arguments), node.args, strict=False)) | node.kwargs
+    return op.name().endswith("_backward") or given.get("dropout_p", 0) == 0
+
+
 def traits_of(node: Node, copies_can_go: bool) -> Traits:
     """`copies_can_go` is false in a graph where some op addresses storage."""
     op, result = node.target, node.meta.get("val")
     if not isinstance(op, OpOverload):
         return _traits_of_python(node)
     traits = _declared_traits(op)
-    if op is _aten._scaled_dot_product_flash_attention_for_cpu.default:  # It refuses to drop anything.
+    if _is_attention_without_draws(node, op):
         traits = traits - {pb.TRAIT_RANDOM} | {pb.TRAIT_PURE}
     if _may_alias_undeclared(node):
         traits |= {pb.TRAIT_VIEW}

@@ -58,5 +58,5 @@ class Kernel:
                 end += geometry.blocks[stage]
                 words += (end, 0 if memory is None else memory.data_ptr(), *addresses, *geometry.numbers)
             if end:
-                argument = array("q", words).tobytes().ljust(self._argument_bytes, b"\0")
+                argument = array("q", words).tobytes().ljust(self._argument_bytes, b"\x7f")
                 self._function.launch(end, self._threads, argument)
