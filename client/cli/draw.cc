@@ -9,8 +9,8 @@
 #include "client/cpp/model_file.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/base/workspace.h"
 #include "core/formats/dot.h"
-#include "core/kernels/targets/workspace.h"
 
 namespace graphkiln::cli {
 namespace {
@@ -21,10 +21,10 @@ constexpr std::chrono::hours kLongestLayout(1);
 constexpr size_t kMostSvgBytes = size_t{1} << 30U;
 
 StatusOr<std::string> LayOutAsSvg(const std::string& dot) {
-  kernels::Workspace workspace;
+  Workspace workspace;
   GK_RETURN_IF_ERROR(workspace.Open());
-  const std::filesystem::path input = workspace.folder() / "graph.dot",
-                              output = workspace.folder() / "graph.svg";
+  const std::filesystem::path input = workspace.folder() / "graph.dot";
+  const std::filesystem::path output = workspace.folder() / "graph.svg";
   GK_RETURN_IF_ERROR(WriteFile(input, dot));
   const StatusOr<bool> succeeded = workspace.Run({"dot", "-Tsvg", "-o", output, input}, kLongestLayout, {});
   if (!succeeded.ok())

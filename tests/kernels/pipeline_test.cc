@@ -128,7 +128,8 @@ TEST(Kernels, OnlyTheServerMakesItsOpsAndMarks) {
     EXPECT_THAT(ErrorOf(CanFuse(GraphOf("g(x: f32[9]) -> y { y = aten::sin(x) <" + mark + "=9> }"))),
                 HasSubstr(mark + "\" is the server's"));
   }
-  EXPECT_THAT(ErrorOf(FindTarget("x86-64 -o /tmp")), HasSubstr("is none of x86-64, x86-64-v3 and x86-64-v4"));
+  EXPECT_THAT(ErrorOf(FindTarget("x86-64 -o /tmp")),
+              HasSubstr("is none of x86-64, x86-64-v3, x86-64-v4, sm_80"));
 }
 
 // A caller may state any types and arguments. Under the sanitizers, this shows that none is trusted.

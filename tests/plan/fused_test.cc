@@ -84,7 +84,7 @@ TEST(FusedRecomputation, ASymbolWithoutABoundStillHasAnEstimate) {
 TEST(FusedRecomputation, OnlyALibraryThatReadsTheValueCostsAPassOverMemory) {
   PlanOptions options = OfLength(100'000);
   EXPECT_EQ(RepeatedIn(LayerWith("t::Map(z) $", "Library"), options).by_output.size(), 1);
-  options.costs.bytes_per_nanosecond = 1;
+  options.costs = {.bytes_per_nanosecond = 1, .saved_byte = 0.25};
   EXPECT_THAT(RepeatedIn(LayerWith("t::Map(z) $", "Library"), options).by_output, IsEmpty());
   EXPECT_EQ(RepeatedIn(LayerWith("t::Map(z) $"), options).by_output.size(), 1);
 }

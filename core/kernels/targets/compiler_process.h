@@ -1,8 +1,8 @@
 // What every kernel compiler that is a program needs.
 #pragma once
 
+#include "core/base/workspace.h"
 #include "core/kernels/targets/compiler.h"
-#include "core/kernels/targets/workspace.h"
 
 namespace graphkiln::kernels {
 

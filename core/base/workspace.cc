@@ -1,4 +1,4 @@
-#include "core/kernels/targets/workspace.h"
+#include "core/base/workspace.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -11,7 +11,7 @@
 #include <random>
 #include <thread>
 
-namespace graphkiln::kernels {
+namespace graphkiln {
 namespace {
 
 constexpr size_t kMostOutputBytes = size_t{16} << 20U;
@@ -120,4 +120,4 @@ StatusOr<bool> Workspace::Run(std::vector<std::string> command, std::chrono::sec
 
 std::string Workspace::Output() const { return ReadFile(folder_ / "log", kMostOutputBytes).value_or(""); }
 
-}  // namespace graphkiln::kernels
+}  // namespace graphkiln

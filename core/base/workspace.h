@@ -1,4 +1,4 @@
-// A temporary folder and a process group for a compiler. Neither outlives this process, however it ends.
+// A temporary folder and a process group for a program. Neither outlives this process, however it ends.
 #pragma once
 
 #include <sys/types.h>
@@ -10,7 +10,7 @@
 
 #include "core/base/files.h"
 
-namespace graphkiln::kernels {
+namespace graphkiln {
 
 // The PATH that commands get.
 std::string SearchPath();
@@ -40,4 +40,4 @@ class Workspace {
   pid_t running_ = 0;
 };
 
-}  // namespace graphkiln::kernels
+}  // namespace graphkiln
