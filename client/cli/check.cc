@@ -37,11 +37,6 @@ StatusOr<pid_t> Start(std::vector<std::string> command, int output) {
   arguments.reserve(command.size() + 1);
   for (std::string& word : command) arguments.push_back(word.data());
   arguments.push_back(nullptr);
-  // Or Python would import from the working directory, which may be a stranger's download.
-  std::string safe_path = "PYTHONSAFEPATH=1";
-  std::vector<char*> environment = {safe_path.data()};
-  for (char** entry = environ; *entry != nullptr; ++entry) environment.push_back(*entry);
-  environment.push_back(nullptr);
 
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
@@ -49,7 +44,7 @@ StatusOr<pid_t> Start(std::vector<std::string> command, int output) {
   posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
   pid_t child = 0;
-  const int error = posix_spawnp(&child, arguments[0], &files, nullptr, arguments.data(), environment.data());
+  const int error = posix_spawnp(&child, arguments[0], &files, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&files);
   errno = error;
   if (error != 0) return ErrnoError("cannot start " + Cite(command[0]));
@@ -83,7 +78,11 @@ StatusOr<std::string> VerifyWithPython(const std::filesystem::path& original,
   const std::string python = FindPython();
   const std::string before = std::filesystem::absolute(original);
   const std::string after = std::filesystem::absolute(optimised);
-  std::vector<std::string> command = {python, "-m", "graphkiln", "verify", before, after};
+  // With -m, Python would import from the working directory, which may be a stranger's download.
+  constexpr const char* kProgram =
+      "import sys; sys.path[:] = filter(None, sys.path); from graphkiln.__main__ import main; "
+      "sys.exit(main())";
+  std::vector<std::string> command = {python, "-c", kProgram, "verify", before, after};
   if (tolerance) command.push_back(fmt::format("--tolerance={}", *tolerance));
   const StatusOr<Finished> finished = RunToEnd(std::move(command));
   if (!finished.ok()) return Invalid("--check: {}. {}", Message(finished.status()), kAdvice);
@@ -93,7 +92,8 @@ StatusOr<std::string> VerifyWithPython(const std::filesystem::path& original,
   if (IsPartialFileName(original.filename().native())) absl::StrReplaceAll({{before, "the original"}}, &said);
   absl::StripAsciiWhitespace(&said);
   if (finished->wait_status == 0) return said.substr(said.rfind('\n') + 1);
-  if (said.find("No module named") != std::string::npos) return Invalid("--check: {}. {}", said, kAdvice);
+  if (const size_t missing = said.find("No module named"); missing != std::string::npos)
+    return Invalid("--check: {}. {}", said.substr(missing), kAdvice);
   if (WIFSIGNALED(finished->wait_status))
     said += fmt::format("{}the verifier was ended by signal {}", said.empty() ? "" : "\n",
                         WTERMSIG(finished->wait_status));

@@ -152,7 +152,7 @@ if __name__ == "__main__":
             "eager's ops",
             "bytes / least",
         )
-        for name in ["minilm"] if QUICK else jobs.AS_WRITTEN:
+        for name in ["minilm"] if QUICK else ["minilm", "smollm", "mobilenet_v2"]:
             report(name, jobs.make(name))
         if not QUICK:
             report("gpt2, 12 layers", jobs.on_text("CausalLM", transformers.GPT2Config(), 4, 128))
