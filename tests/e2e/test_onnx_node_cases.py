@@ -92,7 +92,9 @@ def outcome(name):
         return "has its shapes" if check_types(Path(folder) / "in.onnx", outputs) else "stays"
 
 
-@pytest.mark.parametrize("group", range(GROUPS))
+@pytest.mark.parametrize(
+    "group", [pytest.param(group, marks=[pytest.mark.slow] * (group % 2)) for group in range(GROUPS)]
+)
 def test_cases_as_they_are_and_with_constant_inputs(group):
     faults, outcomes = {}, collections.Counter()
     for name in NAMES[group::GROUPS]:

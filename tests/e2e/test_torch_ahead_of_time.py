@@ -89,6 +89,9 @@ def partly_exact(x, w):
     return exact, x @ w
 
 
+@pytest.mark.skipif(
+    torch.__version__ < "2.12", reason="its own guards refuse a function saved under autocast"
+)
 def test_a_function_that_was_saved_under_autocast_may_be_loaded_outside_it(trusted, tmp_path):
     inputs = [x.detach() for x in INPUTS]
     with torch.autocast("cpu"):

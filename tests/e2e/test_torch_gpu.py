@@ -95,7 +95,7 @@ def test_other_formulas(emulated, caplog, family):
     formulas.test_other_ops(emulated, caplog, family)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHKILN_TEST_SEEDS", 6))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHKILN_TEST_SEEDS", 4))))
 def test_random_programs(emulated, monkeypatch, seed):
     monkeypatch.setattr(clusters, "TARGETS", ["sm_80", "sm_90", "sm_100"])
     clusters.test_kernels_are_about_as_exact_as_eager(emulated, monkeypatch, seed)

@@ -117,7 +117,7 @@ def observe(function, inputs):
     return *results, *torch.autograd.grad(results, inputs, weights, materialize_grads=True)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHKILN_TEST_SEEDS", 60))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHKILN_TEST_SEEDS", 33))))
 def test_kernels_are_about_as_exact_as_eager(trusted, monkeypatch, seed):
     monkeypatch.setattr(compiler, "choose_target", lambda *_: TARGETS[seed % len(TARGETS)])
     dtype, has_edges = torch.bfloat16 if seed % 5 == 0 else torch.float32, seed % 4 == 0

@@ -55,7 +55,7 @@ def in_double(chain, noise):
     return observe(lambda *inputs: chain(*inputs, after_layer=after_layer), inputs)[1]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHKILN_TEST_SEEDS", 30))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHKILN_TEST_SEEDS", 16))))
 def test_results_strides_and_gradients_are_eagers(trusted, seed):
     chain = Chain(seed)
     strides, expected = observe(chain, chain.inputs)

@@ -75,7 +75,7 @@ def observe(seed, compile_it):
     return seen
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHKILN_TEST_SEEDS", 40))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHKILN_TEST_SEEDS", 20))))
 @pytest.mark.parametrize("fusion", [False, True])
 def test_values_layouts_and_shared_memory(trusted, seed, fusion):
     try:

@@ -48,9 +48,9 @@ def test_each_fault_gets_its_verdict(tmp_path):
     ("name", "expected"),
     [
         ("missing_collective", ["missing_collective", "ran"]),
-        ("unmatched_transfer", ["ran", "unmatched_transfer"]),
+        pytest.param("unmatched_transfer", ["ran", "unmatched_transfer"], marks=pytest.mark.slow),
         ("other_rank_is_already_stuck", ["ran", "different_op"]),
-        ("other_rank_is_stuck_in_a_graph_break", ["ran", "different_op"]),
+        pytest.param("other_rank_is_stuck_in_a_graph_break", ["ran", "different_op"], marks=pytest.mark.slow),
     ],
 )
 def test_a_rank_that_finishes_or_hangs_without_announcing(tmp_path, name, expected):
