@@ -104,7 +104,7 @@ void TraceService::NotePurge() {
 }
 
 StatusOr<std::string> TraceService::MakerFor(std::string_view kernel_target) {
-  GK_ASSIGN_OR_RETURN(const std::string build, BuildDigest());
+  GK_ASSIGN_OR_RETURN(std::string build, BuildDigest());
   if (kernel_target.empty()) return build;
   GK_ASSIGN_OR_RETURN(const kernels::Target* target, kernels::FindTarget(kernel_target));
   // Without its compiler, a server still answers for graphs that need no kernels.

@@ -6,7 +6,7 @@
 
 #include <climits>
 #include <cstring>
-#include <deque>
+#include <list>
 #include <string>
 #include <vector>
 
@@ -36,10 +36,11 @@ bool is_initialised = false;
 CUctx_st primary;
 thread_local std::vector<CUcontext> contexts;
 std::vector<Twin> twins;
-std::deque<CUmod_st> modules;
+std::list<CUmod_st> modules;
 
 }  // namespace
 
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
 // For the tests to read and set.
@@ -136,3 +137,4 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
 }
 
 }  // extern "C"
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

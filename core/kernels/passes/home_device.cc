@@ -13,7 +13,7 @@ void RenameDevices(Graph& graph, const std::map<std::string, std::string>& names
     const ValueId value(index);
     const auto name = names.find(graph.type(value).device);
     if (name == names.end() || !graph.type(value).shape || graph.type(value).is_number() ||
-        graph.constant(value))
+        graph.constant(value) != nullptr)
       continue;
     Type type = graph.type(value);
     type.device = name->second;

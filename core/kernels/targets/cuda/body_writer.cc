@@ -26,9 +26,26 @@ std::string CopyText(DType from, DType to, size_t value) {
   return fmt::format("rounded<{}>(({})v{})", DTypeName(to), is_narrow ? "i32" : ValueType(to), value);
 }
 
+std::string NumberText(Size size) { return fmt::format("{}{}", size.is_parameter ? "n" : "", size.value); }
+
+// Computed in `type`, and for lane `l` or else for the first.
+std::string Offset(const AffineIndex& index, std::string_view type, bool in_lane) {
+  std::string text = fmt::format("({}){}", type, NumberText(index.offset));
+  for (size_t loop = 0; loop < index.strides.size(); ++loop) {
+    const Size stride = index.strides[loop];
+    if (stride.Is(0)) continue;
+    const bool has_lanes = in_lane && loop + 1 == index.strides.size();
+    text += has_lanes ? fmt::format(" + (i{} + l)", loop) : fmt::format(" + i{}", loop);
+    if (!stride.Is(1)) text += fmt::format(" * ({}){}", type, NumberText(stride));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string DTypeName(DType dtype) { return absl::AsciiStrToUpper(ToString(dtype)); }
+
+std::string SizeText(Size size) { return "(Index)" + NumberText(size); }
 
 void BodyWriter::Append(std::string_view line) {
   depth_ -= static_cast<int>(line.starts_with('}'));
@@ -42,29 +59,10 @@ void BodyWriter::DeclareArguments() {
     Line("auto* const b{0} = in_global<{1}::Bits>(call.data[{0}]);", i, DTypeName(nest_.buffers[i].dtype));
 }
 
-std::string BodyWriter::SizeText(Size size) const {
-  return fmt::format("(Index){}{}", size.is_parameter ? "n" : "", size.value);
-}
-
 std::string BodyWriter::Trips(size_t first, size_t end) const {
   std::vector<std::string> sizes;
   for (size_t loop = first; loop < end; ++loop) sizes.push_back(SizeText(nest_.loops[loop].size));
   return sizes.empty() ? "(Index)1" : fmt::format("({})", fmt::join(sizes, " * "));
-}
-
-std::string BodyWriter::Offset(const AffineIndex& index, std::string_view cast, bool in_lane) const {
-  const auto text_of = [&](Size size) {
-    return fmt::format("({}){}{}", cast, size.is_parameter ? "n" : "", size.value);
-  };
-  std::string text = text_of(index.offset);
-  for (size_t loop = 0; loop < index.strides.size(); ++loop) {
-    if (index.strides[loop].Is(0)) continue;
-    text += fmt::format(
-        in_lane && loop + 1 == index.strides.size() ? fmt::runtime(" + (i{} + l)") : fmt::runtime(" + i{}"),
-        loop);
-    if (!index.strides[loop].Is(1)) text += " * " + text_of(index.strides[loop]);
-  }
-  return text;
 }
 
 std::string BodyWriter::Pointer(size_t position) const {
@@ -115,8 +113,7 @@ std::string BodyWriter::Expression(const rows::Step& step, bool in_lane) const {
   if (const auto* number = instruction.Get<int64_t>())
     return fmt::format("(i64){:#x}ull", static_cast<uint64_t>(*number));
   if (const auto* number = instruction.Get<double>()) return FloatText(*number);
-  if (const auto* size = instruction.Get<Size>())
-    return fmt::format("{}{}", size->is_parameter ? "n" : "", size->value);
+  if (const auto* size = instruction.Get<Size>()) return NumberText(*size);
   if (const auto* index = instruction.Get<AffineIndex>()) return Offset(*index, "i64", in_lane);
   if (instruction.Has<ReductionDomain>()) return ResultOfReduction(step);
   if (instruction.prim == Prim::kCopy)
@@ -135,9 +132,8 @@ void BodyWriter::WriteValue(const rows::Step& step, bool in_lane) {
   std::string offset = fmt::format("{} ? {} : -1", is_wanted, Offset(address.index, "i64", in_lane));
   for (size_t axis = 0; axis < address.indexed.size(); ++axis) {
     const auto& [size, stride] = address.indexed[axis];
-    offset =
-        fmt::format("locate({}, v{}, {}{}, {}{})", offset, step.operands[axis], size.is_parameter ? "n" : "",
-                    size.value, stride.is_parameter ? "n" : "", stride.value);
+    offset = fmt::format("locate({}, v{}, {}, {})", offset, step.operands[axis], NumberText(size),
+                         NumberText(stride));
   }
   const bool fails = instruction.prim == Prim::kGather;
   Line("const i64 at{} = {};", step.instruction, offset);

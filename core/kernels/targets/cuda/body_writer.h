@@ -14,6 +14,8 @@ namespace graphkiln::kernels::cuda {
 
 // As the prelude names it.
 std::string DTypeName(DType dtype);
+// In the kernel's type for indices.
+std::string SizeText(Size size);
 
 class BodyWriter {
  public:
@@ -34,7 +36,6 @@ class BodyWriter {
   // `for_each_lane` follows the arithmetic of lane `l`.
   void WriteVectorSteps(std::span<const size_t> steps, int pass, std::span<const std::string> for_each_lane);
 
-  std::string SizeText(Size size) const;
   // Of the loops from `first` until just before `end`, together.
   std::string Trips(size_t first, size_t end) const;
   // Of an instruction that has one, at the current indices.
@@ -48,7 +49,6 @@ class BodyWriter {
   void Append(std::string_view line);
   bool IsStaged(size_t position) const;
   bool IsInDouble(size_t accumulator) const;
-  std::string Offset(const AffineIndex& index, std::string_view cast, bool in_lane) const;
   std::string Expression(const rows::Step& step, bool in_lane) const;
   std::string ResultOfReduction(const rows::Step& step) const;
   size_t Unrounded(size_t value, std::span<const size_t> steps, int pass) const;

@@ -30,7 +30,7 @@ class CudaEmitter {
     out_.Line("const Arguments::Call& call = launch.find_call(block);");
     out_.DeclareArguments();
     out_.Line("const Index chunks = call.n[{}], width = {}, vectors = parts(width, {});",
-              nest_.parameter_count, out_.SizeText(nest_.loops[last_].size), mapping_.lanes);
+              nest_.parameter_count, SizeText(nest_.loops[last_].size), mapping_.lanes);
     out_.Line("const int x = threadIdx.x % {0}, y = threadIdx.x / {0};", mapping_.row_threads);
     out_.Line("bool is_in_range = true;");
     switch (mapping_.kind) {
@@ -50,7 +50,7 @@ class CudaEmitter {
   // Of the loops from `first` until just before `end`, from a count over them all.
   void DeclareIndices(std::string flat, size_t first, size_t end) {
     for (size_t loop = end; loop-- > first + 1;) {
-      const std::string size = out_.SizeText(nest_.loops[loop].size);
+      const std::string size = SizeText(nest_.loops[loop].size);
       out_.Line("const Index i{0} = ({1}) % {2}, above{0} = ({1}) / {2};", loop, flat, size);
       flat = fmt::format("above{}", loop);
     }
@@ -88,7 +88,7 @@ class CudaEmitter {
       const Instruction& instruction = nest_.instructions[position];
       if (instruction.prim != prim) continue;
       out_.Line("t{0}.move<{1}>(corner{0}, {2}, rows, columns);", position, prim == Prim::kLoad,
-                out_.SizeText(instruction.index()->strides.back()));
+                SizeText(instruction.index()->strides.back()));
     }
     if (prim == Prim::kLoad) out_.Line("__syncthreads();");
   }
@@ -97,13 +97,14 @@ class CudaEmitter {
     const size_t down = mapping_.tile_loop;
     out_.Line("Index rest = block;");
     for (size_t loop = last_ + 1; loop-- > 0;) {
-      const int part = loop == last_ ? mapping_.span() : loop == down ? kWarp : 1;
-      const std::string count = fmt::format("parts({}, {})", out_.SizeText(nest_.loops[loop].size), part);
+      const int rows = loop == down ? kWarp : 1;
+      const int part = loop == last_ ? mapping_.span() : rows;
+      const std::string count = fmt::format("parts({}, {})", SizeText(nest_.loops[loop].size), part);
       out_.Line("Index i{} = rest % {} * {};", loop, count, part);
       if (loop > 0) out_.Line("rest /= {};", count);
     }
-    out_.Line("const Index rows = {} - i{}, columns = width - i{};", out_.SizeText(nest_.loops[down].size),
-              down, last_);
+    out_.Line("const Index rows = {} - i{}, columns = width - i{};", SizeText(nest_.loops[down].size), down,
+              last_);
     for (const size_t position : mapping_.staged) {
       out_.Line("__shared__ Tile<{}, {}> t{};", DTypeName(nest_.instructions[position].dtype),
                 mapping_.span(), position);

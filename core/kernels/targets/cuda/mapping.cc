@@ -129,9 +129,8 @@ class Mapper {
     mapping_.tiles_columns = schedule_.ColumnAccumulators() == schedule_.accumulators.size();
     mapping_.spans_row =
         !mapping_.tiles_columns && sizes_.IsConstant(nest_.loops[last_].size) && Vectors() <= kMostThreads;
-    SetRowThreads(mapping_.tiles_columns ? PowerOfTwoFor(Vectors(), kWarp)
-                  : mapping_.spans_row   ? PowerOfTwoFor(Vectors(), kMostThreads)
-                                         : kUsualThreads);
+    if (mapping_.tiles_columns) SetRowThreads(PowerOfTwoFor(Vectors(), kWarp));
+    if (mapping_.spans_row) SetRowThreads(PowerOfTwoFor(Vectors(), kMostThreads));
     const double tiles = mapping_.tiles_columns ? std::ceil(Vectors() / mapping_.row_threads) : 1;
     const double turns = Trips(first_outer, nest_.FirstLoop(LoopRole::kInner)) / mapping_.rows_in_block();
     const double chunks = std::min(turns / 4, kBlocksToFill / 2 / tiles / Trips(0, first_outer));

@@ -89,7 +89,7 @@ def _is_attention_without_draws(node: Node, op: OpOverload) -> bool:
     if not re.fullmatch(r"aten::_scaled_dot_product_(flash|efficient|cudnn)_attention\w*", op.name()):
         return False
     given = dict(zip((each.name for each in schema_of(op).arguments), node.args, strict=False)) | node.kwargs
-    return op.name().endswith("_backward") or given.get("dropout_p", 0) == 0
+    return bool(op.name().endswith("_backward") or given.get("dropout_p", 0) == 0)
 
 
 def traits_of(node: Node, copies_can_go: bool) -> Traits:
