@@ -139,9 +139,8 @@ def _write_product(source: Source, call: Call) -> str:
     layouts = [source.constant_layout(each) for each in call.inputs]
     if all(layouts) and source.device_of(call.outputs[0]).type == "cpu":
         return source.hold(choose_product(tuple(Operand(*each) for each in layouts if each), kernel))
-    if (
-        not kernel
-    ):  # It is a GPU's, or too small at the sizes that were traced to repay a choice in every run.
+    # It is a GPU's, or too small at the sizes that were traced to repay a choice in every run.
+    if not kernel:
         rank = len(executable.layouts[executable.variables[call.inputs[0]].layout].shape)
         return source.hold(plain_product(rank, len(call.inputs) == 3))
     written = (f"{source.hold(Operand)}({', '.join(source.layout_of(each))})" for each in call.inputs)

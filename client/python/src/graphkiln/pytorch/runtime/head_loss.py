@@ -121,7 +121,7 @@ def forward(
     )
 
 
-class _Slopes(NamedTuple):
+class Slopes(NamedTuple):
     """Rows of the log-probabilities' gradient: `picked` at `classes`, and `spread * weights` all over."""
 
     classes: Tensor
@@ -135,15 +135,30 @@ class _Slopes(NamedTuple):
     def sums(self) -> Tensor:
         return self.picked if self.spread is None else self.picked + self.spread * self.weights.sum()
 
-    def take(self, rows: Tensor) -> "_Slopes":
+    def take(self, rows: Tensor) -> "Slopes":
         spread = None if self.spread is None else self.spread[rows]
-        return _Slopes(self.classes[rows], self.picked[rows], spread, self.weights)
+        return Slopes(self.classes[rows], self.picked[rows], spread, self.weights)
 
     def add_to(self, tile: Tensor, columns: slice) -> None:
         rows, places = _places_in(columns, self.classes)
         tile[rows, places] += self.picked[rows]
         if self.spread is not None:
             tile.addr_(self.spread, self.weights[columns])
+
+
+def slopes_of(
+    width: int,
+    classes: Tensor,
+    picked: Tensor,
+    picked_weights: Tensor | None,
+    spread: Tensor | None,
+    spread_weights: Tensor | None,
+) -> Slopes:
+    """A row whose class is none of the `width` picks nothing. Only a spread reads the weights."""
+    if picked_weights is not None:
+        picked = picked * picked_weights[classes.clamp(0, width - 1)]
+    weights = picked.new_ones(0 if spread is None else width) if spread_weights is None else spread_weights
+    return Slopes(classes, picked.where((classes >= 0) & (classes < width), 0), spread, weights)
 
 
 class _Gradients:
@@ -205,13 +220,9 @@ def backward(
     gives: Sequence[str],
     kernel: bytes,
 ) -> list[Tensor]:
-    width = weight.shape[1]
     if logits is not None and checksums is not None and not _are_unchanged(logits, checksums):
         logits = None
-    if picked_weights is not None:
-        picked = picked * picked_weights[classes.clamp(0, width - 1)]
-    weights = picked.new_ones(width) if spread_weights is None else spread_weights
-    slopes = _Slopes(classes, picked.where((classes >= 0) & (classes < width), 0), spread, weights)
+    slopes = slopes_of(weight.shape[1], classes, picked, picked_weights, spread, spread_weights)
 
     # The rows of the logits' gradient that are not zeros: those from the loss, then those only added to.
     has_loss = (

@@ -20,9 +20,8 @@ class Batches:
         for call in (step.call for step in routine.steps if step.call.memory >= pb.Call.MEMORY_OWN):
             self._owned.update(call.outputs)
         self._memory: dict[int, int] = {}  # By variable: the one whose memory it has.
-        self._waiting: defaultdict[tuple[int, int], list[pb.Launch]] = defaultdict(
-            list
-        )  # By level and kernel.
+        # By level and kernel.
+        self._waiting: defaultdict[tuple[int, int], list[pb.Launch]] = defaultdict(list)
         self._read: dict[int, int] = {}  # By memory: the highest level that reads it.
         self._written: dict[int, int] = {}
 

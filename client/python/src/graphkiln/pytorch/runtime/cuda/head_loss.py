@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from graphkiln.pytorch.runtime.cuda import driver
+from graphkiln.pytorch.runtime.head_loss import slopes_of
+from graphkiln.pytorch.runtime.products import plain_product
 
 # The server plans for these. A tile is wide enough for a fast product, and its rows stay aligned.
 _TILE, _LEAST_WIDTH = 2**25, 384
@@ -22,10 +24,8 @@ def _tiles(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Iterator[tupl
     for first in range(0, classes, width):
         columns = slice(first, min(first + width, classes))
         tile = memory[: rows * (columns.stop - first)].view(rows, columns.stop - first)
-        if bias is None:
-            yield columns, torch.mm(inputs, weight[:, columns], out=tile)
-        else:
-            yield columns, torch.addmm(bias[columns], inputs, weight[:, columns], out=tile)
+        addend = [] if bias is None else [bias[columns]]
+        yield columns, plain_product(2, bool(addend))(inputs, weight[:, columns], *addend, out=tile)
 
 
 def _launch(
@@ -95,15 +95,10 @@ def backward(
     kernel: bytes,
 ) -> list[Tensor]:
     features, count = weight.shape
-    if picked_weights is not None:
-        picked = picked * picked_weights[classes.clamp(0, count - 1)]
-    picked = picked.where((classes >= 0) & (classes < count), 0)
-    if spread is None:
-        spread, weights, sums = torch.zeros_like(picked), None, picked
-    else:
-        weights = picked.new_ones(count) if spread_weights is None else spread_weights.contiguous()
-        sums = picked + spread * weights.sum()
-    by_row = torch.stack([largest, -sums / totals, picked, spread], 1)
+    slopes = slopes_of(count, classes, picked, picked_weights, spread, spread_weights)
+    weights = None if spread is None else slopes.weights.contiguous()
+    spread = torch.zeros_like(picked) if spread is None else spread
+    by_row = torch.stack([largest, -slopes.sums() / totals, slopes.picked, spread], 1)
 
     # From here on, rows are those of the logits' gradient.
     read = logit_rows
