@@ -25,8 +25,10 @@ std::string CiteSome(std::span<const std::string> names) {
 
 StatusOr<v1::SealedExecutable> MakeExecutable(const Graph& graph, const Plan& plan,
                                               const executable::Kernels& kernels,
-                                              const v1::ExecutableOptions& options) {
-  GK_ASSIGN_OR_RETURN(const v1::Executable built, executable::Build(graph, plan, kernels, options));
+                                              const CompileSettings& settings) {
+  const bool has_footprint = settings.planning.half_limits.has_value();
+  GK_ASSIGN_OR_RETURN(const v1::Executable built,
+                      executable::Build(graph, plan, kernels, settings.executable, has_footprint));
   const Status checked = executable::Check(built);
   if (absl::IsOutOfRange(checked)) return Invalid("{}; can the graph's types all be true?", Message(checked));
   if (!checked.ok()) return Internal("{}", Message(checked));
@@ -38,6 +40,7 @@ StatusOr<v1::SealedExecutable> MakeExecutable(const Graph& graph, const Plan& pl
 StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings, const CompileHelp& help) {
   OpCounts before = CountOps(graph);
   const bool makes_executable = settings.executable.version() > 0 && executable::CanBeExecutable(graph);
+  ResolveHints(graph, settings.planning.terms.bounds);
   PassContext context{FoldBudget(graph, settings.fold_budget), help.stop};
   GK_ASSIGN_OR_RETURN(PipelineOutcome outcome,
                       RunPipeline(settings.pipeline, graph, context, help.observers));
@@ -48,7 +51,7 @@ StatusOr<Compilation> Compile(Graph graph, const CompileSettings& settings, cons
   kernels.compiled = fusion.kernels;
   std::optional<v1::SealedExecutable> sealed;
   if (makes_executable) {
-    GK_ASSIGN_OR_RETURN(sealed, MakeExecutable(graph, plan, kernels, settings.executable));
+    GK_ASSIGN_OR_RETURN(sealed, MakeExecutable(graph, plan, kernels, settings));
   }
   OpCounts after = CountOps(graph);
   return Compilation{std::move(graph),         std::move(plan),   settings.pipeline.name,

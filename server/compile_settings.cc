@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -30,6 +31,14 @@ StatusOr<PlanOptions> ReadPlanOptions(const v1::CompileOptions& options) {
     planning.terms.alignment = static_cast<int64_t>(alignment);
   }
   if (options.has_memory_budget()) planning.memory_budget = AsSigned(options.memory_budget(), INT64_MAX);
+  if (const v1::HalfBytes& limits = options.half_limits(); options.has_half_limits()) {
+    planning.half_limits = {AsSigned(limits.forward(), kNoLimit), AsSigned(limits.saved(), kNoLimit),
+                            AsSigned(limits.backward(), kNoLimit)};
+    planning.is_thorough = !options.is_quick();
+  }
+  if (options.has_saved_share()) planning.saved_share = options.saved_share();
+  if (std::isnan(planning.saved_share) || planning.saved_share < 0 || planning.saved_share > 1)
+    return Invalid("the saved_share {} is not from 0 to 1", planning.saved_share);
   if (options.reserved_bytes() > kMaxValueBytes)
     return Invalid("reserved_bytes is over the limit of {}", kMaxValueBytes);
   planning.terms.reserved_bytes = static_cast<int64_t>(options.reserved_bytes());
@@ -84,6 +93,9 @@ std::string DigestOf(const CompileSettings& settings) {
   const PlanOptions& planning = settings.planning;
   text += fmt::format("; {} {} {} {} {}", planning.streams, planning.memory_budget.value_or(-1),
                       planning.keeps_order, planning.terms.alignment, planning.terms.reserved_bytes);
+  text += fmt::format(" {} {}", planning.saved_share, planning.is_thorough);
+  if (const std::optional<HalfBytes>& limits = planning.half_limits)
+    text += fmt::format(" ({} {} {})", limits->forward, limits->saved, limits->backward);
   for (const auto& [symbol, most] : planning.terms.bounds) text += fmt::format(" {}={}", Quote(symbol), most);
   return Digest(text + "; " + settings.executable.SerializeAsString());
 }

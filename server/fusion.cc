@@ -50,21 +50,27 @@ StatusOr<Plan> FuseAndPlan(Graph& graph, const CompileSettings& settings, const 
   lowering.updated_inputs.insert(updated.begin(), updated.end());
   const std::string encoded = EncodeGraph(graph);  // A graph cannot be copied, and each try needs its own.
   Status over_budget;
+  std::optional<Plan> closest;
   Pipeline pipeline = settings.kernel_pipeline;
   do {
     GK_ASSIGN_OR_RETURN(std::optional<Graph> fused,
                         Fuse(encoded, graph.registry(), pipeline, lowering, help, fusion.fault));
     if (!fused) break;
     StatusOr<Plan> plan = CheckedPlan(*fused, settings, help);
-    if (!absl::IsInvalidArgument(plan.status())) {
+    if (plan.ok()) {
+      if (closest && closest->excess_bytes <= plan->excess_bytes) continue;
+      closest = *std::move(plan);
       graph = *std::move(fused);
       fusion.kernels = std::move(lowering.kernels);
-      return plan;
+      if (closest->excess_bytes == 0 || !settings.planning.is_thorough) break;
+      continue;
     }
+    if (!absl::IsInvalidArgument(plan.status())) return plan;
     // An error names only a peak that asking for it finds again: of kernels that every budget falls back on.
     if (!lowering.could_be_leaner && SmallestPeakIn(plan.status()) <= SmallestPeakIn(over_budget))
       over_budget = plan.status();
   } while (kernels::PrepareLeanerKernels(pipeline, lowering));
+  if (closest) return *std::move(closest);
   // A kernel runs again only as a whole, so single ops may fit a budget that kernels do not.
   fusion.is_over_budget = !over_budget.ok();
   StatusOr<Plan> plan = CheckedPlan(graph, settings, help);

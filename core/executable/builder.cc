@@ -1,6 +1,7 @@
 #include "core/executable/builder.h"
 
 #include "core/base/text.h"
+#include "core/executable/footprint.h"
 #include "core/executable/kernel_message.h"
 #include "core/executable/lifetimes.h"
 #include "core/executable/size_table.h"
@@ -19,7 +20,7 @@ class ExecutableBuilder {
  public:
   ExecutableBuilder(const Graph& graph, const Kernels& kernels) : graph_(graph), kernels_(kernels) {}
 
-  StatusOr<v1::Executable> Build(const Plan& plan, const v1::ExecutableOptions& options) {
+  StatusOr<v1::Executable> Build(const Plan& plan, const v1::ExecutableOptions& options, bool has_footprint) {
     const Region& main = graph_.region(kMainRegion);
     out_.set_name(Text(main.name));
     routine_ = out_.mutable_forward();
@@ -46,6 +47,7 @@ class ExecutableBuilder {
       out_.set_prelude(kernels_.target->Prelude());
     }
     PlanLifetimes(out_);
+    if (has_footprint) *out_.mutable_footprint() = FootprintOf(graph_, plan, out_, sizes_);
     return std::move(out_);
   }
 
@@ -395,8 +397,8 @@ bool CanBeExecutable(const Graph& graph) {
 }
 
 StatusOr<v1::Executable> Build(const Graph& graph, const Plan& plan, const Kernels& kernels,
-                               const v1::ExecutableOptions& options) {
-  return ExecutableBuilder(graph, kernels).Build(plan, options);
+                               const v1::ExecutableOptions& options, bool has_footprint) {
+  return ExecutableBuilder(graph, kernels).Build(plan, options, has_footprint);
 }
 
 }  // namespace graphkiln::executable

@@ -23,6 +23,6 @@ bool CanBeExecutable(const Graph& graph);
 
 // The plan has passed its checker.
 StatusOr<v1::Executable> Build(const Graph& graph, const Plan& plan, const Kernels& kernels,
-                               const v1::ExecutableOptions& options);
+                               const v1::ExecutableOptions& options, bool has_footprint = false);
 
 }  // namespace graphkiln::executable

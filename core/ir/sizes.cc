@@ -26,7 +26,6 @@ class BoundFinder {
     return std::ceil((type.strides && count > 0 ? extent : count) * BitWidth(type.dtype) / 8);
   }
 
- private:
   double AtMost(const Dim& dim) {
     if (!dim.known()) return NAN;
     if (dim.constant()) return std::max(static_cast<double>(*dim.constant()), 0.0);
@@ -40,6 +39,7 @@ class BoundFinder {
     return sum < 0 ? 0 : sum;
   }
 
+ private:
   double AtMost(const Dim::Factor& factor) {
     if (const auto& quotient = factor.quotient)
       return std::floor(AtMost(quotient->dividend) / static_cast<double>(quotient->divisor));
@@ -70,6 +70,13 @@ ValueSizes::ValueSizes(const Graph& graph, const Bounds& bounds) : bytes_(graph.
       total += bytes_[value];
     }
   }
+}
+
+std::optional<int64_t> LargestValue(const Dim& size, const Bounds& bounds) {
+  std::set<std::string> symbols;
+  const double most = BoundFinder(bounds, symbols).AtMost(size);
+  if (std::isnan(most)) return std::nullopt;
+  return static_cast<int64_t>(std::min<double>(most, kMaxValueBytes));
 }
 
 SymbolSources FindSymbolSources(const Graph& graph) {

@@ -31,6 +31,9 @@ class ValueSizes {
   std::set<std::string> symbols_;
 };
 
+// Nothing if a symbol lacks a bound. It is at most kMaxValueBytes.
+std::optional<int64_t> LargestValue(const Dim& size, const Bounds& bounds);
+
 // Where a run finds a symbol's value: an input that is that number, or else an axis of an input.
 struct SymbolSource {
   ValueId input;

@@ -12,7 +12,7 @@ namespace graphkiln {
 //  2. A step's inputs are made before it, and every region's results by its end.
 //  3. Every node with effects runs once, each before the next in the graph's order.
 //  4. Reads and writes of memory that may be shared keep the graph's order.
-//  5. A node runs at most twice, and only if nothing writes its outputs.
+//  5. A node runs again only if it has no effects or regions, and nothing writes its outputs.
 //  6. Every intermediate of known size has an aligned place in the arena.
 //  7. Two share bytes only if one's last use is before the other's definition, or is an elementwise step that
 //     overwrites it exactly.

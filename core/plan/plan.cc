@@ -10,4 +10,15 @@ bool IsSnapshot(const Graph& graph, NodeId id) {
          graph.type(node.inputs[0]) == graph.type(node.outputs[0]);
 }
 
+void ResolveHints(Graph& graph, const Bounds& bounds) {
+  for (const NodeId id : graph.region(kMainRegion).nodes) {
+    for (const std::string_view name : {kOperationsAttribute, kScratchAttribute}) {
+      const Dim size = SizeOf(graph.node(id).attributes, name);
+      if (!size.known() || size.constant()) continue;
+      graph.SetAttribute(id, name, LargestValue(size, bounds).value_or(0));
+      if (name == kScratchAttribute) graph.SetAttribute(id, kScratchSizeAttribute, SizeAttribute(size));
+    }
+  }
+}
+
 }  // namespace graphkiln

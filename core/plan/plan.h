@@ -8,6 +8,7 @@
 
 #include "core/ir/graph.h"
 #include "core/ir/sizes.h"
+#include "core/plan/limits.h"
 
 namespace graphkiln {
 
@@ -19,11 +20,17 @@ inline constexpr int64_t kMaxAlignment = int64_t{1} << 21U;
 inline constexpr std::string_view kOperationsAttribute = "graphkiln.operations";  // Multiply-adds.
 inline constexpr std::string_view kScratchAttribute = "graphkiln.scratch_bytes";  // Held while it runs.
 inline constexpr std::string_view kRecomputeAttribute = "graphkiln.recompute";    // "prefer" or "never".
+// Either number may come as a symbolic size. ResolveHints then keeps that of the scratch memory under this
+// name.
+inline constexpr std::string_view kScratchSizeAttribute = "graphkiln.scratch_size";
 // On a copy of an input that the caller may change once the forward pass has run.
 inline constexpr std::string_view kSnapshotAttribute = "graphkiln.snapshot";
 
 // Such a copy never runs again, and runs at all only if the plan saves it for the backward pass.
 bool IsSnapshot(const Graph& graph, NodeId id);
+
+// Makes numbers of the hints that are symbolic sizes. One without a bound becomes 0.
+void ResolveHints(Graph& graph, const Bounds& bounds);
 
 struct Step {
   NodeId node;
@@ -69,12 +76,15 @@ struct MemoryTerms {
 
 struct Plan {
   // The run-stage nodes in execution order. The steps of a node's regions follow its own. A node that is
-  // recomputed comes twice, and a read takes the latest definition.
+  // recomputed comes again, and a read takes the latest definition.
   std::vector<Step> steps;
   std::vector<Wait> waits;            // In the order of their steps.
   std::vector<Placement> placements;  // In the order of their steps and outputs.
   MemoryTerms terms;
   PlanSummary summary;
+  // These two stay on the server.
+  int64_t excess_bytes = 0;   // Over the limits on its halves.
+  std::vector<Offer> offers;  // If there were such limits.
 };
 
 }  // namespace graphkiln

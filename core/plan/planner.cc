@@ -17,15 +17,20 @@ constexpr const char* kSmallestPeak = "graphkiln/smallest_peak";
 struct Ordered {
   Workload workload;
   int64_t lower_bound = 0;
+  std::vector<Offer> offers;
 };
 
-Ordered Reorder(const Graph& graph, const ValueSizes& sizes, Workload workload, const std::stop_token& stop) {
+// A lower peak may come with a higher one in the other half.
+Ordered Reorder(const Graph& graph, const ValueSizes& sizes, Workload workload, const MemoryLimits& limits,
+                const std::stop_token& stop) {
   int64_t lower_bound = 0;
   for (int round = 0; round < kMaxOrderingRounds; ++round) {
     const Schedule schedule = FindOrder(workload, stop);
     lower_bound = std::max(lower_bound, schedule.lower_bound);
     if (!schedule.order) break;
-    workload = Workload(graph, sizes, workload.costs, workload.StepsOf(*schedule.order), Halves::kFixed);
+    Workload lower(graph, sizes, workload.costs, workload.StepsOf(*schedule.order), Halves::kFixed);
+    if (limits.ExcessOf(lower.peak, lower.halves) > limits.ExcessOf(workload.peak, workload.halves)) break;
+    workload = std::move(lower);
   }
   lower_bound = std::min(lower_bound, workload.peak);
   return {std::move(workload), lower_bound};
@@ -50,20 +55,25 @@ void DropUnsavedSnapshots(Graph& graph, const ValueSizes& sizes, const CostModel
 
 Ordered ChooseSteps(Graph& graph, const ValueSizes& sizes, Workload submitted, const PlanOptions& options,
                     const std::stop_token& stop) {
+  Recomputation chosen;
   if (submitted.backward_start != kNoIndex) {
     std::vector<NodeId> steps = submitted.steps;
     if (!options.keeps_order) {
-      std::optional<int64_t> budget = options.memory_budget;
-      if (budget) *budget -= options.terms.reserved_bytes;
-      steps = submitted.StepsOf(ChooseRecomputation(graph, submitted, budget, stop));
+      chosen = ChooseRecomputation(graph, submitted, options, stop);
+      steps = submitted.StepsOf(chosen.order);
     }
     if (std::ranges::any_of(submitted.tasks, &Task::is_optional))
       DropUnsavedSnapshots(graph, sizes, options.costs, steps);
     submitted = Workload(graph, sizes, options.costs, std::move(steps), Halves::kFixed);
   }
-  if (!options.keeps_order) return Reorder(graph, sizes, std::move(submitted), stop);
-  const int64_t lower_bound = PeakLowerBound(submitted);
-  return {std::move(submitted), lower_bound};
+  if (options.keeps_order) {
+    const int64_t lower_bound = PeakLowerBound(submitted);
+    return {std::move(submitted), lower_bound};
+  }
+  Ordered ordered =
+      Reorder(graph, sizes, std::move(submitted), options.Limits().value_or(MemoryLimits()), stop);
+  ordered.offers = std::move(chosen.offers);
+  return ordered;
 }
 
 void AddEstimates(const Graph& graph, const ValueSizes& sizes, const CostModel& costs, Plan& plan) {
@@ -81,6 +91,14 @@ void AddEstimates(const Graph& graph, const ValueSizes& sizes, const CostModel& 
 
 }  // namespace
 }  // namespace planning
+
+std::optional<MemoryLimits> PlanOptions::Limits() const {
+  if (!memory_budget && !half_limits) return std::nullopt;
+  MemoryLimits limits;
+  if (memory_budget) limits.peak = std::min(*memory_budget - terms.reserved_bytes, kNoLimit);
+  limits.halves = half_limits.value_or(limits.halves);
+  return limits;
+}
 
 StatusOr<std::vector<NodeId>> SubmittedOrder(const Graph& graph) {
   GK_ASSIGN_OR_RETURN(std::vector<NodeId> order, TopologicalOrder(graph));
@@ -106,7 +124,7 @@ StatusOr<Plan> MakePlan(Graph& graph, const PlanOptions& options, const std::sto
   summary.submitted_peak_bytes = reserved + submitted.peak;
   summary.unsized_values = submitted.unsized_values;
 
-  const auto [workload, lower_bound] =
+  const auto [workload, lower_bound, offers] =
       planning::ChooseSteps(graph, sizes, std::move(submitted), options, stop);
   GK_RETURN_IF_ERROR(CheckStop(stop));
   summary.peak_bytes = reserved + workload.peak;
@@ -120,6 +138,9 @@ StatusOr<Plan> MakePlan(Graph& graph, const PlanOptions& options, const std::sto
                      absl::Cord(absl::string_view(std::to_string(summary.peak_bytes))));
     return error;
   }
+
+  plan.offers = offers;
+  plan.excess_bytes = options.Limits().value_or(MemoryLimits()).ExcessOf(workload.peak, workload.halves);
 
   planning::Streams streams = planning::AssignStreams(workload, options.streams);
   planning::ArenaLayout arena = LayOutArena(workload, streams, options.terms.alignment, stop);

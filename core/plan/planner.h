@@ -14,6 +14,13 @@ struct PlanOptions {
   std::optional<int64_t> memory_budget;
   bool keeps_order = false;  // And so recomputes nothing.
   CostModel costs;
+  // Unlike the budget, these are missed without an error: the plan is then the closest found.
+  std::optional<HalfBytes> half_limits;
+  double saved_share = 1;   // Of what a plan without limits takes beyond the least.
+  bool is_thorough = true;  // Otherwise a search that misses the limits gives up sooner.
+
+  // Beside the reserved bytes.
+  std::optional<MemoryLimits> Limits() const;
 };
 
 // The live run-stage nodes in the order that they came in, as far as the passes kept it.

@@ -9,7 +9,9 @@ struct Definition {
   uint32_t parent = 0;           // Disjoint sets of those that may share memory.
   uint32_t whole_of = kNoIndex;  // The allocation whose every element it has, in order.
   uint32_t storage = kNoIndex;
-  int64_t held_bytes = 0;  // If it was there before the run.
+  int64_t held_bytes = 0;        // If it was there before the run.
+  uint32_t replaces = kNoIndex;  // The definition of the same value before it.
+  bool is_replaced = false;
 };
 
 struct Access {
@@ -60,7 +62,10 @@ class WorkloadBuilder {
     const auto id = static_cast<uint32_t>(definitions_.size());
     definitions_.push_back(
         {.task = task, .parent = id, .held_bytes = task == kNoIndex ? sizes_.bytes(value).value_or(0) : 0});
-    latest_[value] = id + 1;
+    if (const uint32_t earlier = std::exchange(latest_[value], id + 1); earlier > 0) {
+      definitions_[id].replaces = earlier - 1;
+      definitions_[earlier - 1].is_replaced = true;
+    }
     return id;
   }
 
@@ -209,6 +214,14 @@ class WorkloadBuilder {
     writer = task + 1;
   }
 
+  // A read takes the latest definition, so the next one has to wait for it.
+  void OrderAroundRepeats(const Access& access, uint32_t task) {
+    const Definition& definition = definitions_[access.definition];
+    if (definition.is_replaced) users_of_replaced_[access.definition].push_back(task);
+    if (!access.defines || definition.replaces == kNoIndex) return;
+    for (const uint32_t user : users_of_replaced_[definition.replaces]) w_.needs.Add(user);
+  }
+
   // Returns whether the task touches a value of unknown size.
   bool ListAccesses(uint32_t task) {
     bool touches_unsized = false;
@@ -220,6 +233,7 @@ class WorkloadBuilder {
       if (access.defines) w_.defines.Add(StorageOf(access));
       if (definitions_[access.definition].task < task) w_.needs.Add(definitions_[access.definition].task);
       if (storage.is_written) OrderAroundWrites(access, task);
+      OrderAroundRepeats(access, task);
     }
     w_.touches.Close();
     w_.defines.Close();
@@ -257,7 +271,10 @@ class WorkloadBuilder {
       changes[end].all -= allocation.bytes;
       changes[allocation.step].inner += storage.is_inner ? allocation.bytes : 0;
       changes[end].inner -= storage.is_inner ? allocation.bytes : 0;
-      if (allocation.step < boundary && end > boundary + 1) w_.saved_bytes += allocation.bytes;
+      const bool is_saved = allocation.step < boundary && end > boundary + 1;
+      if (is_saved) w_.saved_bytes += allocation.bytes;
+      if (is_saved && !storage.is_returned) w_.halves.saved += allocation.bytes;
+      if (allocation.step <= boundary && storage.is_returned) w_.given_bytes += allocation.bytes;
     }
     Change live;
     for (Task& task : w_.tasks) {
@@ -266,6 +283,11 @@ class WorkloadBuilder {
         const int64_t scratch = ScratchOf(graph_.node(w_.steps[step]));
         task.scratch = std::max(task.scratch, live.inner + scratch);
         w_.peak = std::max(w_.peak, w_.heights.emplace_back(live.all + scratch));
+        if (step < boundary || w_.backward_start == kNoIndex) {
+          w_.halves.forward = w_.peak;
+        } else {
+          w_.halves.backward = std::max(w_.halves.backward, w_.heights.back() - w_.given_bytes);
+        }
       }
     }
   }
@@ -303,6 +325,7 @@ class WorkloadBuilder {
   std::vector<uint32_t> unsized_;
   std::vector<std::pair<uint32_t, uint32_t>> overwritable_;  // An allocation, and an input like it.
   absl::flat_hash_map<uint32_t, Writes> written_;
+  absl::flat_hash_map<uint32_t, std::vector<uint32_t>> users_of_replaced_;  // By definition.
 };
 
 }  // namespace

@@ -72,6 +72,8 @@ struct Workload {
   std::vector<int64_t> heights;  // By step: the bytes that are held while it runs.
   int64_t peak = 0;
   int64_t saved_bytes = 0;  // What the forward pass leaves for the backward pass.
+  int64_t given_bytes = 0;  // Of the forward pass's results and the tangents.
+  HalfBytes halves;
   int64_t unsized_values = 0;
 
   std::vector<Task> tasks;

@@ -79,7 +79,7 @@ class HeadFuser {
       return PrimOf(graph_, sink) == Prim::kStore && memory_.IsReturned(graph_.node(sink).outputs[0]) &&
              RootOf(graph_, graph_.node(sink).inputs[0]) == found.logits;
     };
-    return context_.target->limits().checks_logits && found.classes && !context_.planning.memory_budget &&
+    return context_.target->limits().checks_logits && found.classes && !context_.planning.Limits() &&
            RecomputePolicyOf(graph_.node(found.product)) != "prefer" &&
            std::ranges::any_of(matcher.Sinks(graph_.value(found.logits).producer), returns_them);
   }

@@ -33,7 +33,7 @@ class Player {
  private:
   struct NodeState {
     uint32_t rank = 0;
-    uint32_t runs = 0;
+    bool has_run = false;
   };
 
   std::string Name(uint32_t step) const { return Describe(graph_, plan_.steps[step].node); }
@@ -96,7 +96,7 @@ class Player {
     const Traits traits = graph_.traits(id);
     const std::vector<RegionId> bodies = graph_.has_bodies() ? RegionsOf(node) : std::vector<RegionId>();
     if (node.stage != Stage::kRun) return Internal("{} belongs to the load stage", Name(step));
-    if (std::cmp_greater(++nodes_[id].runs, HasEffects(traits) || !bodies.empty() ? 1 : 2))
+    if (std::exchange(nodes_[id].has_run, true) && (HasEffects(traits) || !bodies.empty()))
       return Internal("{} runs too often", Name(step));
     if (HasEffects(traits)) {
       if (effects_[effects_played_] != id || (effects_played_ > 0 && !log_.IsBefore(last_effect_, step)))

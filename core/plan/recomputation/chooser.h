@@ -5,6 +5,7 @@
 #include <optional>
 #include <stop_token>
 
+#include "core/plan/planner.h"
 #include "core/plan/recomputation/repeat.h"
 #include "core/plan/workload.h"
 
@@ -13,10 +14,15 @@ namespace graphkiln::planning {
 // Without a budget, recomputation may add this share to the estimated time.
 inline constexpr double kNearlyFree = 0.05;
 
-// An order of the workload's tasks, in which some come twice. With a budget it is the cheapest found that
-// fits, or else the smallest. The workload has a backward pass, and open halves.
-std::vector<uint32_t> ChooseRecomputation(const Graph& graph, const Workload& workload,
-                                          std::optional<int64_t> budget, const std::stop_token& stop);
+struct Recomputation {
+  std::vector<uint32_t> order;  // Of the workload's tasks, some of which come again.
+  std::vector<Offer> offers;
+};
+
+// Within limits it is the cheapest found that fits, or else the closest. The workload has a backward pass,
+// and open halves.
+Recomputation ChooseRecomputation(const Graph& graph, const Workload& workload, const PlanOptions& options,
+                                  const std::stop_token& stop);
 
 struct KernelChoice {
   std::vector<Repeat> repeats;  // By forward task.
@@ -25,7 +31,7 @@ struct KernelChoice {
 
 // For a workload with fusible tasks: which of them repeat inside backward kernels. The choice leaves room for
 // whole steps to repeat later, as far as the budget needs that.
-KernelChoice ChooseInKernels(const Graph& graph, const Workload& workload, std::optional<int64_t> budget,
-                             const std::stop_token& stop);
+KernelChoice ChooseInKernels(const Graph& graph, const Workload& workload,
+                             const std::optional<MemoryLimits>& limits, const std::stop_token& stop);
 
 }  // namespace graphkiln::planning

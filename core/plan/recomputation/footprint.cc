@@ -29,6 +29,7 @@ class FootprintMeter {
       for (const uint32_t task : step) ReleaseOutputs(task);
       is_forward_ |= step[0] == w_.backward_start;
     }
+    footprint_.halves.saved = footprint_.saved_bytes - w_.given_bytes;
     return footprint_;
   }
 
@@ -50,8 +51,10 @@ class FootprintMeter {
 
   void NoteHeight(int64_t height) {
     footprint_.peak = std::max(footprint_.peak, height);
+    int64_t& of_half = is_forward_ ? footprint_.halves.forward : footprint_.halves.backward;
+    of_half = std::max(of_half, is_forward_ ? height : height - w_.given_bytes);
     double pressure = static_cast<double>(height) / static_cast<double>(w_.peak + 1);
-    for (int squaring = 0; squaring < 5; ++squaring) pressure *= pressure;
+    for (int power = 1; power < kPressurePower; power *= 2) pressure *= pressure;
     footprint_.pressure += pressure;
   }
 

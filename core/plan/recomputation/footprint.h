@@ -5,11 +5,14 @@
 
 namespace graphkiln::planning {
 
+inline constexpr int kPressurePower = 32;
+
 struct Footprint {
   int64_t peak = 0;
   int64_t saved_bytes = 0;
+  HalfBytes halves;
   int64_t snapshot_cost = 0;  // Of the snapshots that are saved.
-  double pressure = 0;        // Near to a power of the peak, but it falls with any high step.
+  double pressure = 0;        // Near to that power of the peak, but it falls with any high step.
 };
 
 // `order` may list a forward task again after the start of the backward pass. Adjacent fusible tasks count as

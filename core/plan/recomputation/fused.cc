@@ -31,9 +31,8 @@ StatusOr<FusedRecomputation> ChooseFusedRecomputation(const Graph& graph, const 
   }
 
   // Where the order is kept, no whole step will repeat, so there is no room to leave.
-  std::optional<int64_t> budget = options.keeps_order ? std::nullopt : options.memory_budget;
-  if (budget) *budget -= options.terms.reserved_bytes;
-  const planning::KernelChoice choice = planning::ChooseInKernels(graph, workload, budget, stop);
+  const planning::KernelChoice choice =
+      planning::ChooseInKernels(graph, workload, options.keeps_order ? std::nullopt : options.Limits(), stop);
   FusedRecomputation chosen{SideTable<NodeId, Repeat>(graph.node_capacity()),
                             choice.is_leanest || options.memory_budget == 0};
   for (uint32_t task = 0; task < choice.repeats.size(); ++task)

@@ -180,11 +180,50 @@ std::vector<uint32_t> JointGraph::SpreadOverStretches(std::span<const uint32_t> 
   return order;
 }
 
-Outcome JointGraph::Play(const Choice& choice, Effort& effort) const {
+// A sweep goes before all the chosen tasks that one backward task needs, so that none of them is held
+// meanwhile.
+std::vector<uint32_t> JointGraph::WithSweeps(std::span<const uint32_t> backward, const Choice& choice,
+                                             const Choice& deferrable) const {
+  const auto is_deferred = [&](uint32_t task) {
+    return IsChosen(deferrable, task) && !IsChosen(choice, task);
+  };
+  std::vector<bool> is_held(w_.tasks.size());
+  std::vector<size_t> latest_sweeps(forward_size());
+  std::vector<uint32_t> order;
+  for (size_t first = 0, end = 1; first < backward.size(); first = end++) {
+    while (backward[end - 1] < forward_size()) ++end;
+    const std::span<const uint32_t> group = backward.subspan(first, end - first);
+    const auto claim = [&](uint32_t task) {
+      return (is_deferred(task) || IsChosen(choice, task)) && !is_held[task] &&
+             std::exchange(latest_sweeps[task], end) != end;
+    };
+    const size_t start = order.size();
+    for (const uint32_t task : group) {
+      for (const uint32_t needed : w_.needs[task]) {
+        if (is_deferred(needed) && claim(needed)) AppendWithNeeds(w_, needed, order, claim);
+      }
+    }
+    std::ranges::sort(std::span(order).subspan(start));
+    for (const uint32_t task : std::span(order).subspan(start)) is_held[task] = is_deferred(task);
+    for (const uint32_t task : group) is_held[order.emplace_back(task)] = true;
+  }
+  return order;
+}
+
+Outcome JointGraph::Play(const Choice& choice, const Choice& deferrable, Effort& effort) const {
   effort.Spend(10 * (w_.needs.item_count() + w_.touches.item_count()));
-  Outcome outcome{.choice = Choice(forward_size())};
+  Outcome outcome{.choice = Choice(forward_size()), .deferrable = deferrable};
   std::vector<uint32_t> backward = BackwardOrder(choice, outcome.choice);
   if (has_fusible_) backward = SpreadOverStretches(backward, outcome.choice);
+  if (!deferrable.empty()) {
+    backward = WithSweeps(backward, choice, deferrable);
+    outcome.choice.assign(forward_size(), false);
+    for (const uint32_t task : backward) {
+      if (task >= forward_size()) continue;
+      if (outcome.choice[task]) outcome.cost += w_.tasks[task].cost;
+      outcome.choice[task] = true;
+    }
+  }
   std::vector<bool> is_needed(forward_size(), false);
   for (uint32_t task = forward_size(); task-- > 0;) {
     if (outcome.choice[task] && !is_needed[task]) continue;
@@ -197,11 +236,12 @@ Outcome JointGraph::Play(const Choice& choice, Effort& effort) const {
   static_cast<Footprint&>(outcome) = MeasureFootprint(w_, owners_, outcome.order);
   outcome.cost += outcome.snapshot_cost;
   for (uint32_t task = 0; task < forward_size(); ++task)
-    outcome.choice[task] = outcome.choice[task] && CanRepeat(task);
+    outcome.choice[task] = (deferrable.empty() ? outcome.choice[task] : choice[task]) && CanRepeat(task);
   return outcome;
 }
 
 Choice JointGraph::AllButSaved(const Outcome& outcome) const {
+  if (!outcome.deferrable.empty()) return outcome.choice;
   Choice choice(forward_size());
   for (uint32_t task = 0; task < forward_size(); ++task) choice[task] = CanRepeat(task);
   for (auto task = std::ranges::find(outcome.order, forward_size()); task != outcome.order.end(); ++task) {

@@ -11,9 +11,10 @@ namespace graphkiln::planning {
 using Choice = std::vector<bool>;
 
 struct Outcome : Footprint {
-  Choice choice;  // Without the tasks that were not needed after all.
+  Choice choice;  // Without the tasks that were not needed after all, unless some are deferrable.
+  Choice deferrable;
   std::vector<uint32_t> order;
-  int64_t cost = 0;  // Of the tasks that run twice, and of the snapshots that are saved.
+  int64_t cost = 0;  // Of the tasks that run again, and of the snapshots that are saved.
 };
 
 class JointGraph {
@@ -32,8 +33,11 @@ class JointGraph {
   int64_t BytesOf(uint32_t task) const { return w_.tasks[task].allocates; }
   uint32_t forward_size() const { return w_.backward_start; }
 
-  // Each chosen task runs just before the first that needs it.
-  Outcome Play(const Choice& choice, Effort& effort) const;
+  // Each chosen task runs just before the first that needs it. A deferrable task that is not chosen is not
+  // saved either: when it is first needed, a sweep makes it and the like before it, and keeps nothing else.
+  // The chosen tasks on that way thus run once more. `deferrable` may be empty, and is if any task is
+  // fusible.
+  Outcome Play(const Choice& choice, const Choice& deferrable, Effort& effort) const;
 
   // By forward task: how kernels carry out the choice. They repeat only the tasks that suit them.
   std::vector<Repeat> RepeatsInKernels(const Choice& choice) const;
@@ -64,6 +68,8 @@ class JointGraph {
   void ChargeForStores();
   bool IsChosen(const Choice& choice, uint32_t task) const;
   std::vector<uint32_t> BackwardOrder(const Choice& choice, Choice& is_repeated) const;
+  std::vector<uint32_t> WithSweeps(std::span<const uint32_t> backward, const Choice& choice,
+                                   const Choice& deferrable) const;
   std::vector<uint32_t> SpreadOverStretches(std::span<const uint32_t> backward, const Choice& choice) const;
 
   const Workload& w_;

@@ -7,6 +7,7 @@ from graphkiln.errors import (
     CompileError,
     CredentialsError,
     Error,
+    MemoryBudgetError,
     ServerUnavailableError,
 )
 from graphkiln.onnx.simplify import simplify
@@ -21,6 +22,7 @@ __all__ = [
     "CredentialsError",
     "Error",
     "GraphBuilder",
+    "MemoryBudgetError",
     "ServerUnavailableError",
     "explain",
     "register",

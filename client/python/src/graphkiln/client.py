@@ -145,21 +145,23 @@ class Client:
 
     def report(
         self,
-        source: Graph | _Path,
+        source: Graph | pb.CompileRequest | _Path,
         target: _Path,
         *,
         trace: _Path | None = None,
         **options: Unpack[CompileOptions],
     ) -> None:
-        """Compiles a graph or a model file, and writes a page on its plan. `trace` is for Perfetto."""
+        """Compiles a graph, a request or a model file, and writes a page on its plan. `trace` is for
+        Perfetto."""
         request = _request_with(options)
         flags = [f"--trace={os.fspath(trace)}"] if trace else []
-        if not isinstance(source, Graph):
+        if not isinstance(source, Graph | pb.CompileRequest):
             self._run(
                 "report", source, target, flags + _flags_for(pb.CompileRequest(options=request.options))
             )
             return
-        request.graph.CopyFrom(source)
+        request.MergeFrom(pb.CompileRequest(graph=source) if isinstance(source, Graph) else source)
+        request.save_graphs &= isinstance(source, Graph)
         request.eager = True  # This second compile of a graph must not replace its flight record.
         stored = StoredFile(magic="graphkiln", version=2, request=request.SerializeToString())
         with tempfile.TemporaryDirectory() as folder:

@@ -2,36 +2,46 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from graphkiln.errors import CompileError
 from graphkiln.pytorch.capture import traits
 from graphkiln.pytorch.capture.export import Export
 from graphkiln.v1.executable_pb2 import Executable, Routine, Step
-from graphkiln.v1.graph_pb2 import Argument, Attribute
+from graphkiln.v1.graph_pb2 import Argument, Attribute, Graph
 
 
-def check_effects(executable: Executable, export: Export) -> None:
-    """Each runs once, in the traced order and in its own pass. Writes to different updated inputs may
-    change places, since those share no memory."""
-    traced: list[list[int]] = [[]]
-    for origin, call in export.calls.items():
-        if call.node.target is traits.start_backward:
-            traced.append([])
-        elif traits.has_effects(call.traits):
-            traced[-1].append(origin)
-    effects = {origin for origins in traced for origin in origins}
-    updates = export.updates()
+@dataclass
+class Effects:
+    """Each must run once, in the traced order and in its own pass, so all plans of a graph issue the same
+    collectives. Writes to different updated inputs may change places, since those share no memory."""
 
-    def planned(routine: Routine) -> Iterator[int]:
-        for step in routine.steps:
-            yield from (update.origin for update in step.launch.updates)
-            if step.HasField("call") and step.origin in effects:
-                yield step.origin
+    origins: list[list[int]]  # By routine.
+    updates: dict[int, int]
 
-    found = [_by_input(list(planned(routine)), updates) for routine in _routines(executable)]
-    wanted = [_by_input(origins, updates) for origins in [[], *traced, []][:3]]
-    if found != wanted or not _writes_its_targets(executable.forward, updates):
-        raise CompileError("the server's plan drops or reorders a collective, a random op or a write")
+    @classmethod
+    def of(cls, export: Export) -> "Effects":
+        traced: list[list[int]] = [[]]
+        for origin, call in export.calls.items():
+            if call.node.target is traits.start_backward:
+                traced.append([])
+            elif traits.has_effects(call.traits):
+                traced[-1].append(origin)
+        return cls([[], *traced, []][:3], export.updates())
+
+    def check(self, executable: Executable) -> None:
+        effects = {origin for origins in self.origins for origin in origins}
+
+        def planned(routine: Routine) -> Iterator[int]:
+            for step in routine.steps:
+                yield from (update.origin for update in step.launch.updates)
+                if step.HasField("call") and step.origin in effects:
+                    yield step.origin
+
+        found = [_by_input(list(planned(routine)), self.updates) for routine in _routines(executable)]
+        wanted = [_by_input(origins, self.updates) for origins in self.origins]
+        if found != wanted or not _writes_its_targets(executable.forward, self.updates):
+            raise CompileError("the server's plan drops or reorders a collective, a random op or a write")
 
 
 def _by_input(effects: list[int], updates: Mapping[int, int]) -> list[int]:
@@ -49,10 +59,10 @@ def _writes_its_targets(routine: Routine, updates: Mapping[int, int]) -> bool:
     )
 
 
-def check_only_traced_calls(executable: Executable, export: Export) -> None:
+def check_only_traced_calls(executable: Executable, graph: Graph) -> None:
     """A server that was not asked for kernels may be anybody. It may arrange the job's own calls, but gets to
     name no other op and no other text, such as a file, and to touch no memory directly."""
-    nodes = {node.origin: node for node in export.graph.main.nodes}
+    nodes = {node.origin: node for node in graph.main.nodes}
 
     def is_allowed(step: Step) -> bool:
         if step.HasField("free") or (step.call.op == "aten::sym_size.int" and not step.call.slot):

@@ -6,7 +6,6 @@ from typing import Any
 from torch.fx import GraphModule
 
 from graphkiln.pytorch.capture.bounds import find_declared_bounds
-from graphkiln.pytorch.memory.budget import warn_if_split
 from graphkiln.pytorch.options import Options, check_mode, read_options
 from graphkiln.pytorch.store.ahead_of_time import AheadOfTime, is_ahead_of_time
 from graphkiln.pytorch.store.start import find_or_trace
@@ -26,7 +25,5 @@ def backend(
 
 
 def compile_graph(module: GraphModule, example_inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
-    if options.budget is not None:
-        warn_if_split(module, options.budget)
-    tracer = Tracer(module, example_inputs, options, find_declared_bounds(module, example_inputs))
+    tracer = Tracer(module, example_inputs, options, find_declared_bounds(example_inputs))
     return AheadOfTime.trace(tracer) if is_ahead_of_time() else find_or_trace(tracer)

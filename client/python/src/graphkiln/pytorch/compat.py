@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from types import CodeType
 from typing import Any, cast
@@ -22,6 +22,7 @@ try:
     from torch._C import _get_mkldnn_enabled as is_onednn_enabled
     from torch._C import _is_any_autocast_enabled as is_autocasting
     from torch._C import _SchemaInfo as SchemaInfo
+    from torch._C._autograd import _get_current_graph_task_keep_graph as retains_graph
     from torch._C._autograd import _profiler_enabled as is_profiling
     from torch._C._autograd import _unsafe_set_version_counter as set_versions
     from torch._C._distributed_c10d import _resolve_process_group as resolve_process_group
@@ -33,6 +34,7 @@ try:
     from torch._dynamo.aot_compile_types import SerializableCallable
     from torch._dynamo.backends.common import aot_autograd
     from torch._dynamo.backends.debugging import boxed_nop
+    from torch._dynamo.callback import callback_handler as compile_callbacks
     from torch._dynamo.eval_frame import OptimizedModule, innermost_backend
     from torch._dynamo.exc import TensorifyScalarRestartAnalysis
     from torch._dynamo.symbolic_convert import InstructionTranslatorBase, TensorifyState
@@ -68,6 +70,7 @@ try:
     from torch.fx.experimental import _config as symbols_config
     from torch.fx.experimental.proxy_tensor import is_sym_node
     from torch.utils._device import DeviceContext
+    from torch.utils._python_dispatch import is_traceable_wrapper_subclass as is_wrapper_subclass
     from torch.utils._pytree import tree_leaves, tree_map_only
     from torch.utils._sympy import functions as size_functions
     from torch.utils._sympy.functions import FloorDiv
@@ -125,6 +128,7 @@ __all__ = [
     "boxed_nop",
     "c10d",
     "cleanup_recompute_tags",
+    "compile_callbacks",
     "convert_frame",
     "default_partition",
     "default_store",
@@ -145,11 +149,13 @@ __all__ = [
     "is_sym_node",
     "is_tangent",
     "is_traced_in_backward",
+    "is_wrapper_subclass",
     "must_be_in_backward",
     "must_recompute",
     "no_python_dispatcher",
     "reinterpret",
     "resolve_process_group",
+    "retains_graph",
     "set_versions",
     "size_functions",
     "symbols_config",
@@ -164,9 +170,25 @@ def schema_of(op: OpOverload) -> torch.FunctionSchema:
     return op._schema
 
 
-def declared_ranges(example: object) -> Any:
-    """What `mark_dynamic` has said of a tensor's axes."""
-    return getattr(example, "_dynamo_dynamic_range", ())
+def declared_maxima(inputs: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+    """What `mark_dynamic` has said of the sizes of Dynamo's inputs. Each of DDP's buckets sees them all."""
+    fake_mode = detect_fake_mode(inputs)
+    for tracked in (fake_mode and fake_mode.shape_env and fake_mode.shape_env.tracked_fakes) or ():
+        for axis, constraint in enumerate(getattr(tracked.symbolic_context, "constraint_sizes", None) or ()):
+            if hasattr(constraint, "vr"):
+                yield tracked.fake.shape[axis], constraint.vr.upper
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
 
 
 def hidden_settings() -> list[Any]:

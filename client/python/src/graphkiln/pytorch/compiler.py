@@ -12,27 +12,22 @@ import torch
 
 from graphkiln.client import Client, request_for
 from graphkiln.errors import ServerUnavailableError
-from graphkiln.pytorch.audit import check_effects, check_only_traced_calls
-from graphkiln.pytorch.capture.bounds import LargestSizes
+from graphkiln.pytorch.audit import Effects, check_only_traced_calls
+from graphkiln.pytorch.capture.bounds import LargestSizes, SymbolicSizes
 from graphkiln.pytorch.capture.export import TYPED_ARGUMENTS, Export
-from graphkiln.pytorch.capture.hints import (
-    add_hints,
-    keep_eager_draws,
-    overhead_of,
-    products_on_cpu,
-    workspaces_on_gpu,
-)
+from graphkiln.pytorch.capture.hints import add_hints, keep_eager_draws, overhead_of, saved_share_of
 from graphkiln.pytorch.capture.value_types import is_plain
 from graphkiln.pytorch.compat import tree_leaves
-from graphkiln.pytorch.memory.rehearsal import rehearse
 from graphkiln.pytorch.options import Options
 from graphkiln.pytorch.ranks.job import Job, current_job
 from graphkiln.pytorch.runtime.executable import Program, unseal
 from graphkiln.pytorch.runtime.target import choose_target, warn_of_no_kernels
 from graphkiln.v1.compiler_pb2 import CompileRequest, CompileResponse
+from graphkiln.v1.executable_pb2 import HalfBytes
 from graphkiln.v1.graph_pb2 import Graph, Region
 
 _log = logging.getLogger("graphkiln")
+_NO_LIMIT = 2**61
 _told: set[str] = set()  # A missing C compiler is the same for every graph.
 _unreachable: set[str | None] = set()
 _reports: Counter[Path] = Counter()
@@ -43,6 +38,17 @@ class Compiled:
     request: CompileRequest
     response: CompileResponse
     program: Program
+    page: str = ""  # Of its report.
+
+
+def checked(
+    request: CompileRequest, response: CompileResponse, effects: Effects, slots: Mapping[str, Any]
+) -> Compiled:
+    executable = unseal(response.result.executable)
+    effects.check(executable)
+    if not request.options.kernel_target:
+        check_only_traced_calls(executable, request.graph)
+    return Compiled(request, response, Program(executable, slots))
 
 
 class Compiler:
@@ -56,21 +62,29 @@ class Compiler:
         self.target = choose_target(self.client, gpus) if options.fusion else ""
         self.device_type = "cuda" if gpus else "cpu"  # Of the tensors that kernels take.
 
-    def compile(self, export: Export, slots: Mapping[str, Any]) -> Compiled:
-        """`slots` stand in for some of the export's."""
-        settings = self._settings_for(export)
-        request = request_for(export.graph, **settings)
+    def compile(self, export: Export, slots: Mapping[str, Any], is_region: bool = False) -> Compiled:
+        """`slots` stand in for some of the export's. Under a budget, a training graph gets a lean plan, which
+        the step logs when it knows its peak."""
+        has_limits, is_training = (
+            self.options.memory_budget is not None and not is_region,
+            export.graph.main.name == "training",
+        )
+        request = request_for(export.graph, **self._settings_for(export, has_limits))
         request.include_order = True
+        if has_limits:
+            most = 0 if is_training else _NO_LIMIT
+            request.options.half_limits.CopyFrom(HalfBytes(forward=most, saved=most, backward=most))
+            request.options.is_quick = True
+        if is_training and (share := saved_share_of(export)) != 1:
+            request.options.saved_share = share
         response = self._send(request)
-        log_response(export.graph.main.name, response, self.options)
+        if not has_limits:
+            log_response(export.graph.main.name, response, self.options)
+        compiled = checked(request, response, Effects.of(export), {**export.slots, **slots})
         if self.options.report:
-            page = _next_report(self.options.report, current_job())
-            self.client.report(export.graph, page, **settings | {"save_graphs": False})
-        executable = unseal(response.result.executable)
-        check_effects(executable, export)
-        if not request.options.kernel_target:
-            check_only_traced_calls(executable, export)
-        return Compiled(request, response, Program(executable, {**export.slots, **slots}))
+            compiled.page = str(_next_report(self.options.report, current_job()))
+            self.client.report(request, compiled.page)
+        return compiled
 
     def check_options(self) -> None:
         """Bad options, or a server that is too old, are the job's to mend. An empty graph shows both."""
@@ -78,14 +92,13 @@ class Compiler:
         request: Any = self.options.request | {"executable": True}
         unseal(self.client.compile(empty, **request).result.executable)
 
-    def _settings_for(self, export: Export) -> Any:
-        options, job, has_budget = self.options, current_job(), self.options.budget is not None
-        sizes = LargestSizes(export, self.declared_bounds, are_guarded=has_budget)
-        add_hints(export, sizes, has_budget)
+    def _settings_for(self, export: Export, has_limits: bool) -> Any:
+        options, job = self.options, current_job()
+        sizes = (SymbolicSizes if has_limits else LargestSizes)(export, self.declared_bounds)
+        add_hints(export, sizes, has_limits)
         settings = options.request | {"module": job.id, "name": job.rank_name, "bounds": sizes.bounds}
-        settings["reserved_bytes"] = int(settings.get("reserved_bytes", 0)) + overhead_of(export, sizes)
-        if has_budget:
-            settings["reserved_bytes"] += rehearse(products_on_cpu(export, sizes)) + workspaces_on_gpu(export)
+        if not has_limits:
+            settings["reserved_bytes"] = settings.get("reserved_bytes", 0) + overhead_of(export, sizes)
         wants_kernels = options.fusion and _has_tensors_on(self.device_type, export)
         if wants_kernels and self.target:
             settings["kernel_target"] = self.target

@@ -3,7 +3,7 @@ so that PyTorch can also run it by itself, as it does for a nested region."""
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import torch
@@ -29,19 +29,55 @@ def split(
     forward_outputs: int,
     load: Callable[[str], Run],
 ) -> tuple[GraphModule, GraphModule]:
+    saved = executable.backward.arguments[: executable.saved_count]
+    arguments = set(executable.forward.arguments)
+    metas = _metas_of([each for each in saved if each not in arguments], export, executable)
+    return _split(joint, export, executable, forward_outputs, load, executable.forward.results, saved, metas)
+
+
+def split_with_slots(
+    joint: GraphModule,
+    export: Export,
+    executable: Executable,
+    forward_outputs: int,
+    load: Callable[[str], Run],
+    checked: int,
+    unchecked: int,
+) -> tuple[GraphModule, GraphModule]:
+    """For halves that pass so many tensors, whatever they are. Autograd checks the first ones for writes."""
+    fake_mode: Any = compat.detect_fake_mode([meta.get("val") for meta in export.metas.values()])
+    slots = range(len(executable.variables), len(executable.variables) + checked + unchecked)
+    with fake_mode:
+        blank = torch.empty(0, device="cpu")
+    metas: dict[int, Mapping[str, Any]] = {
+        each: {"val": blank, "saved_tensor_with_no_vc_check": at >= checked} for at, each in enumerate(slots)
+    }
+    given = [*executable.forward.results[: executable.result_count], *slots]
+    return _split(joint, export, executable, forward_outputs, load, given, slots, metas)
+
+
+def _split(
+    joint: GraphModule,
+    export: Export,
+    executable: Executable,
+    forward_outputs: int,
+    load: Callable[[str], Run],
+    given: Sequence[int],
+    saved: Sequence[int],
+    metas: dict[int, Mapping[str, Any]],
+) -> tuple[GraphModule, GraphModule]:
+    """`given` is what the forward half returns."""
     forward, backward = executable.forward, executable.backward
     traced = compat.tree_leaves(joint.graph.output_node().args)
     variables = iter([*forward.results[: executable.result_count], *backward.results])
     results = [next(variables) if result is Input else None for result in export.results[: len(traced)]]
-    saved = backward.arguments[: executable.saved_count]
 
     graph = Graph()
     inputs = {node: graph.node_copy(node) for node in joint.graph.find_nodes(op="placeholder")}
     tangents = [inputs.pop(node) for node in tangents_of(joint.graph)]
     primals = dict(zip(forward.arguments, inputs.values(), strict=True))
-    metas = _metas_of([each for each in saved if each not in primals], export, executable)
     metas |= {each: node.meta for each, node in zip(results, traced, strict=True) if each is not None}
-    early = _add_half(graph, "forward", load("forward"), primals.values(), forward.results, metas)
+    early = _add_half(graph, "forward", load("forward"), primals.values(), given, metas)
     saved_nodes = [primals.get(each) or early[each] for each in saved]
     late = _add_half(graph, "backward", load("backward"), saved_nodes + tangents, backward.results, metas)
     outputs = [

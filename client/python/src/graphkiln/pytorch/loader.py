@@ -21,13 +21,14 @@ _log = logging.getLogger("graphkiln")
 _reporters: dict[tuple[str, Job], Reporter] = {}
 
 
-def load(program: Program, half: str, options: Options) -> Run:
+def load(program: Program, half: str, options: Options, is_checked: bool = False) -> Run:
+    """It `is_checked` if the ranks have matched its collectives before."""
     routine = {"forward": program.executable.forward, "backward": program.executable.backward}[half]
     run: Any
     if options.observer:
         run = boxed(options.observer.load(program, routine))
     elif reporter := _find_reporter(options, program.executable):
-        run = boxed(GatedRoutine(program, routine, reporter, options.rank_timeout))
+        run = boxed(GatedRoutine(program, routine, reporter, options.rank_timeout, is_checked))
     else:
         run = program.function(routine)
     run.loaded_from = program, half

@@ -3,9 +3,11 @@
 import difflib
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from fractions import Fraction
+from typing import Any, Literal
 
 from graphkiln.client import CompileOptions
 from graphkiln.credentials import CredentialOptions
@@ -27,12 +29,12 @@ _OF_REQUEST = (
     "fold_budget",
     "save_graphs",
     "cache",
-    "memory_budget",
     "reserved_bytes",
     "streams",
     "keep_order",
 )
 _OF_BACKEND = (
+    "memory_budget",
     "on_unreachable",
     "check_ranks",
     "rank_timeout",
@@ -45,12 +47,16 @@ _OF_BACKEND = (
 _NAMES = _OF_CLIENT + _OF_REQUEST + _OF_BACKEND
 # Inductor's. Trainers pass one whatever the backend is, and each means the same here.
 _MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
+_SIZE = re.compile(
+    r"(?P<number>\d+(\.\d+)?(e\d\d?)?) *((?P<prefix>[kmgtp])(?P<binary>i)?)?b?", re.IGNORECASE | re.ASCII
+)
 
 
 @dataclass(frozen=True)
 class Options:
     client: dict[str, Any]
     request: CompileOptions
+    memory_budget: int | Literal["auto"] | None = None
     on_unreachable: str = "error"
     check_ranks: bool = True
     rank_timeout: float = 30
@@ -61,14 +67,19 @@ class Options:
     cache_max_bytes: int = 2**30
     observer: Observer | None = None  # Only `explain` has one.
 
-    @property
-    def budget(self) -> int | None:
-        return self.request.get("memory_budget")
 
-
-def _is_byte_count(value: object) -> bool:
-    """8e9 is one. 0.5 is not: it is how PyTorch's own budget is given."""
-    return isinstance(value, int | float) and 0 <= value < 2**62 and value == int(value)
+def _bytes_in(name: str, value: object) -> int:
+    """8e9 and "1.5 GiB" are counts of bytes. 0.5 is not: it is how PyTorch's own budget is given."""
+    count = value
+    if isinstance(value, str) and (parts := _SIZE.fullmatch(value.strip())):
+        power = " kmgtp".index((parts["prefix"] or " ").lower())
+        count = Fraction(parts["number"]) * (1024 if parts["binary"] else 1000) ** power
+        count = int(count) if power else count
+    if isinstance(count, int | float | Fraction) and 0 <= count < 2**61 and count == int(count):
+        return int(count)
+    raise ValueError(
+        f"the option {name!r} needs a whole number of bytes, not {value!r}; a text such as '6GiB' will do"
+    )
 
 
 def check_mode(mode: str | None) -> None:
@@ -103,8 +114,10 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
             raise ValueError(f"graphkiln has no option named {name!r}; did you mean {nearest!r}?")
         if name.endswith("timeout") and not (isinstance(value, int | float) and 0 <= value <= 1e6):
             raise ValueError(f"the option {name!r} needs seconds from 0 to 1,000,000, not {value!r}")
-        if name in ("memory_budget", "reserved_bytes", "cache_max_bytes") and not _is_byte_count(value):
-            raise ValueError(f"the option {name!r} needs a whole number of bytes, not {value!r}")
+        if name == "memory_budget" and str(value).strip().lower() == "auto":
+            given[name] = "auto"
+        elif name in ("memory_budget", "reserved_bytes", "cache_max_bytes"):
+            given[name] = _bytes_in(name, value)
         if name == "report" and not isinstance(value, str | os.PathLike):
             raise ValueError(f"the option {name!r} needs the path of an HTML file, not {value!r}")
         if name == "on_unreachable" and value not in ("error", "uncompiled"):

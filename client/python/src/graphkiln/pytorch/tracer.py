@@ -20,9 +20,10 @@ from graphkiln.pytorch.capture.joint import mark_halves
 from graphkiln.pytorch.capture.regions import inline_regions
 from graphkiln.pytorch.capture.updates import mark_updates
 from graphkiln.pytorch.compiler import Compiled, Compiler
-from graphkiln.pytorch.halves import Run, is_half, split
+from graphkiln.pytorch.halves import Run, is_half, split, split_with_slots
 from graphkiln.pytorch.loader import load, returning
-from graphkiln.pytorch.memory.budget import BudgetWatch, find_witness
+from graphkiln.pytorch.memory.graph import BudgetedGraph
+from graphkiln.pytorch.memory.setup import budgeted_graph
 from graphkiln.pytorch.options import Options
 from graphkiln.pytorch.wrapping import Wrapping, observe_wrapping, wrap
 
@@ -36,11 +37,10 @@ class Parts:
     optional_results: list[int]
     forward: Any = None  # A graph, or for inference what runs the routine.
     backward: GraphModule | None = None
-    watch: BudgetWatch | None = None
 
     def run_forward(self) -> Run:
         run = compat.boxed_nop(self.forward, []) if isinstance(self.forward, GraphModule) else self.forward
-        return compat.boxed(self.watch.around(run) if self.watch else run)
+        return compat.boxed(run)
 
     def assemble(self, wrapping: Wrapping, held: list[Any]) -> Callable[..., Any]:
         function = wrap(wrapping, self.run_forward(), self.backward, held)
@@ -69,9 +69,10 @@ class Tracer:
         self.module, self.inputs, self.options = module, inputs, options
         self.compiler = Compiler(options, bounds, _gpus_of(module))
 
-    def trace(self) -> tuple[Callable[..., Any], Traced]:
+    def trace(self, is_final: bool = False) -> tuple[Callable[..., Any], Traced]:
+        """What `is_final` will run without a server."""
         traced = Traced(Parts(find_optional_results(self.module)))
-        callbacks = _Callbacks(self.compiler, traced)
+        callbacks = _Callbacks(self.compiler, traced, is_final)
         trace = compat.aot_autograd(
             fw_compiler=callbacks.run_forward,
             bw_compiler=compat.boxed_nop,
@@ -93,8 +94,9 @@ class Tracer:
 class _Callbacks:
     """What AOTAutograd calls."""
 
-    def __init__(self, compiler: Compiler, traced: Traced) -> None:
+    def __init__(self, compiler: Compiler, traced: Traced, is_final: bool) -> None:
         self._compiler, self._options, self._traced = compiler, compiler.options, traced
+        self._has_budget, self._is_final = self._options.memory_budget is not None, is_final
         self._peaks: dict[GraphModule, int] = {}  # What a region's graph holds beyond its arguments.
         self._region = functools.cache(lambda body: self._compile_inference(body, is_region=True))
 
@@ -102,8 +104,7 @@ class _Callbacks:
         self, joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **others: Any
     ) -> tuple[GraphModule, GraphModule]:
         """AOTAutograd calls this for each nested region, and last for the whole graph."""
-        budget, is_region = self._options.budget, not inputs
-        if budget is None or not is_region:  # Under a budget, the whole graph takes in each region's ops.
+        if inputs or not self._has_budget:  # Under a budget, the whole graph takes in each region's ops.
             with self._or_as_traced("training"):
                 return self._compile_training(joint, num_fwd_outputs)
         return compat.default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **others)
@@ -120,22 +121,28 @@ class _Callbacks:
         self._traced.wrapping, self._traced.parts.backward = wrapping, backward
 
     def _compile_training(self, joint: GraphModule, forward_outputs: int) -> tuple[GraphModule, GraphModule]:
-        if (budget := self._options.budget) is not None:
+        if self._has_budget:
             inline_regions(joint)
-        export = Export(joint, "training", mark_halves(joint, forward_outputs, budget is not None))
+        export = Export(joint, "training", mark_halves(joint, forward_outputs, self._has_budget))
         compiled = self._compile(export)
         program, plan = compiled.program, compiled.response.result.plan.summary
+        if self._has_budget:
+            graph = self._budgeted(export, compiled)
+            slots = 1 + graph.plans.terms.checked_slots, len(graph.plans.terms.unchecked)
+            return split_with_slots(joint, export, program.executable, forward_outputs, graph.half, *slots)
         load_half = functools.partial(load, program, options=self._options)
         forward, backward = split(joint, export, program.executable, forward_outputs, load_half)
         self._peaks[backward] = plan.peak_bytes - plan.saved_bytes
-        if budget is not None:
-            witness = find_witness(forward, forward_outputs)
-            self._traced.parts.watch = BudgetWatch(budget, plan.peak_bytes, plan.saved_bytes, witness)
         return forward, backward
+
+    def _budgeted(self, export: Export, first: Compiled) -> BudgetedGraph:
+        graph = budgeted_graph(self._compiler, export, first, self._is_final)
+        self._traced.compiles += [plan.compiled for plan in graph.plans.all[1:]]
+        return graph
 
     def _compile_inference(self, module: GraphModule, is_region: bool) -> Any:
         with self._or_as_traced("inference"):
-            if self._options.budget is not None:
+            if self._has_budget:
                 inline_regions(module)
             graph = Graph()  # The module stays as it was traced, to fall back on.
             graph.output(graph.graph_copy(module.graph, {}))
@@ -144,12 +151,14 @@ class _Callbacks:
             if not is_region:  # Only around a whole graph does AOTAutograd tell autograd of its writes.
                 mark_updates(graph)
             export = Export(module, "inference", graph)
-            compiled = self._compile(export)
+            compiled = self._compile(export, is_region)
+            if self._has_budget and not is_region:
+                return returning(export.results, self._budgeted(export, compiled).half("inference"))
             self._peaks[module] = compiled.response.result.plan.summary.peak_bytes
             return returning(export.results, load(compiled.program, "forward", self._options))
         return module
 
-    def _compile(self, export: Export) -> Compiled:
+    def _compile(self, export: Export, is_region: bool = False) -> Compiled:
         regions = {}
         for call in (
             each.node for each in export.calls.values() if each.node.target is compat.invoke_subgraph
@@ -158,7 +167,7 @@ class _Callbacks:
             if not is_half(body):  # It needs no gradients, and so was never partitioned.
                 regions[name] = self._region(body)
             call.meta["peak_bytes"] = self._peaks.get(body, 0)
-        self._traced.compiles.append(self._compiler.compile(export, regions))
+        self._traced.compiles.append(self._compiler.compile(export, regions, is_region))
         return self._traced.compiles[-1]
 
     @contextlib.contextmanager
@@ -170,13 +179,13 @@ class _Callbacks:
         except ServerUnavailableError as error:
             if self._options.on_unreachable == "error":
                 raise
-            unbounded = "" if self._options.budget is None else ", and without its memory_budget"
+            unbounded = ", and without its memory_budget" if self._has_budget else ""
             _log.warning("graphkiln: the %s graph runs uncompiled%s: %s", kind, unbounded, error)
             cause: object = error
         except (CredentialsError, OSError):
             raise
         except Exception as error:
-            if self._options.budget is not None:
+            if self._has_budget:
                 raise
             self._compiler.check_options()
             cause = error if isinstance(error, CompileError) else repr(error)

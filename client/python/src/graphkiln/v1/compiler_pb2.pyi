@@ -46,12 +46,14 @@ class CheckRanksResponse(_message.Message):
     def __init__(self, verdict: _Optional[_Union[_ranks_pb2.Verdict, _Mapping]] = ..., cleared: _Optional[int] = ..., rank_is_waiting: bool = ..., records_directory: _Optional[str] = ...) -> None: ...
 
 class CompileOptions(_message.Message):
-    __slots__ = ["alignment", "bounds", "disable", "fixed_point", "fold_budget", "keep_order", "keep_rounding", "kernel_target", "memory_budget", "passes", "pipeline", "reserved_bytes", "streams", "target_opset"]
+    __slots__ = ["alignment", "bounds", "disable", "fixed_point", "fold_budget", "half_limits", "is_quick", "keep_order", "keep_rounding", "kernel_target", "memory_budget", "passes", "pipeline", "reserved_bytes", "saved_share", "streams", "target_opset"]
     ALIGNMENT_FIELD_NUMBER: _ClassVar[int]
     BOUNDS_FIELD_NUMBER: _ClassVar[int]
     DISABLE_FIELD_NUMBER: _ClassVar[int]
     FIXED_POINT_FIELD_NUMBER: _ClassVar[int]
     FOLD_BUDGET_FIELD_NUMBER: _ClassVar[int]
+    HALF_LIMITS_FIELD_NUMBER: _ClassVar[int]
+    IS_QUICK_FIELD_NUMBER: _ClassVar[int]
     KEEP_ORDER_FIELD_NUMBER: _ClassVar[int]
     KEEP_ROUNDING_FIELD_NUMBER: _ClassVar[int]
     KERNEL_TARGET_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +61,7 @@ class CompileOptions(_message.Message):
     PASSES_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     RESERVED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SAVED_SHARE_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
     TARGET_OPSET_FIELD_NUMBER: _ClassVar[int]
     alignment: int
@@ -66,6 +69,8 @@ class CompileOptions(_message.Message):
     disable: _containers.RepeatedScalarFieldContainer[str]
     fixed_point: bool
     fold_budget: int
+    half_limits: _executable_pb2.HalfBytes
+    is_quick: bool
     keep_order: bool
     keep_rounding: bool
     kernel_target: str
@@ -73,9 +78,10 @@ class CompileOptions(_message.Message):
     passes: _containers.RepeatedScalarFieldContainer[str]
     pipeline: str
     reserved_bytes: int
+    saved_share: float
     streams: int
     target_opset: int
-    def __init__(self, pipeline: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ..., disable: _Optional[_Iterable[str]] = ..., fold_budget: _Optional[int] = ..., keep_rounding: bool = ..., target_opset: _Optional[int] = ..., memory_budget: _Optional[int] = ..., reserved_bytes: _Optional[int] = ..., bounds: _Optional[_Iterable[_Union[_graph_pb2.Bound, _Mapping]]] = ..., streams: _Optional[int] = ..., alignment: _Optional[int] = ..., keep_order: bool = ..., kernel_target: _Optional[str] = ...) -> None: ...
+    def __init__(self, pipeline: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., fixed_point: bool = ..., disable: _Optional[_Iterable[str]] = ..., fold_budget: _Optional[int] = ..., keep_rounding: bool = ..., target_opset: _Optional[int] = ..., memory_budget: _Optional[int] = ..., reserved_bytes: _Optional[int] = ..., bounds: _Optional[_Iterable[_Union[_graph_pb2.Bound, _Mapping]]] = ..., streams: _Optional[int] = ..., alignment: _Optional[int] = ..., keep_order: bool = ..., kernel_target: _Optional[str] = ..., half_limits: _Optional[_Union[_executable_pb2.HalfBytes, _Mapping]] = ..., is_quick: bool = ..., saved_share: _Optional[float] = ...) -> None: ...
 
 class CompileRequest(_message.Message):
     __slots__ = ["cache", "eager", "executable", "graph", "include_order", "module", "name", "options", "save_graphs"]

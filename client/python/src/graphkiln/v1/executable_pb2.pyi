@@ -36,8 +36,9 @@ class Call(_message.Message):
     def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[int]] = ..., arguments: _Optional[_Iterable[_Union[_graph_pb2.Attribute, _Mapping]]] = ..., outputs: _Optional[_Iterable[int]] = ..., unpacks: bool = ..., has_effects: bool = ..., memory: _Optional[_Union[Call.Memory, str]] = ..., slot: _Optional[str] = ..., kernel: _Optional[int] = ...) -> None: ...
 
 class Executable(_message.Message):
-    __slots__ = ["backward", "forward", "kernel_target", "kernels", "layouts", "load", "name", "prelude", "result_count", "saved_count", "sizes", "variables"]
+    __slots__ = ["backward", "footprint", "forward", "kernel_target", "kernels", "layouts", "load", "name", "prelude", "result_count", "saved_count", "sizes", "variables"]
     BACKWARD_FIELD_NUMBER: _ClassVar[int]
+    FOOTPRINT_FIELD_NUMBER: _ClassVar[int]
     FORWARD_FIELD_NUMBER: _ClassVar[int]
     KERNELS_FIELD_NUMBER: _ClassVar[int]
     KERNEL_TARGET_FIELD_NUMBER: _ClassVar[int]
@@ -50,6 +51,7 @@ class Executable(_message.Message):
     SIZES_FIELD_NUMBER: _ClassVar[int]
     VARIABLES_FIELD_NUMBER: _ClassVar[int]
     backward: Routine
+    footprint: Footprint
     forward: Routine
     kernel_target: str
     kernels: _containers.RepeatedCompositeFieldContainer[Kernel]
@@ -61,7 +63,7 @@ class Executable(_message.Message):
     saved_count: int
     sizes: _containers.RepeatedCompositeFieldContainer[Size]
     variables: _containers.RepeatedCompositeFieldContainer[Variable]
-    def __init__(self, name: _Optional[str] = ..., kernel_target: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[Size, _Mapping]]] = ..., layouts: _Optional[_Iterable[_Union[Layout, _Mapping]]] = ..., variables: _Optional[_Iterable[_Union[Variable, _Mapping]]] = ..., prelude: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[Kernel, _Mapping]]] = ..., load: _Optional[_Union[Routine, _Mapping]] = ..., forward: _Optional[_Union[Routine, _Mapping]] = ..., backward: _Optional[_Union[Routine, _Mapping]] = ..., result_count: _Optional[int] = ..., saved_count: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., kernel_target: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[Size, _Mapping]]] = ..., layouts: _Optional[_Iterable[_Union[Layout, _Mapping]]] = ..., variables: _Optional[_Iterable[_Union[Variable, _Mapping]]] = ..., prelude: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[Kernel, _Mapping]]] = ..., load: _Optional[_Union[Routine, _Mapping]] = ..., forward: _Optional[_Union[Routine, _Mapping]] = ..., backward: _Optional[_Union[Routine, _Mapping]] = ..., result_count: _Optional[int] = ..., saved_count: _Optional[int] = ..., footprint: _Optional[_Union[Footprint, _Mapping]] = ...) -> None: ...
 
 class ExecutableOptions(_message.Message):
     __slots__ = ["sizes", "slots", "updated_inputs", "version"]
@@ -75,11 +77,62 @@ class ExecutableOptions(_message.Message):
     version: int
     def __init__(self, version: _Optional[int] = ..., slots: _Optional[_Iterable[str]] = ..., sizes: _Optional[_Iterable[_Union[Size, _Mapping]]] = ..., updated_inputs: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class Footprint(_message.Message):
+    __slots__ = ["nanoseconds", "offers", "recomputation_nanoseconds", "spans", "turn"]
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
+    class Offer(_message.Message):
+        __slots__ = ["bytes", "recomputation_nanoseconds"]
+        BYTES_FIELD_NUMBER: _ClassVar[int]
+        RECOMPUTATION_NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
+        bytes: HalfBytes
+        recomputation_nanoseconds: int
+        def __init__(self, bytes: _Optional[_Union[HalfBytes, _Mapping]] = ..., recomputation_nanoseconds: _Optional[int] = ...) -> None: ...
+    class Span(_message.Message):
+        __slots__ = ["first", "kind", "last", "least", "scale", "size"]
+        FIRST_FIELD_NUMBER: _ClassVar[int]
+        KIND_FIELD_NUMBER: _ClassVar[int]
+        LAST_FIELD_NUMBER: _ClassVar[int]
+        LEAST_FIELD_NUMBER: _ClassVar[int]
+        SCALE_FIELD_NUMBER: _ClassVar[int]
+        SIZE_FIELD_NUMBER: _ClassVar[int]
+        first: int
+        kind: Footprint.Kind
+        last: int
+        least: int
+        scale: float
+        size: int
+        def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., size: _Optional[int] = ..., scale: _Optional[float] = ..., least: _Optional[int] = ..., kind: _Optional[_Union[Footprint.Kind, str]] = ...) -> None: ...
+    KIND_INTERMEDIATE: Footprint.Kind
+    KIND_RESULT: Footprint.Kind
+    KIND_TANGENT: Footprint.Kind
+    NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
+    OFFERS_FIELD_NUMBER: _ClassVar[int]
+    RECOMPUTATION_NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    nanoseconds: int
+    offers: _containers.RepeatedCompositeFieldContainer[Footprint.Offer]
+    recomputation_nanoseconds: int
+    spans: _containers.RepeatedCompositeFieldContainer[Footprint.Span]
+    turn: int
+    def __init__(self, spans: _Optional[_Iterable[_Union[Footprint.Span, _Mapping]]] = ..., turn: _Optional[int] = ..., nanoseconds: _Optional[int] = ..., recomputation_nanoseconds: _Optional[int] = ..., offers: _Optional[_Iterable[_Union[Footprint.Offer, _Mapping]]] = ...) -> None: ...
+
 class Free(_message.Message):
     __slots__ = ["variables"]
     VARIABLES_FIELD_NUMBER: _ClassVar[int]
     variables: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, variables: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class HalfBytes(_message.Message):
+    __slots__ = ["backward", "forward", "saved"]
+    BACKWARD_FIELD_NUMBER: _ClassVar[int]
+    FORWARD_FIELD_NUMBER: _ClassVar[int]
+    SAVED_FIELD_NUMBER: _ClassVar[int]
+    backward: int
+    forward: int
+    saved: int
+    def __init__(self, forward: _Optional[int] = ..., saved: _Optional[int] = ..., backward: _Optional[int] = ...) -> None: ...
 
 class Kernel(_message.Message):
     __slots__ = ["binary", "grid", "loop_nest", "loops", "number_count", "operands", "source"]

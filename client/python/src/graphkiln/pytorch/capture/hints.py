@@ -12,10 +12,11 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from graphkiln.builder import make_attribute
 from graphkiln.pytorch.capture import traits
+from graphkiln.pytorch.capture.arguments import Dimension
 from graphkiln.pytorch.capture.bounds import LargestSizes
 from graphkiln.pytorch.capture.export import Call, Export
 from graphkiln.pytorch.capture.value_types import is_plain, is_row_major
-from graphkiln.pytorch.compat import must_recompute, tree_leaves
+from graphkiln.pytorch.compat import aot_config, must_recompute, tree_leaves
 from graphkiln.pytorch.memory.rehearsal import Product
 from graphkiln.pytorch.runtime.tensors import snapshot
 from graphkiln.v1 import graph_pb2 as pb
@@ -43,23 +44,44 @@ def add_hints(export: Export, sizes: LargestSizes, has_budget: bool) -> None:
     for proto, call in zip(export.graph.main.nodes, export.calls.values(), strict=True):
         hints: dict[str, Any] = {"recompute": _recompute_policy(call.node)}
         if call.node.target is traits.start_backward:
-            # The job's loss is not in the graph. Most losses hold two tensors like the tangents.
-            hints["scratch_bytes"] = 2 * sum(map(sizes.bytes, _tensors_in(call.node.meta["val"])))
+            # The job's loss is not in the graph. Most losses hold two tensors like the tangents. Under a
+            # budget the step counts that, since it knows which graph is the last.
+            tangents = [] if has_budget else _tensors_in(call.node.meta["val"])
+            hints["scratch_bytes"] = 2 * sum(map(sizes.bytes, tangents))
             # Each holds memory in a tiled kernel. Without a budget, ranks on unlike machines send one graph.
             hints["threads"] = torch.get_num_threads() if has_budget else 0
         elif call.node.target is snapshot:
             hints["snapshot"] = 1
         elif "peak_bytes" in call.node.meta:  # Of a nested region, with its results.
-            results = sum(map(sizes.bytes, _tensors_in(call.node.meta["val"])))
+            results = sizes.number(sum(map(sizes.bytes, _tensors_in(call.node.meta["val"]))))
             hints["scratch_bytes"] = max(call.node.meta["peak_bytes"] - results, 0)
         elif proto.domain == "aten" and pb.TRAIT_VIEW not in call.traits:
             kernel = _Kernel(call, proto.op.partition(".")[0], sizes)
-            hints |= {"operations": kernel.operations, "scratch_bytes": kernel.scratch()}
+            hints |= {
+                "operations": sizes.hint(kernel.operations),
+                "scratch_bytes": sizes.hint(kernel.scratch()),
+            }
             if kernel.is_costly:
                 proto.traits.append(pb.TRAIT_COSTLY)
         proto.attributes.extend(
-            make_attribute(f"graphkiln.{name}", hint) for name, hint in hints.items() if hint
+            _attribute_for(f"graphkiln.{name}", hint) for name, hint in hints.items() if hint
         )
+
+
+def _attribute_for(name: str, hint: Any) -> pb.Attribute:
+    if isinstance(hint, Dimension):
+        return pb.Attribute(name=name, argument=pb.Argument(size=hint.text))
+    return make_attribute(name, hint)
+
+
+def saved_share_of(export: Export) -> float:
+    """PyTorch's own `activation_memory_budget`, which a region of the graph may set too."""
+    metas = [call.node.meta for call in export.calls.values()]
+    of_regions = (meta.get("custom", {}).get("_region_activation_memory_budget") for meta in metas)
+    shares = [
+        each for each in (*of_regions, *(meta.get("memory_budget") for meta in metas)) if each is not None
+    ]
+    return float(min(shares, default=aot_config.activation_memory_budget))
 
 
 def keep_eager_draws(export: Export) -> None:
@@ -129,12 +151,13 @@ class _Kernel:
         products = self._count_products()
         work = next((work for pattern, work in _WORK.items() if pattern.search(name)), None)
         self.is_costly = products is not None or (work is None and not call.traits & _LIGHT)
-        elements = max(map(sizes.elements, self._inputs + self._outputs), default=0)
-        self.operations = min(
-            products or elements * (_WORK_OF_OTHERS if self.is_costly else work or 0), 2**62
-        )
+        elements = self._largest(0, *map(sizes.elements, self._inputs + self._outputs))
+        self.operations = products or elements * (_WORK_OF_OTHERS if self.is_costly else work or 0)
 
-    def _count_products(self) -> int | None:
+    def _largest(self, *sizes: Any) -> Any:
+        return max(sizes, key=self._sizes.number)
+
+    def _count_products(self) -> Any:
         elements, shape = self._sizes.elements, self._sizes.shape
         if len(self._inputs) < 2 or not self._outputs:
             return None
@@ -151,7 +174,7 @@ class _Kernel:
             return passes * elements(self._inputs[0]) * shape(self._inputs[2])[-2]
         return None
 
-    def scratch(self) -> int:
+    def scratch(self) -> Any:
         if not self._inputs or not self._outputs:
             return 0
         if self._outputs[0].device.type != "cpu":
@@ -161,15 +184,19 @@ class _Kernel:
             return size(result)
         if pb.TRAIT_ELEMENTWISE in self._call.traits:  # An input of another type is converted first.
             others = [t for t in self._inputs if t.dtype != result.dtype and self._name != "where"]
-            return sum(map(self._sizes.elements, others)) * result.dtype.itemsize * result.is_floating_point()
+            return sum(map(self._sizes.elements, others)) * (
+                result.dtype.itemsize * result.is_floating_point()
+            )
         copies = sum(size(t) for t in self._inputs if not self._can_read(t))
         if self._name == "convolution" and len(self._inputs) > 1:
-            return copies + max(self._blocked(result), size(self._inputs[0]) + size(self._inputs[1]))
+            return copies + self._largest(
+                self._blocked(result), size(self._inputs[0]) + size(self._inputs[1])
+            )
         if self._name == "convolution_backward" and len(self._inputs) == 3:
             return copies + self._scratch_of_convolution_backward()
         return copies + (size(result) if self._name == "native_batch_norm_backward" else 0)
 
-    def _scratch_on_gpu(self) -> int:
+    def _scratch_on_gpu(self) -> Any:
         """cuDNN may lay out each of a convolution's tensors anew. Attention sums a gradient in float32."""
         if self._name.startswith("convolution"):
             return sum(map(self._sizes.bytes, self._inputs + self._outputs))
@@ -185,15 +212,16 @@ class _Kernel:
             return tensor.dim() < 2 or any(type(n) is int and n == 1 for n in tensor.stride()[-2:])
         return not re.search("conv|norm|softmax|pool", self._name) or is_row_major(tensor)
 
-    def _scratch_of_convolution_backward(self) -> int:
+    def _scratch_of_convolution_backward(self) -> Any:
         gradient, source, weight = self._inputs
         arguments: Any = self._call.node.args
         strides, wants_source = arguments[4], arguments[-1][0]
         of_source = self._blocked(source) if wants_source else self._sizes.bytes(source)
         if wants_source and any(type(stride) is not int or stride > 1 for stride in strides):
-            of_source = max(of_source, 2 * of_source - self._blocked(gradient))
+            of_source = self._largest(of_source, 2 * of_source - self._blocked(gradient))
         return self._blocked(gradient) + of_source + self._sizes.bytes(weight)
 
-    def _blocked(self, tensor: torch.Tensor) -> int:
+    def _blocked(self, tensor: torch.Tensor) -> Any:
         batch, channels, *rest = self._sizes.shape(tensor)
-        return batch * (channels + -channels % _CHANNEL_BLOCK) * math.prod(rest) * tensor.dtype.itemsize
+        padding = -self._sizes.number(channels) % _CHANNEL_BLOCK
+        return batch * (channels + padding) * math.prod(rest) * tensor.dtype.itemsize

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from graphkiln.pytorch.compat import NATIVE_LIBRARY, unset_fake_temporarily
+from graphkiln.pytorch.runtime.pages import unbacked_zeros
 
 # Larger matrices are multiplied in blocks, which need no larger buffers.
 _LONGEST_SIDE, _LONGEST_SUM = 4096, 1024
@@ -27,12 +28,16 @@ class Product:
         return Product(batch, rows, min(self.summed, _LONGEST_SUM), columns, self.dtype)
 
     def run(self) -> None:
-        left = torch.zeros(self.batch, self.rows, self.summed, dtype=self.dtype, device="cpu")
-        right = left.new_zeros(self.batch, self.summed, self.columns)
+        """On pages of its own, since earlier graphs of the step may hold most of the budget by now."""
+        sides = (self.rows, self.summed), (self.summed, self.columns), (self.rows, self.columns)
+        left, right, result = (
+            unbacked_zeros(torch.Size([self.batch, rows, columns]), (rows * columns, columns, 1), self.dtype)
+            for rows, columns in sides
+        )
         if self.batch > 1:
-            torch.bmm(left, right)
+            torch.bmm(left, right, out=result)
         else:
-            torch.mm(left[0], right[0])
+            torch.mm(left[0], right[0], out=result[0])
 
 
 def _blas_bytes() -> int:
@@ -44,8 +49,8 @@ def _blas_bytes() -> int:
 
 def rehearse(products: Iterable[Product]) -> int:
     """Gives the bytes that the library keeps for these products. It first gives up its idle buffers, so that
-    what the process did before does not count, and equal ranks send equal requests."""
-    distinct = dict.fromkeys(product.capped() for product in products)
+    what the process did before does not count."""
+    distinct = dict.fromkeys(product.capped() for product in products if product.summed)
     if not (distinct and torch.backends.mkl.is_available()):
         return 0
     ctypes.CDLL(NATIVE_LIBRARY).mkl_serv_free_buffers()

@@ -22,7 +22,9 @@ _given_up: set[tuple[str, Route]] = set()
 
 
 class GatedRoutine:
-    def __init__(self, program: Program, routine: Routine, reporter: Reporter, timeout: float) -> None:
+    def __init__(
+        self, program: Program, routine: Routine, reporter: Reporter, timeout: float, is_checked: bool = False
+    ) -> None:
         self._sizes = program.executable.sizes
         self._reporter = reporter
         self._timeout = timeout
@@ -31,7 +33,7 @@ class GatedRoutine:
             for place, planned in enumerate(stretch):
                 self._places.setdefault(planned.position, []).append((stretch, place))
         self._run = program.function(routine, self._places)
-        self._is_checked = not self._places
+        self._is_checked = is_checked or not self._places
         self._announced = range(0)  # Positions in the current stretch.
         self._answer: CheckRanksResponse | None = None
 

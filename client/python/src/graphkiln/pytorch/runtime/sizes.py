@@ -37,8 +37,10 @@ def symbol_variables(sizes: Sequence[Size]) -> dict[int, str]:
     return {size.symbol.variable: size.symbol.name for size in sizes if size.symbol.HasField("variable")}
 
 
-def evaluator(sizes: Sequence[Size], symbols: Mapping[int, Any]) -> Callable[[int], Any]:
-    """Gives a size from the values of those variables, or None if it depends on data."""
+def evaluator(
+    sizes: Sequence[Size], symbols: Mapping[int, Any], named: Mapping[str, int] | None = None
+) -> Callable[[int], Any]:
+    """Gives a size from the values of those variables, or of `named` symbols. None if it depends on data."""
 
     @functools.cache
     def evaluate(number: int) -> Any:
@@ -49,10 +51,12 @@ def evaluator(sizes: Sequence[Size], symbols: Mapping[int, Any]) -> Callable[[in
             if any(operand is None for operand in operands):
                 return None
             return functools.reduce(function, operands) if operands[1:] else function(*operands)
+        if named and size.symbol.name in named:
+            return named[size.symbol.name]
         if size.symbol.HasField("definition"):
             return evaluate(size.symbol.definition)
         if size.HasField("symbol"):
-            return symbols[size.symbol.variable] if size.symbol.HasField("variable") else None
+            return symbols.get(size.symbol.variable) if size.symbol.HasField("variable") else None
         return size.real if size.HasField("real") else size.integer
 
     return evaluate

@@ -11,15 +11,14 @@ from graphkiln.errors import CompileError, CredentialsError
 from graphkiln.pytorch import compat
 from graphkiln.pytorch.compiler import Compiler
 from graphkiln.pytorch.options import Options
-from graphkiln.pytorch.runtime.executable import unseal
 from graphkiln.pytorch.runtime.target import can_run
 from graphkiln.pytorch.store.description import describe, function_from
 from graphkiln.pytorch.store.plain import UnstorableError
 from graphkiln.pytorch.store.remote import Remote
-from graphkiln.pytorch.store.sealing import make_trace, open_sealed, seal
+from graphkiln.pytorch.store.sealing import compiles_in, make_trace, open_sealed, seal
 from graphkiln.pytorch.tracer import Tracer
 from graphkiln.pytorch.wrapping import tensors_held_by
-from graphkiln.v1.compiler_pb2 import CompileResponse
+from graphkiln.v1.compiler_pb2 import CompileRequest
 from graphkiln.v1.traces_pb2 import ReportStartRequest
 
 
@@ -39,7 +38,7 @@ class AheadOfTime(compat.SerializableCallable):
 
     @classmethod
     def trace(cls, tracer: Tracer) -> "AheadOfTime":
-        (function, traced), options = tracer.trace(), tracer.options
+        (function, traced), options = tracer.trace(is_final=True), tracer.options
 
         def save() -> bytes:
             objects = _Objects([])
@@ -50,7 +49,9 @@ class AheadOfTime(compat.SerializableCallable):
             except UnstorableError as error:
                 raise CompileError(f"the graph cannot be saved, since {error}") from None
             for each in trace.compiles:
-                each.ClearField("request")
+                each.request = CompileRequest(
+                    options=CompileRequest.FromString(each.request).options
+                ).SerializeToString()
             return pickle.dumps((seal(trace), objects.held, vars(options)))
 
         return cls(function, save)
@@ -63,16 +64,15 @@ class AheadOfTime(compat.SerializableCallable):
     def deserialize_compile_artifacts(cls, data: bytes) -> "AheadOfTime":
         sealed, objects, chosen = pickle.loads(data)
         trace, options = open_sealed(sealed), Options(**chosen)
-        responses = [CompileResponse.FromString(each.response) for each in trace.compiles]
-        executables = [unseal(each.result.executable) for each in responses]
-        for target in (each.kernel_target for each in executables):
+        compiles = compiles_in(trace, with_requests=True)
+        for target in (each.program.executable.kernel_target for each in compiles):
             if not can_run(target):
                 raise CompileError(
                     f"the saved function has kernels for {target}, which this machine cannot run"
                 )
-        function = function_from(json.loads(trace.description), executables, options, _Objects(objects))
+        function = function_from(json.loads(trace.description), compiles, options, _Objects(objects))
         with contextlib.suppress(CredentialsError):  # It needs no server, but tells one of its orders.
-            orders = [each.order for each in responses]
+            orders = [each.response.order for each in compiles]
             Remote(Compiler(options, {})).report(ReportStartRequest.RESULT_LOCAL_HIT, orders=orders)
         return cls(function, lambda: data)
 

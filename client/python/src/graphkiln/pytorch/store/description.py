@@ -1,6 +1,7 @@
 """A traced function as plain data: how its executables are called, and what autograd must know of it."""
 
 import dataclasses
+import functools
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Protocol
@@ -8,9 +9,12 @@ from typing import Any, ClassVar, Protocol
 import torch
 
 from graphkiln.pytorch import compat, halves
+from graphkiln.pytorch.audit import Effects
 from graphkiln.pytorch.capture.arguments import BoundCall, Input
+from graphkiln.pytorch.compiler import Compiled
 from graphkiln.pytorch.loader import WithResults, load
-from graphkiln.pytorch.memory.budget import BudgetWatch
+from graphkiln.pytorch.memory.graph import BudgetedGraph
+from graphkiln.pytorch.memory.plans import Plans, Terms
 from graphkiln.pytorch.options import Options
 from graphkiln.pytorch.runtime.executable import Program
 from graphkiln.pytorch.runtime.operators import find_operator, name_of
@@ -49,24 +53,29 @@ class Outside(Protocol):
     def check_operator(self, name: str) -> str: ...
 
 
+def check_calls(executable: Executable, check_operator: Callable[[str], object]) -> None:
+    routines = executable.load, executable.forward, executable.backward
+    for op in {step.call.op for routine in routines for step in routine.steps} - {""}:
+        check_operator(op)
+
+
 def describe(traced: Traced, outside: Outside) -> dict[str, Any]:
     if traced.wrapping is None or traced.wrapping.metadata.tokens:
         raise UnstorableError("it has an op with effects that PyTorch orders itself, such as a print")
     return {
         "wrapping": _WrappingCodec(outside).encode(traced.wrapping),
-        "parts": _PartsCodec(outside, [each.program for each in traced.compiles]).encode(traced.parts),
+        "parts": _PartsCodec(outside, traced.compiles).encode(traced.parts),
     }
 
 
 def function_from(
     description: dict[str, Any],
-    executables: Sequence[Executable],
+    compiles: Sequence[Compiled],
     options: Options,
     outside: Outside,
     held: Sequence[torch.Tensor] = (),
 ) -> Callable[..., Any]:
-    programs = [Program(each, {}) for each in executables]
-    parts: FunctionParts = _PartsCodec(outside, programs, options).decode(description["parts"])
+    parts: FunctionParts = _PartsCodec(outside, compiles, options).decode(description["parts"])
     return parts.assemble(_WrappingCodec(outside).decode(description["wrapping"]), list(held))
 
 
@@ -133,18 +142,26 @@ class _WrappingCodec(_OpenCodec):
 
 class _PartsCodec(_OpenCodec):
     constants: ClassVar = {**Codec.constants, "input": Input, "box": halves.box}
-    records: ClassVar = {each.__name__: each for each in (FunctionParts, BudgetWatch, BoundCall, WithResults)}
-    shared = ("graph", "program", "routine")
+    records: ClassVar = {
+        each.__name__: each for each in (FunctionParts, Terms, Effects, BoundCall, WithResults)
+    }
+    shared = ("graph", "program", "routine", "budgeted")
 
-    def __init__(self, outside: Outside, programs: list[Program], options: Any = None) -> None:
+    def __init__(self, outside: Outside, compiles: Sequence[Compiled], options: Any = None) -> None:
         super().__init__(outside)
-        self._programs, self._options = programs, options
+        self._compiles, self._options = compiles, options
+        self._programs = [each.program for each in compiles]
 
     def take_apart(self, value: Any) -> Parts:
         if isinstance(value, Program):
             return "program", [self._programs.index(value), value.slots]
         if callable(value) and find_operator(name_of(value)) is value:
             return "op", [self._outside.check_operator(name_of(value))]
+        if isinstance(value, BudgetedGraph):  # Without the plans that it got while it ran.
+            programs = (plan.compiled.program for plan in value.plans.all)
+            return "budgeted", [value.plans.terms, *(each for each in programs if each in self._programs)]
+        if hasattr(value, "half_of"):
+            return "half", value.half_of
         if hasattr(value, "hidden"):
             return "opaque", [value.hidden]
         if hasattr(value, "loaded_from"):
@@ -158,6 +175,14 @@ class _PartsCodec(_OpenCodec):
                 return self._programs[number]
             case "op", [name] if found := find_operator(self._outside.check_operator(name)):
                 return found
+            case "budgeted", [terms, *programs]:
+                compiles = [self._compiles[self._programs.index(each)] for each in programs]
+                vet = functools.partial(check_calls, check_operator=self._outside.check_operator)
+                return BudgetedGraph(
+                    Plans(compiles, dataclasses.replace(terms, page=""), self._options, vet, is_stored=True)
+                )
+            case "half", [graph, name]:
+                return graph.half(name)
             case "opaque", [run]:
                 return halves.opaque(run)
             case "routine", [program, half]:

@@ -10,18 +10,16 @@ import torch
 from torch.fx import GraphModule
 
 from graphkiln.pytorch.capture.provenance import source_of
-from graphkiln.pytorch.compiler import log_response
-from graphkiln.pytorch.runtime.executable import unseal
+from graphkiln.pytorch.compiler import Compiled, log_response
 from graphkiln.pytorch.store import known_code
 from graphkiln.pytorch.store.assumptions import AssumptionCodec, Assumptions
-from graphkiln.pytorch.store.description import describe, function_from
+from graphkiln.pytorch.store.description import check_calls, describe, function_from
 from graphkiln.pytorch.store.key import graphs_in, shape_environment
 from graphkiln.pytorch.store.literals import Literals
 from graphkiln.pytorch.store.plain import UnstorableError
-from graphkiln.pytorch.store.sealing import make_trace
+from graphkiln.pytorch.store.sealing import compiles_in, make_trace
 from graphkiln.pytorch.tracer import Traced, Tracer
 from graphkiln.pytorch.wrapping import tensors_held_by
-from graphkiln.v1.compiler_pb2 import CompileResponse
 from graphkiln.v1.executable_pb2 import Executable
 from graphkiln.v1.traces_pb2 import Trace
 
@@ -37,7 +35,7 @@ def entry_for(tracer: Tracer, assumptions: Assumptions, traced: Traced | None, *
             raise UnstorableError("its compile fell back")
         if traced.wrapping and traced.wrapping.wrappers:
             raise UnstorableError("it writes to inputs that share memory")
-        _check_calls(each.program.executable for each in compiles)
+        _check_calls(compiles)
         description |= describe(traced, _OnlyLiterals(tracer.module))
         description["sources"] = _sources_in(tracer.module)
     return make_trace(description, compiles, **fields)
@@ -53,17 +51,16 @@ class Entry:
         self.orders: list[str] = []
 
     def load(self) -> Callable[..., Any]:
-        responses = [CompileResponse.FromString(each.response) for each in self.trace.compiles]
-        executables = [unseal(each.result.executable) for each in responses]
-        _check_calls(executables)
-        self.orders = [each.order for each in responses]
-        self._follow_moved_lines(executables)
         module, options = self._tracer.module, self._tracer.options
+        compiles = compiles_in(self.trace, with_requests=options.memory_budget is not None)
+        _check_calls(compiles)
+        self.orders = [each.response.order for each in compiles]
+        self._follow_moved_lines([each.program.executable for each in compiles])
         function = function_from(
-            self._description, executables, options, _OnlyLiterals(module), tensors_held_by(module)
+            self._description, compiles, options, _OnlyLiterals(module), tensors_held_by(module)
         )
-        for executable, response in zip(executables, responses, strict=True):
-            log_response(executable.name, response, options)
+        for each in compiles:
+            log_response(each.program.executable.name, each.response, options)
         return function
 
     def _follow_moved_lines(self, executables: Sequence[Executable]) -> None:
@@ -95,10 +92,9 @@ class _OnlyLiterals:
         return self._literals().make(*reference)
 
 
-def _check_calls(executables: Iterable[Executable]) -> None:
-    routines = (routine for each in executables for routine in (each.load, each.forward, each.backward))
-    for op in {step.call.op for routine in routines for step in routine.steps} - {""}:
-        known_code.check_operator(op)
+def _check_calls(compiles: Iterable[Compiled]) -> None:
+    for each in compiles:
+        check_calls(each.program.executable, known_code.check_operator)
 
 
 def _sources_in(module: GraphModule) -> list[str]:

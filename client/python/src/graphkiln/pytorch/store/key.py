@@ -73,6 +73,7 @@ def key_of(module: GraphModule, inputs: Sequence[Any], compiler: Compiler) -> st
         _describe_groups() if codec.has_collectives else None,
         [
             sorted(each for each in options.request.items() if each[0] not in ("cache", "save_graphs")),
+            options.memory_budget,
             options.fusion,
             options.gpu_kernels,
             options.fallback_random,
@@ -168,13 +169,12 @@ def _value_now(size: Any) -> Any:
 def _describe_sizes(module: GraphModule, inputs: Sequence[Any], compiler: Compiler) -> Any:
     if (sizes := shape_environment(inputs)) is None:
         return None
-    declared, is_guarded = compiler.declared_bounds, compiler.options.budget is not None
     # A counter, such as a batch norm's, has a symbol too. Its value is no part of a plan.
     values = [node.meta.get("example_value") for each in graphs_in(module) for node in each.graph.nodes]
     extents = symbolic_sizes(filter(is_plain, compat.tree_leaves(values))) if sizes.backed_var_to_val else ()
     used = {symbol for extent in extents for symbol in extent.free_symbols}
     planned = (
-        f"{symbol} {declared.get(symbol, planned_size(now, is_guarded))}"
+        f"{symbol} {compiler.declared_bounds.get(symbol, planned_size(now))}"
         for symbol, now in sizes.backed_var_to_val.items()
         if symbol in used
     )
@@ -235,7 +235,7 @@ def _describe_target(inputs: Sequence[Any], compiler: Compiler) -> Any:
         torch.backends.cpu.get_cpu_capability(),
     ]
     target += sorted(map(torch.cuda.get_device_capability, gpus))
-    if compiler.options.budget is not None:  # The plan then counts each thread's buffers.
+    if compiler.options.memory_budget is not None:  # The plan then counts each thread's buffers.
         models = re.findall("model name.*", Path("/proc/cpuinfo").read_text())
         target += [torch.get_num_threads(), *models[:1]]
     return target

@@ -7,6 +7,7 @@ from typing import Any
 
 from graphkiln.errors import Error
 from graphkiln.pytorch.compiler import Compiled
+from graphkiln.pytorch.runtime.executable import Program, unseal
 from graphkiln.v1.compiler_pb2 import CompileRequest, CompileResponse
 from graphkiln.v1.traces_pb2 import SealedTrace, Trace
 
@@ -29,6 +30,16 @@ def make_trace(description: dict[str, Any], compiles: Iterable[Compiled], **fiel
             response=lasting_part_of(each.response),
         )
     return trace
+
+
+def compiles_in(trace: Trace, with_requests: bool) -> list[Compiled]:
+    """Their programs' slots are still empty. Only a graph under a budget needs its request again."""
+    compiles = []
+    for each in trace.compiles:
+        request = CompileRequest.FromString(each.request if with_requests else b"")
+        response = CompileResponse.FromString(each.response)
+        compiles.append(Compiled(request, response, Program(unseal(response.result.executable), {})))
+    return compiles
 
 
 def lasting_part_of(response: CompileResponse) -> bytes:

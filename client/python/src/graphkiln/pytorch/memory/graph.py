@@ -1,0 +1,140 @@
+"""A graph under a budget, as AOTAutograd calls it. Each call runs the plan that the step chooses."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any, cast
+
+from graphkiln.pytorch import compat
+from graphkiln.pytorch.halves import Run
+from graphkiln.pytorch.memory import tickets
+from graphkiln.pytorch.memory.course import Visit
+from graphkiln.pytorch.memory.footprint import Needs, Sizes
+from graphkiln.pytorch.memory.holdings import storages_of
+from graphkiln.pytorch.memory.ledger import Call, Ledger, refusal
+from graphkiln.pytorch.memory.mix import Phase
+from graphkiln.pytorch.memory.plans import Plan, Plans
+from graphkiln.pytorch.memory.step import Step
+
+
+def check_alone(graph: Plans, sizes: Sizes, budget: int | None) -> Plan:
+    """Refuses a graph that would miss the budget even as the whole step."""
+
+    def fits(needs: Needs) -> bool:
+        return budget is None or graph.terms.reserved + needs.certain_peak <= budget
+
+    if budget is not None and not graph.find_fitting(sizes, fits):
+        raise refusal(budget, graph.terms.reserved + graph.lowest(sizes).peak, graph)
+    return graph.leanest(sizes, fits)
+
+
+def _pause_for(step: Step | None) -> Any:
+    return step.paused() if step else contextlib.nullcontext()
+
+
+class BudgetedGraph:
+    def __init__(self, plans: Plans) -> None:
+        self.plans = plans
+        calls = [step.call for step in plans.first.executable.forward.steps if step.call.has_effects]
+        # Any other op may keep hold of its inputs.
+        self._can_park = all(call.op.startswith(("aten::", "graphkiln::")) for call in calls)
+
+    def half(self, name: str) -> Run:
+        function = {"forward": self._forward, "backward": self._backward, "inference": self._inference}[name]
+        run: Any = functools.partial(function)
+        run.half_of = self, name
+        return cast(Run, compat.boxed(run))
+
+    @functools.cached_property
+    def _ledger(self) -> Ledger:
+        return Ledger.of(self.plans)
+
+    @contextlib.contextmanager
+    def _ending_step_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            if self._ledger.step:
+                self._ledger.step.abandon()
+            raise
+
+    def _forward(self, arguments: list[Any]) -> Any:
+        plans, ledger, has_hooks = self.plans, self._ledger, compat.has_saved_tensor_hooks()
+        symbols = plans.reader.symbols(arguments)
+        visit = Visit(plans, plans.sizes_of(symbols))
+        with self._ending_step_on_error():
+            with ledger.lock:
+                step = Step.for_forward(ledger, visit, arguments)
+                call = step.begin_forward(visit, has_hooks)
+                largest = symbols if step.is_planned else step.largest.symbols(plans, symbols, arguments)
+                with step.paused():
+                    if largest != symbols:
+                        step.largest.check(call, largest)
+                    run = plans.run(call.plan, "forward")
+            executable, given = call.plan.executable, set(storages_of(arguments))
+            values = dict(zip(executable.forward.arguments, arguments, strict=True))
+            values = {
+                each: values.get(each) for each in executable.backward.arguments[: executable.saved_count]
+            }
+            returned, count = run(arguments), executable.result_count
+            values |= zip(executable.forward.results[count:], returned[count:], strict=True)
+            slots = tickets.pack(call, list(values.values()))
+            with ledger.lock:
+                ledger.holdings.note_results(results := returned[:count], given)
+                for storage in set(storages_of(returned[count:])).difference(given, storages_of(results)):
+                    call.saved.add(storage)
+                call.can_park = self._can_park and not has_hooks
+                ledger.calls[slots[0].untyped_storage()] = call
+                if largest != symbols:
+                    step.largest.note_results(plans, largest, results)
+                step.end_forward()
+        return (*results, *slots)
+
+    def _backward(self, arguments: list[Any]) -> Any:
+        plans, ledger = self.plans, self._ledger
+        call = ledger.calls.get(arguments[0].untyped_storage())  # A hook's copy of the ticket has none.
+        plan = tickets.unpack(plans, arguments)
+        phase: Phase = "retaining" if compat.retains_graph() else "backward"
+        with self._ending_step_on_error():
+            with ledger.lock:
+                ledger.holdings.note_results(arguments[plan.executable.saved_count :], ())
+                if call:
+                    self._make_room(call, phase)
+                if step := ledger.step:
+                    step.begin_backward(call, phase)
+                with _pause_for(step):
+                    run = plans.run(plan, "backward")
+            gradients = run(arguments)
+            with ledger.lock:
+                ledger.holdings.note_gradients(gradients)
+                if call:
+                    call.has_returned = True
+                if step and step is ledger.step:
+                    step.end_backward()
+        return gradients
+
+    def _make_room(self, call: Call, phase: Phase) -> None:
+        with _pause_for(self._ledger.step):
+            self._ledger.make_room_for_backward(call, phase)
+        if parked := call.parked:
+            call.parked = None
+            parked.restore()
+
+    def _inference(self, arguments: list[Any]) -> Any:
+        """Outside a step, such as for an optimiser, only its own peak counts."""
+        plans, ledger = self.plans, self._ledger
+        sizes = plans.sizes_of(plans.reader.symbols(arguments))
+        with ledger.lock:
+            step: Step | None = ledger.step if ledger.step and ledger.step.is_waiting() else None
+            with _pause_for(step):
+                if step is None:
+                    plan = check_alone(plans, sizes, ledger.budget)
+                else:
+                    plan = ledger.leanest_that_fits(plans, sizes)
+                    step.note_inference(plan.needs(sizes).forward)
+                run = plans.run(plan, "forward")
+        if step is None:
+            return run(arguments)
+        given = set(storages_of(arguments))
+        ledger.holdings.note_results(results := run(arguments), given)
+        return results

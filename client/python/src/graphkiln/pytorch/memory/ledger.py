@@ -1,0 +1,175 @@
+"""One budget, and all that is held against it. Graphs on one device that have the same budget share one."""
+
+import gc
+import logging
+import threading
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import UntypedStorage
+
+from graphkiln.errors import MemoryBudgetError
+from graphkiln.pytorch.memory.footprint import Needs, Sizes
+from graphkiln.pytorch.memory.free import agreed_free_bytes, automatic_budget
+from graphkiln.pytorch.memory.holdings import Holdings, Tally
+from graphkiln.pytorch.memory.parking import Parked
+from graphkiln.pytorch.memory.plans import Plan, Plans
+
+_log = logging.getLogger("graphkiln")
+_ledgers: "weakref.WeakValueDictionary[object, Ledger]" = weakref.WeakValueDictionary()
+
+
+@dataclass(eq=False)
+class Call:
+    """A forward pass, for as long as autograd holds what it saved."""
+
+    graph: Plans
+    sizes: Sizes
+    plan: Plan
+    step: object
+    number: int  # Within that step.
+    saved: Tally = field(default_factory=Tally)
+    can_park: bool = False
+    parked: Parked | None = None
+    has_returned: bool = False  # Its backward pass has run.
+    objects: list[Any] = field(default_factory=list)  # What it saved that is neither a tensor nor a number.
+
+    @property
+    def needs(self) -> Needs:
+        return self.plan.needs(self.sizes)
+
+    @property
+    def held(self) -> int:
+        return 0 if self.parked else self.saved.total
+
+    @property
+    def spare(self) -> int:
+        """What a leaner plan would not hold."""
+        least = min(each.needs(self.sizes).saved for each in self.graph.all)
+        return max(self.held - least, 0)
+
+
+def refusal(budget: int, needed: int, graph: Plans, held: int = 0, note: str = "") -> MemoryBudgetError:
+    place = f" at {graph.terms.source}" if graph.terms.source else ""
+    earlier = f", of which earlier graphs and gradients hold {held}" if held else ""
+    return MemoryBudgetError(
+        f"no plan was found for a memory_budget of {budget} bytes; the smallest found needs {needed} "
+        f"({needed / 2**20:.1f} MiB) for the step up to the graph{place}{note}{earlier}",
+        needed,
+    )
+
+
+class Ledger:
+    def __init__(self, graph: Plans) -> None:
+        self._given = graph.options.memory_budget
+        self.device = graph.terms.device
+        self.lock = threading.RLock()
+        self.holdings = Holdings()
+        self.calls: weakref.WeakKeyDictionary[UntypedStorage, Call] = (
+            weakref.WeakKeyDictionary()
+        )  # By ticket.
+        self.reserved = 0
+        self.step: Any = None
+        self._free = (
+            agreed_free_bytes(self.device, graph.options.rank_timeout) if self._given == "auto" else 0
+        )
+        self._has_warned = False
+
+    @classmethod
+    def of(cls, graph: Plans) -> "Ledger":
+        key = graph.options.memory_budget, graph.terms.device
+        ledger = _ledgers[key] = _ledgers.get(key) or cls(graph)
+        ledger.reserved = max(ledger.reserved, graph.terms.reserved)
+        return ledger
+
+    @property
+    def budget(self) -> int:
+        if isinstance(self._given, int):
+            return self._given
+        return automatic_budget(self._free, self.holdings.weight_bytes)
+
+    @property
+    def saved(self) -> int:
+        return sum(call.held for call in self.calls.values())
+
+    @property
+    def held(self) -> int:
+        return self.holdings.total + self.saved
+
+    def height(self, needs: Needs) -> int:
+        """What a graph that starts now is certain to bring the step to. By its backward pass, the job may
+        have let go of results and of old gradients."""
+        return self.reserved + self.saved + max(self.holdings.total + needs.early_peak, needs.certain_peak)
+
+    def leanest_that_fits(self, graph: Plans, sizes: Sizes) -> Plan:
+        budget = self.budget
+
+        def fits(needs: Needs) -> bool:
+            return self.height(needs) <= budget
+
+        def best() -> Needs:
+            return graph.leanest(sizes, fits).needs(sizes)
+
+        # Without a loss, more graphs may follow. Their gradients will need room, when the plan can no longer
+        # change.
+        if best().of_loss and not graph.was_squeezed and 2 * best().peak > budget - self.reserved - self.held:
+            graph.squeeze(sizes, may_drop_kernels=False)
+        for attempt in (
+            gc.collect,
+            lambda: self._park_if_enough(self.height(best()) - budget),
+            lambda: graph.find_fitting(sizes, fits),
+            lambda: self._park_if_enough(self.height(best()) - budget),
+        ):
+            if not fits(best()):
+                attempt()
+        if not fits(best()):
+            held = self.held - sum(call.spare for call in self.calls.values())
+            raise refusal(budget, self.reserved + held + graph.lowest(sizes).peak, graph, held)
+        return graph.leanest(sizes, fits)
+
+    def make_room_for_backward(self, call: Call, phase: str) -> None:
+        peak, graph = getattr(call.needs, phase), call.graph
+
+        def excess() -> int:
+            return int(self.reserved + self.held - call.held + peak - self.budget)
+
+        if excess() > 0:
+            gc.collect()
+        if excess() <= 0:
+            return
+        others = [each for each in self.calls.values() if each is not call]
+        spare = sum(each.spare for each in others)
+        least = min(getattr(each.needs(call.sizes), phase) for each in graph.all)
+        if self.reserved + (held := self.held - call.held - spare) + least > self.budget:
+            raise refusal(self.budget, self.reserved + held + least, graph, held, ", in its backward pass")
+        self._park(others, excess())
+        if excess() > 0:  # A leaner plan would have fitted, and the next step takes one.
+            self.warn_of_excess(self.budget + excess())
+
+    def warn_of_excess(self, measured: int) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                "graphkiln: a step held %d bytes (%.1f MiB) as measured, over its memory_budget of %d. Code "
+                "outside the graphs, or inside an op, may hold what no plan knows of. Later steps leave room "
+                "for that if they can.",
+                *(measured, measured / 2**20, self.budget),
+            )
+
+    def _park_if_enough(self, excess: int) -> None:
+        """Only to make up for plans that were too generous: a budget is not met by way of the disk."""
+        calls = list(self.calls.values())
+        if excess <= sum(call.spare for call in calls):
+            self._park(calls, excess)
+
+    @staticmethod
+    def _park(calls: Sequence[Call], excess: int) -> None:
+        for call in calls:  # The earliest are needed last.
+            if excess > 0 and call.can_park and call.spare:
+                _log.info(
+                    "graphkiln: the step is larger than expected, so %d saved bytes are parked", call.held
+                )
+                excess -= call.held
+                call.parked = Parked(call.saved.storages())

@@ -1,0 +1,103 @@
+"""Chooses a plan for each call of a step: the cheapest mix found that fits at every moment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from graphkiln.pytorch.memory.footprint import Needs
+from graphkiln.pytorch.memory.plans import Option
+
+Phase = Literal["forward", "backward", "retaining", "between"]
+
+_UNLIMITED = 2**61
+# Nanoseconds for a byte that is saved. They cover a GPU's arithmetic and a CPU's.
+_PRICES = (0.0, *(2.0**power for power in range(-12, 8)))
+
+
+@dataclass
+class Moment:
+    """A stretch of a step in which one routine runs, or only the job's own code."""
+
+    phase: Phase
+    call: int | None
+    waiting: tuple[int, ...]  # The other calls whose saved tensors are held.
+    gradients: int
+    others: int  # What else is held, whatever the plans. It grows with the sizes.
+
+
+class Mix:
+    def __init__(
+        self, moments: Sequence[Moment], growth: float, menus: Sequence[Sequence[Option]], limit: int
+    ) -> None:
+        self._menus, self._limit = menus, limit
+        self._waits: list[list[int]] = [[] for _ in menus]
+        self._runs: list[list[tuple[int, Phase]]] = [[] for _ in menus]
+        for at, moment in enumerate(moments):
+            for call in moment.waiting:
+                self._waits[call].append(at)
+            if moment.call is not None:
+                self._runs[moment.call].append((at, moment.phase))
+        self.heights = [moment.gradients + int(moment.others * growth) for moment in moments]
+        self.choice = [min(menu, key=lambda each: (each.plan is None, each.needs.bulk)) for menu in menus]
+        for call, option in enumerate(self.choice):
+            self._add(call, option.needs, 1)
+        if self.slack >= 0:
+            self._improve()
+
+    @property
+    def slack(self) -> int:
+        return self._limit - max(self.heights)
+
+    def room(self, call: int) -> Needs:
+        """The most that the call could need, with the others' choices as they are."""
+        now, spare = self.choice[call].needs, dict.fromkeys(Needs._fields[:4], _UNLIMITED)
+        spare["saved"] = self._limit - max(
+            (self.heights[at] for at in self._waits[call]), default=-_UNLIMITED
+        )
+        for at, phase in self._runs[call]:
+            spare[phase] = min(spare[phase], self._limit - self.heights[at])
+        return Needs(*(min(getattr(now, name) + more, _UNLIMITED) for name, more in spare.items()))
+
+    def choose(self, call: int, menu: Sequence[Option], price: float = 0) -> None:
+        room = self.room(call)
+        fitting = (
+            each
+            for each in menu
+            if each.needs.saved <= room.saved
+            and each.needs.backward <= room.backward
+            and each.needs.forward <= room.forward
+            and each.needs.retaining <= room.retaining
+        )
+        best = min(
+            fitting,
+            key=lambda each: (each.needs.nanoseconds + price * each.needs.saved, each.needs.saved),
+            default=self.choice[call],
+        )
+        self._add(call, self.choice[call].needs, -1)
+        self._add(call, best.needs, 1)
+        self.choice[call] = best
+
+    def _improve(self) -> None:
+        """At each price the calls choose in their order, which leaves room for the later ones' leanest plans.
+        Then the last take what is left, since they hold it for the shortest time."""
+        leanest, calls = (self.choice, self.heights), range(len(self._menus))
+        outcomes: list[tuple[list[Option], list[Option], list[int]]] = []
+        for price in _PRICES if len(calls) > 1 else (0,):
+            self.choice, self.heights = leanest[0].copy(), leanest[1].copy()
+            for call in calls:
+                self.choose(call, self._menus[call], price)
+            if any(self.choice == earlier for earlier, *_ in outcomes):
+                continue
+            priced = self.choice.copy()
+            for call in reversed(calls):
+                self.choose(call, self._menus[call])
+            outcomes.append((priced, self.choice, self.heights))
+        _, self.choice, self.heights = min(
+            outcomes, key=lambda each: sum(one.needs.nanoseconds for one in each[1])
+        )
+
+    def _add(self, call: int, needs: Needs, sign: int) -> None:
+        for at in self._waits[call]:
+            self.heights[at] += sign * needs.saved
+        for at, phase in self._runs[call]:
+            self.heights[at] += sign * getattr(needs, phase)
