@@ -105,7 +105,8 @@ class Service::Call : public std::enable_shared_from_this<Call> {
       cache_mode_ = static_cast<CacheMode>(fields.cache());
 
     GK_ASSIGN_OR_RETURN(const GraphIdentity identity, Identify(request.graph, graph));
-    if (cache_mode_ != CacheMode::kBypass) cache_key_ = {identity.digest, DigestOf(settings_)};
+    if (cache_mode_ != CacheMode::kBypass)
+      cache_key_ = {.graph = identity.digest, .options = DigestOf(settings_), .caller = context_.caller.name};
     if (settings_.kernel_target != nullptr) {
       GK_ASSIGN_OR_RETURN(cache_key_.compiler, service_.kernels_.compilers().Get(
                                                    settings_.kernel_target->compiler(), context_.stop));

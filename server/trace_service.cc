@@ -24,7 +24,7 @@ Status CheckTraceKey(const std::string& key) {
 
 // No compile has these options.
 CacheKey PlaceOf(const std::string& key, const Caller& caller) {
-  return {.graph = Digest(key + " " + caller.name), .options = Digest("trace")};
+  return {.graph = Digest(key + " " + caller.name), .options = Digest("trace"), .caller = caller.name};
 }
 
 std::string GraphOf(const std::string& key, const Caller& caller) {

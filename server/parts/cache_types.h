@@ -15,6 +15,7 @@ struct CacheKey {
   std::string graph;
   std::string options;
   std::string compiler;  // Empty if no kernels are asked for.
+  std::string caller;    // In whose share of memory and disk a new entry is kept. Any caller finds it there.
 
   // Of the request alone. The caches add what would answer it: the kernels' compiler, and on disk our build.
   std::string text() const { return graph + "-" + options; }

@@ -1,8 +1,9 @@
-// Results that outlive the server, a file for each: "<graph>-<options>-<build>.entry".
+// Results that outlive the server, a file for each: "<graph>-<options>-<build>.entry", with "-<caller>"
+// before the dot if a named caller stored it.
 //
 // An entry is trusted only if this user owns it and its checksum holds, so a crash or a power cut can lose
-// one and never changes one. The least recently used go when the limit is reached; other files are never
-// touched.
+// one and never changes one. When the limit is reached, the caller who holds the most loses those that were
+// least recently used. Other files are never touched.
 #pragma once
 
 #include <chrono>
@@ -25,27 +26,34 @@ class DiskCache {
 
   // A damaged entry is removed.
   std::variant<CachedResult, MissReason> Load(const CacheKey& key);
-  // `result` has an order. One that is over the limit alone is left out, which is no error.
+  // `result` has an order. One that is over its caller's share alone is left out, which is no error.
   Status Store(const CacheKey& key, const CachedResult& result);
   // For a use that was answered from memory.
   void NoteUse(const CacheKey& key);
   Status Purge(Purged& purged);
 
   size_t bytes() const;
+  size_t bytes_of(const std::string& caller) const;
+  size_t evictions() const;
   bool is_open_to_others() const { return is_open_to_others_; }
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  std::string FileOf(const CacheKey& key) const;
+  struct File {
+    std::string name;
+    Clock::time_point next_touch;  // When its time is next brought up to date.
+  };
+
+  // The file's name, up to the caller.
+  std::string StemOf(const CacheKey& key) const;
   MissReason WhyMissing(const CacheKey& key) const;
 
   const std::filesystem::path path_;
   const std::string build_;
   bool is_open_to_others_ = false;
   mutable std::mutex mutex_;
-  // By file name: when the file's time is next brought up to date. Guarded by mutex_.
-  Lru<Clock::time_point> index_;
+  Lru<File> index_;  // By stem. Guarded by mutex_.
 };
 
 }  // namespace graphkiln

@@ -34,28 +34,29 @@ size_t ResultCache::bytes() const {
   return results_.bytes();
 }
 
+size_t ResultCache::bytes_of(const std::string& caller) const {
+  const std::scoped_lock lock(mutex_);
+  return results_.bytes_of(caller);
+}
+
+size_t ResultCache::evictions() const {
+  const std::scoped_lock lock(mutex_);
+  return results_.evictions();
+}
+
 void ResultCache::Get(const CacheKey& key, CacheMode mode, const std::stop_token& stop,
-                      const Compile& compile, Deliver deliver) {
+                      const Compile& compile, const Deliver& deliver) {
   if (mode == CacheMode::kBypass || !is_on_)
     return deliver({.reason = MissReason::kBypassed, .outcome = compile(stop)});
   if (mode == CacheMode::kRefresh) return deliver(Produce(key, mode, stop, compile));
 
   const std::string name = NameInMemory(key);
   std::unique_lock lock(mutex_);
-  if (const auto* kept = results_.Find(name)) {
-    const Delivery hit{.source = CacheSource::kHit, .outcome = *kept};
-    lock.unlock();
-    deliver(hit);
-    if (disk_ != nullptr) disk_->NoteUse(key);
-    return;
-  }
-  const auto [entry, is_first] = flights_.try_emplace(name, std::make_shared<Flight>());
-  const std::shared_ptr<Flight> flight = entry->second;
+  if (HitOrJoin(key, stop, deliver, lock)) return;
+  const auto flight = flights_[name] = std::make_shared<Flight>();
   ++flight->wanted_by;
-  if (!is_first) flight->merged.push_back(std::exchange(deliver, {}));
   lock.unlock();
   Watch(name, flight, stop);
-  if (!is_first) return;
 
   const Delivery delivery = Produce(key, mode, flight->stop.get_token(), compile);
   lock.lock();
@@ -64,6 +65,31 @@ void ResultCache::Get(const CacheKey& key, CacheMode mode, const std::stop_token
   deliver(delivery);
   for (const Deliver& deliver_merged : flight->merged)
     deliver_merged({.source = CacheSource::kMerged, .outcome = delivery.outcome});
+}
+
+bool ResultCache::GetIfAtHand(const CacheKey& key, const std::stop_token& stop, const Deliver& deliver) {
+  std::unique_lock lock(mutex_);
+  return HitOrJoin(key, stop, deliver, lock);
+}
+
+bool ResultCache::HitOrJoin(const CacheKey& key, const std::stop_token& stop, const Deliver& deliver,
+                            std::unique_lock<std::mutex>& lock) {
+  const std::string name = NameInMemory(key);
+  if (const auto* kept = results_.Find(name)) {
+    const Delivery hit{.source = CacheSource::kHit, .outcome = *kept};
+    lock.unlock();
+    deliver(hit);
+    if (disk_ != nullptr) disk_->NoteUse(key);
+    return true;
+  }
+  const auto found = flights_.find(name);
+  if (found == flights_.end()) return false;
+  const std::shared_ptr<Flight> flight = found->second;
+  ++flight->wanted_by;
+  flight->merged.push_back(deliver);
+  lock.unlock();
+  Watch(name, flight, stop);
+  return true;
 }
 
 void ResultCache::Watch(const std::string& key, const std::shared_ptr<Flight>& flight,
@@ -113,19 +139,25 @@ ResultCache::Delivery ResultCache::Produce(const CacheKey& key, CacheMode mode, 
     delivery.reason =
         results_.HasKeyStarting(key.text()) ? MissReason::kOtherVersion : MissReason::kOtherOptions;
   if (IsWorthKeeping(delivery.outcome))
-    results_.Put(NameInMemory(key), *delivery.outcome, MemoryOf(**delivery.outcome));
+    results_.Put(NameInMemory(key), *delivery.outcome, MemoryOf(**delivery.outcome), key.caller);
   return delivery;
 }
 
-std::shared_ptr<const CachedResult> ResultCache::Find(const CacheKey& key) {
+std::optional<ResultCache::Delivery> ResultCache::Lookup(const CacheKey& key) {
   std::unique_lock lock(mutex_);
   const auto* kept = results_.Find(NameInMemory(key));
-  std::shared_ptr<const CachedResult> result = kept != nullptr ? *kept : nullptr;
+  const std::shared_ptr<const CachedResult> result = kept != nullptr ? *kept : nullptr;
   lock.unlock();
   if (result && disk_ != nullptr) disk_->NoteUse(key);
-  if (result) return result;
+  if (result) return Delivery{.source = CacheSource::kHit, .outcome = result};
   const auto absent = [](const std::stop_token&) { return absl::NotFoundError(""); };
-  return Produce(key, CacheMode::kUse, {}, absent).outcome.value_or(nullptr);
+  Delivery delivery = Produce(key, CacheMode::kUse, {}, absent);
+  return delivery.outcome.ok() ? std::optional(std::move(delivery)) : std::nullopt;
+}
+
+std::shared_ptr<const CachedResult> ResultCache::Find(const CacheKey& key) {
+  const std::optional<Delivery> hit = Lookup(key);
+  return hit ? *hit->outcome : nullptr;
 }
 
 Status ResultCache::Put(const CacheKey& key, CachedResult result) {

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <stop_token>
 #include <string>
 
@@ -16,7 +17,8 @@
 
 namespace graphkiln {
 
-// Thread-safe. The least recently used results go when memory is full. Failures are not kept.
+// Thread-safe. When memory is full, the caller who holds the most loses the results that were least recently
+// used. Failures are not kept.
 class ResultCache {
  public:
   using Outcome = StatusOr<std::shared_ptr<const CachedResult>>;
@@ -39,11 +41,18 @@ class ResultCache {
 
   bool is_on() const { return is_on_; }
   size_t bytes() const;
+  size_t bytes_of(const std::string& caller) const;
+  size_t evictions() const;
 
   // Calls `deliver` once. If the key is being compiled, this returns at once, and the thread that compiles it
   // delivers: so no thread waits, and a caller that goes away takes nothing from the others.
   void Get(const CacheKey& key, CacheMode mode, const std::stop_token& stop, const Compile& compile,
-           Deliver deliver);
+           const Deliver& deliver);
+
+  // The same if the result is in memory or being compiled, which never takes long. Otherwise false.
+  bool GetIfAtHand(const CacheKey& key, const std::stop_token& stop, const Deliver& deliver);
+  // A hit, from wherever results are kept. It neither compiles nor waits for a compile.
+  std::optional<Delivery> Lookup(const CacheKey& key);
 
   // For what is not compiled here. Find gives null on a miss, and Put why the result is not on disk.
   std::shared_ptr<const CachedResult> Find(const CacheKey& key);
@@ -54,6 +63,9 @@ class ResultCache {
  private:
   struct Flight;
 
+  // Unlocks if it gives true.
+  bool HitOrJoin(const CacheKey& key, const std::stop_token& stop, const Deliver& deliver,
+                 std::unique_lock<std::mutex>& lock);
   void Watch(const std::string& key, const std::shared_ptr<Flight>& flight, const std::stop_token& stop);
   Delivery Produce(const CacheKey& key, CacheMode mode, const std::stop_token& stop, const Compile& compile);
   void Land(const std::string& key, const Flight& flight);
