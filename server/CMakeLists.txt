@@ -1,3 +1,4 @@
+add_subdirectory(store)
 add_subdirectory(parts)
 
 if(NOT GRAPHKILN_CORE_ONLY)

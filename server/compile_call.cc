@@ -150,7 +150,7 @@ class Service::Call : public std::enable_shared_from_this<Call> {
                         .steps = compilation.plan.steps.size(),
                         .is_uncacheable = !compilation.fusion.fault.ok() || has_other_compiler};
     // A later run may have its recorder on, and a job may store an executable for one.
-    if (service_.recorder_.is_on() || service_.disk_cache_ || compilation.executable) {
+    if (service_.recorder_.is_on() || service_.disk_cache_ || service_.store_ || compilation.executable) {
       std::string order = FormatExecutionOrder(compilation.graph, compilation.plan);
       order.shrink_to_fit();
       result.order = std::make_shared<const std::string>(std::move(order));

@@ -46,7 +46,8 @@ Status CallContext::CheckWanted() const {
                                        : absl::CancelledError("the caller cancelled the request");
 }
 
-Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> log)
+Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> log,
+                 std::unique_ptr<SharedStore> store)
     : max_nodes_(options.max_nodes),
       record_max_bytes_(options.record_max_bytes),
       log_(std::move(log)),
@@ -55,9 +56,10 @@ Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> 
                  : std::make_unique<DumpDirectory>(options.dump_dir, options.dump_max_bytes)),
       recorder_(options.record_mode.value_or(RecordMode::kAlways), options.record_max_bytes, dumps_.get()),
       disk_cache_(OpenDiskCache(options, *log_)),
-      cache_(options.memory_cache_max_bytes, disk_cache_.get()),
+      store_(std::move(store)),
+      cache_(options.memory_cache_max_bytes, disk_cache_.get(), store_.get()),
       kernels_(options.toolchain, options.kernel_cache_max_bytes,
-               std::bind_front(&Metrics::KernelAsked, &metrics_)),
+               std::bind_front(&Metrics::KernelAsked, &metrics_), store_.get()),
       ranks_(options.jobs, recorder_, dumps_.get(), metrics_, *log_),
       traces_(options.no_uploads_from, cache_, kernels_.compilers(), recorder_, metrics_, *log_) {
   for (const std::filesystem::path& path : {options.dump_dir, options.cache_dir}) {
@@ -68,6 +70,11 @@ Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> 
       "keeps its mode, since it holds other files or is not ours; other users can see the names in it";
   if (dumps_ && dumps_->is_open_to_others()) log_->warn("the dump directory {}", kOpen);
   if (disk_cache_ && disk_cache_->is_open_to_others()) log_->warn("the cache directory {}", kOpen);
+  if (store_) {
+    StoreKeeper::Hooks hooks{.name_purge = std::bind_front(&TraceService::NotePurge, &traces_),
+                             .empty_caches = std::bind_front(&Service::EmptyCaches, this)};
+    store_keeper_ = std::make_unique<StoreKeeper>(*store_, options.cache_dir, std::move(hooks), *log_);
+  }
 }
 
 StatusOr<std::string> Service::Compile(std::string_view request) {
@@ -143,15 +150,21 @@ StatusOr<v1::ExportRecordsResponse> Service::ExportRecords(const v1::ExportRecor
 StatusOr<v1::PurgeCacheResponse> Service::PurgeCache(const Caller& caller) {
   if (!caller.is_operator)
     return absl::PermissionDeniedError("purging the cache needs an operator's credential");
-  traces_.NotePurge();
-  GK_ASSIGN_OR_RETURN(const Purged purged, cache_.Purge());
-  kernels_.Clear();
+  if (!store_keeper_) traces_.NotePurge(NewRequestId());
+  GK_ASSIGN_OR_RETURN(const Purged purged, store_keeper_ ? store_keeper_->Purge() : EmptyCaches());
   log_->warn("the cache was purged by the operator {}", Cite(caller.name));
   v1::PurgeCacheResponse response;
   response.set_memory_entries(purged.memory_entries);
   response.set_disk_entries(purged.disk_entries);
   response.set_disk_bytes(purged.disk_bytes);
+  response.set_store_entries(purged.store_entries);
   return response;
+}
+
+// Kernels go first, since results are made of them.
+StatusOr<Purged> Service::EmptyCaches() {
+  kernels_.Clear();
+  return cache_.Purge();
 }
 
 void Service::FlushRecords() {
@@ -161,7 +174,7 @@ void Service::FlushRecords() {
 }
 
 std::vector<Reading> Service::ReadLevels() const {
-  return {
+  std::vector<Reading> readings = {
       {"graphkiln_memory_cache_size_bytes", "Size of the cached results in memory.", cache_.bytes()},
       {"graphkiln_disk_cache_size_bytes", "Size of the cached results on disk.",
        disk_cache_ ? disk_cache_->bytes() : 0},
@@ -173,6 +186,8 @@ std::vector<Reading> Service::ReadLevels() const {
       {"graphkiln_jobs", "Jobs whose rank reports are held.", ranks_.board().job_count()},
       {"graphkiln_jobs_size_bytes", "Memory that rank reports take.", ranks_.board().bytes()},
   };
+  std::ranges::move(StoreKeeper::Read(store_keeper_.get()), std::back_inserter(readings));
+  return readings;
 }
 
 }  // namespace graphkiln

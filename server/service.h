@@ -20,6 +20,7 @@
 #include "server/parts/result_cache.h"
 #include "server/parts/work_in_progress.h"
 #include "server/rank_service.h"
+#include "server/store_keeper.h"
 #include "server/trace_service.h"
 
 namespace graphkiln {
@@ -65,7 +66,8 @@ struct CompileAnswer {
 // Thread-safe.
 class Service {
  public:
-  Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> log);
+  Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> log,
+          std::unique_ptr<SharedStore> store = nullptr);
 
   // Takes a serialised CompileRequest. One that is merged into another gets its answer after this has
   // returned, on that one's thread.
@@ -100,6 +102,8 @@ class Service {
  private:
   class Call;
 
+  StatusOr<Purged> EmptyCaches();
+
   const size_t max_nodes_;
   const size_t record_max_bytes_;
   std::shared_ptr<spdlog::logger> log_;
@@ -109,10 +113,12 @@ class Service {
   FlightRecorder recorder_;
   KnownGraphs known_graphs_;
   std::unique_ptr<DiskCache> disk_cache_;
+  std::unique_ptr<SharedStore> store_;  // Null if there is none.
   ResultCache cache_;
   KernelCache kernels_;
   RankService ranks_;
   TraceService traces_;
+  std::unique_ptr<StoreKeeper> store_keeper_;  // Last, since its thread uses the others.
 };
 
 }  // namespace graphkiln

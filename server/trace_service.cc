@@ -22,7 +22,7 @@ Status CheckTraceKey(const std::string& key) {
   return RE2::FullMatch(key, kKey) ? OkStatus() : Invalid("{} is no key of a trace", Cite(key));
 }
 
-// No compile has these options.
+// No compile has these options. With the caller in the digest, no other finds it, on any replica.
 CacheKey PlaceOf(const std::string& key, const Caller& caller) {
   return {.graph = Digest(key + " " + caller.name), .options = Digest("trace"), .caller = caller.name};
 }
@@ -97,9 +97,9 @@ StatusOr<v1::ReportStartResponse> TraceService::Report(const v1::ReportStartRequ
   return v1::ReportStartResponse();
 }
 
-void TraceService::NotePurge() {
+void TraceService::NotePurge(std::string name) {
   const std::scoped_lock lock(mutex_);
-  purge_ = NewRequestId();
+  purge_ = std::move(name);
   latest_keys_.Clear();
 }
 

@@ -30,8 +30,8 @@ class TraceService {
   StatusOr<v1::StoreTraceResponse> Store(const v1::StoreTraceRequest& request, const Caller& caller);
   StatusOr<v1::ReportStartResponse> Report(const v1::ReportStartRequest& request, const Caller& caller);
 
-  // Jobs then drop the traces that they hold themselves.
-  void NotePurge();
+  // Jobs then drop the traces that they hold themselves, unless they know that name already.
+  void NotePurge(std::string name);
 
  private:
   static constexpr size_t kBytesForKeys = size_t{1} << 20U;

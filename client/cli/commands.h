@@ -25,6 +25,7 @@ struct Target {
 struct ServeCommand {
   ServerOptions server;
   ServiceOptions service;
+  StoreOptions store;
   std::string log_level = "info";
   LogFormat log_format = LogFormat::kText;
   std::chrono::seconds drain_delay{0};

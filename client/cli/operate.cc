@@ -51,6 +51,7 @@ Status Run(const PurgeCommand& command) {
     PrintJson({{"memory_entries", purged.memory_entries()},
                {"disk_entries", purged.disk_entries()},
                {"disk_bytes", purged.disk_bytes()},
+               {"store_entries", purged.store_entries()},
                {"local_traces", traces},
                {"server_purged", answer.has_value()}});
     return OkStatus();
@@ -58,6 +59,8 @@ Status Run(const PurgeCommand& command) {
   if (answer) {
     fmt::print("removed {} results from memory, and {} of {} bytes from disk\n", purged.memory_entries(),
                purged.disk_entries(), purged.disk_bytes());
+    if (purged.store_entries() > 0)
+      fmt::print("removed {} entries from the shared store\n", purged.store_entries());
   } else if (!command.local) {
     fmt::print("no server is named, and none is at {}\n", ServerOptions().listen);
   }

@@ -71,7 +71,8 @@ Status Run(const ServeCommand& command) {
   const std::shared_ptr<spdlog::logger> log = MakeNonBlockingLog(command.log_level, command.log_format);
   const absl::Cleanup flush = [&] { log->flush(); };
   TakeOverLibraryLogs(log);
-  Service service(command.service, log);
+  GK_ASSIGN_OR_RETURN(std::unique_ptr<SharedStore> store, SharedStore::Open(command.store));
+  Service service(command.service, log, std::move(store));
   const DumpName crash_file{.file =
                                 DumpStem("graphkiln", "crash", NewRequestId()) + std::string(kOrderSuffix)};
   const CrashReport crash_report(service.work_in_progress(), command.log_format,

@@ -86,6 +86,19 @@ void AddStorageFlags(CLI::App& app, ServiceOptions& service) {
       ->default_str("64MiB");
 }
 
+void AddSharedStoreFlags(CLI::App& app, StoreOptions& store) {
+  app.option_defaults()->group("Shared store");
+  app.add_option("--cache-url", store.url,
+                 "The Redis or Valkey that all replicas share. rediss:// is for TLS")
+      ->type_name("redis://HOST:PORT");
+  AddFile(app, "--cache-secret-file", store.secret_file, "Seals its entries. Only the replicas have it");
+  AddFile(app, "--cache-password-file", store.password_file, "The store's password");
+  AddFile(app, "--cache-tls-ca", store.tls_ca, "Trust these authorities for it, and not the system's");
+  AddFile(app, "--cache-tls-cert", store.tls_cert, "A certificate chain, for a store that asks for one");
+  AddFile(app, "--cache-tls-key", store.tls_key, "Its private key");
+  AddCount(app, "--cache-timeout-ms", store.timeout_ms, 60'000, "A later answer of the store's is a miss");
+}
+
 void AddKernelFlags(CLI::App& app, ServiceOptions& service) {
   app.option_defaults()->group("Kernels");
   app.add_option("--kernel-compiler", service.toolchain.c_compiler, "The C compiler for fused kernels")
@@ -180,6 +193,7 @@ void AddFlags(CLI::App& app, ServeCommand& command) {
   AddNetworkFlags(app, command.server);
   AddLoadFlags(app, command.server, command.service);
   AddStorageFlags(app, command.service);
+  AddSharedStoreFlags(app, command.store);
   AddKernelFlags(app, command.service);
   AddProcessFlags(app, command);
   // Added last, so that it runs once the other options have theirs.

@@ -12,8 +12,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # Debian's packages whose code is in the static program.
 _LINKED = """libabsl-dev libc-ares-dev libc6-dev libcivetweb-dev libcli11-dev libfmt-dev libgrpc-dev
-    libprotobuf-dev libre2-dev libspdlog-dev libssl-dev libstdc++-12-dev nlohmann-json3-dev prometheus-cpp-dev
-    zlib1g-dev"""
+    libhiredis-dev libprotobuf-dev libre2-dev libspdlog-dev libssl-dev libstdc++-12-dev nlohmann-json3-dev
+    prometheus-cpp-dev zlib1g-dev"""
 
 
 class ProgramHook(BuildHookInterface[Any]):

@@ -10,10 +10,10 @@ set_target_properties(graphkiln_static PROPERTIES LINKER_LANGUAGE CXX UNITY_BUIL
 target_link_options(graphkiln_static PRIVATE -static-pie -s -L${archives}/lib LINKER:--build-id,--gc-sections)
 
 # Files and not targets, which would bring their shared libraries along.
-foreach(name client edge service server_parts executable kernels formats passes plan ranks ops ir base
+foreach(name client edge service server_parts store executable kernels formats passes plan ranks ops ir base
              service_protos graph_protos)
   list(APPEND own_archives $<TARGET_FILE:graphkiln_${name}>)
 endforeach()
 get_target_property(grpc_archives graphkiln GRPC_ARCHIVES)
 target_link_libraries(graphkiln_static PRIVATE -Wl,--start-group ${own_archives} ${grpc_archives} -lcares -lssl -lcrypto -lz
-                                               -lcivetweb -lprometheus-cpp-core -lspdlog -lfmt -Wl,--end-group)
+                                               -lcivetweb -lhiredis -lprometheus-cpp-core -lspdlog -lfmt -Wl,--end-group)

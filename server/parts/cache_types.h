@@ -56,6 +56,7 @@ struct Purged {
   size_t memory_entries = 0;
   size_t disk_entries = 0;
   size_t disk_bytes = 0;
+  size_t store_entries = 0;
 };
 
 }  // namespace graphkiln

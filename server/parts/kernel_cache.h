@@ -2,6 +2,7 @@
 // so none can poison another's.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <mutex>
 #include <span>
@@ -9,6 +10,7 @@
 #include "core/kernels/targets/target.h"
 #include "server/parts/compiler_identity.h"
 #include "server/parts/lru.h"
+#include "server/store/shared_store.h"
 
 namespace graphkiln {
 
@@ -20,11 +22,14 @@ enum class KernelOutcome : uint8_t { kCached, kCompiled, kFailed };
 // Thread-safe. Failures are not kept.
 class KernelCache {
  public:
-  // `count` hears how each kernel fared, on any thread.
-  KernelCache(kernels::Toolchain toolchain, size_t max_bytes, std::function<void(KernelOutcome)> count)
+  // `count` hears how each kernel fared, on any thread. `store` may be null, and otherwise outlives the
+  // cache.
+  KernelCache(kernels::Toolchain toolchain, size_t max_bytes, std::function<void(KernelOutcome)> count,
+              SharedStore* store = nullptr)
       : toolchain_(std::move(toolchain)),
         compilers_(toolchain_),
         count_(std::move(count)),
+        store_(store),
         binaries_(max_bytes) {}
 
   CompilerIdentities& compilers() { return compilers_; }
@@ -33,15 +38,22 @@ class KernelCache {
   std::vector<StatusOr<std::string>> Get(std::span<const std::string> sources, const kernels::Target& target,
                                          const std::string& compiler, const std::stop_token& stop,
                                          const Spread& spread);
+  // Of memory.
   void Clear();
 
  private:
-  StatusOr<std::string> GetOne(const std::string& source, const kernels::Target& target,
-                               const std::string& compiler, const std::stop_token& stop);
+  std::optional<std::string> Find(const std::string& key);
+  // Unless the cache has been cleared since `clearings_` had that value.
+  void Keep(const std::string& key, const std::string& binary, size_t clearings);
+  // Brings into `binaries` what memory or the store has.
+  void FindAll(std::span<const std::string> keys, SharedStore::Visit& visit, size_t clearings,
+               std::span<StatusOr<std::string>> binaries);
 
   const kernels::Toolchain toolchain_;
   CompilerIdentities compilers_;
   const std::function<void(KernelOutcome)> count_;
+  SharedStore* const store_;
+  std::atomic<size_t> clearings_ = 0;
   std::mutex mutex_;  // Guards the binaries.
   Lru<std::string> binaries_;
 };

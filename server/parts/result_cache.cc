@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "server/parts/cache_entry.h"
+
 namespace graphkiln {
 namespace {
 
@@ -17,6 +19,28 @@ std::string NameInMemory(const CacheKey& key) { return key.text() + key.compiler
 
 bool IsWorthKeeping(const ResultCache::Outcome& outcome) {
   return outcome.ok() && !(*outcome)->is_uncacheable;
+}
+
+// Asks the store, and else compiles for all replicas.
+void LoadOrCompile(SharedStore* store, const CacheKey& key, CacheMode mode, const std::stop_token& stop,
+                   const ResultCache::Compile& compile, ResultCache::Delivery& delivery) {
+  SharedStore::Visit visit(store);
+  const std::string name = "result " + NameInMemory(key);
+  const auto load = [&](CacheSource source) {
+    std::optional<CachedResult> result =
+        DecodeCacheEntry(name, std::move(visit.Load({&name, 1})[0]).value_or(""));
+    if (result)
+      delivery = {.source = source, .outcome = std::make_shared<const CachedResult>(*std::move(result))};
+    return result.has_value();
+  };
+  if (mode == CacheMode::kUse && (load(CacheSource::kHit) || !compile)) return;
+  // Even without a wait, another replica may have finished since the first look.
+  if (mode != CacheMode::kUse || !load(visit.Lease(name, stop) ? CacheSource::kMerged : CacheSource::kHit)) {
+    delivery.outcome = compile(stop);
+    if (IsWorthKeeping(delivery.outcome) && visit.is_current())
+      visit.Save({{name, EncodeCacheEntry(name, **delivery.outcome)}});
+  }
+  visit.Release();
 }
 
 }  // namespace
@@ -114,6 +138,8 @@ void ResultCache::Land(const std::string& key, const Flight& flight) {
 ResultCache::Delivery ResultCache::Produce(const CacheKey& key, CacheMode mode, const std::stop_token& stop,
                                            const Compile& compile) {
   Delivery delivery{.reason = mode == CacheMode::kRefresh ? MissReason::kRefreshed : MissReason::kNewGraph};
+  const size_t purges = purges_;
+  const auto is_to_keep = [&] { return IsWorthKeeping(delivery.outcome) && purges == purges_; };
   try {
     if (mode == CacheMode::kUse && disk_ != nullptr) {
       auto loaded = disk_->Load(key);
@@ -126,19 +152,18 @@ ResultCache::Delivery ResultCache::Produce(const CacheKey& key, CacheMode mode, 
       }
     }
     if (!delivery.from_disk) {
-      delivery.outcome = compile(stop);
-      if (IsWorthKeeping(delivery.outcome) && disk_ != nullptr)
-        delivery.stored = disk_->Store(key, **delivery.outcome);
+      LoadOrCompile(store_, key, mode, stop, compile, delivery);
+      if (is_to_keep() && disk_ != nullptr) delivery.stored = disk_->Store(key, **delivery.outcome);
     }
   } catch (const std::exception& error) {  // Out of memory for a copy of the entry.
-    delivery.stored = Internal("the disk cache was abandoned: {}", error.what());
+    delivery.stored = Internal("the cache was abandoned: {}", error.what());
     if (!delivery.outcome.ok()) delivery.outcome = delivery.stored;
   }
   const std::scoped_lock lock(mutex_);
   if (delivery.reason == MissReason::kNewGraph && results_.HasKeyStarting(key.graph))
     delivery.reason =
         results_.HasKeyStarting(key.text()) ? MissReason::kOtherVersion : MissReason::kOtherOptions;
-  if (IsWorthKeeping(delivery.outcome))
+  if (is_to_keep())
     results_.Put(NameInMemory(key), *delivery.outcome, MemoryOf(**delivery.outcome), key.caller);
   return delivery;
 }
@@ -150,8 +175,7 @@ std::optional<ResultCache::Delivery> ResultCache::Lookup(const CacheKey& key) {
   lock.unlock();
   if (result && disk_ != nullptr) disk_->NoteUse(key);
   if (result) return Delivery{.source = CacheSource::kHit, .outcome = result};
-  const auto absent = [](const std::stop_token&) { return absl::NotFoundError(""); };
-  Delivery delivery = Produce(key, CacheMode::kUse, {}, absent);
+  Delivery delivery = Produce(key, CacheMode::kUse, {}, {});
   return delivery.outcome.ok() ? std::optional(std::move(delivery)) : std::nullopt;
 }
 
@@ -169,10 +193,12 @@ Status ResultCache::Put(const CacheKey& key, CachedResult result) {
 
 StatusOr<Purged> ResultCache::Purge() {
   Purged purged;
+  ++purges_;
   const Status removed = disk_ != nullptr ? disk_->Purge(purged) : OkStatus();
   const std::scoped_lock lock(mutex_);
   purged.memory_entries = results_.size();
   results_.Clear();
+  ++purges_;
   if (!removed.ok()) return absl::UnavailableError(removed.message());
   return purged;
 }

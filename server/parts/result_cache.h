@@ -1,7 +1,8 @@
 // Compiles each distinct request once: equal ones in flight are merged, and finished ones are kept in memory,
-// and behind that on disk.
+// behind that on disk, and behind that in the replicas' shared store.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -14,6 +15,7 @@
 #include "server/parts/cache_types.h"
 #include "server/parts/disk_cache.h"
 #include "server/parts/lru.h"
+#include "server/store/shared_store.h"
 
 namespace graphkiln {
 
@@ -35,9 +37,12 @@ class ResultCache {
   using Compile = std::function<Outcome(const std::stop_token&)>;
   using Deliver = std::function<void(const Delivery&)>;
 
-  // `disk` may be null, and otherwise outlives the cache.
-  explicit ResultCache(size_t max_bytes, DiskCache* disk = nullptr)
-      : is_on_(max_bytes > 0 || disk != nullptr), disk_(disk), results_(max_bytes) {}
+  // `disk` and `store` may be null, and otherwise outlive the cache.
+  explicit ResultCache(size_t max_bytes, DiskCache* disk = nullptr, SharedStore* store = nullptr)
+      : is_on_(max_bytes > 0 || disk != nullptr || store != nullptr),
+        disk_(disk),
+        store_(store),
+        results_(max_bytes) {}
 
   bool is_on() const { return is_on_; }
   size_t bytes() const;
@@ -45,7 +50,8 @@ class ResultCache {
   size_t evictions() const;
 
   // Calls `deliver` once. If the key is being compiled, this returns at once, and the thread that compiles it
-  // delivers: so no thread waits, and a caller that goes away takes nothing from the others.
+  // delivers: so no thread waits, and a caller that goes away takes nothing from the others. If another
+  // replica is compiling it, one thread waits for that in place of compiling.
   void Get(const CacheKey& key, CacheMode mode, const std::stop_token& stop, const Compile& compile,
            const Deliver& deliver);
 
@@ -58,6 +64,7 @@ class ResultCache {
   std::shared_ptr<const CachedResult> Find(const CacheKey& key);
   Status Put(const CacheKey& key, CachedResult result);
 
+  // Of memory and disk. What is being compiled meanwhile is not kept either.
   StatusOr<Purged> Purge();
 
  private:
@@ -67,12 +74,15 @@ class ResultCache {
   bool HitOrJoin(const CacheKey& key, const std::stop_token& stop, const Deliver& deliver,
                  std::unique_lock<std::mutex>& lock);
   void Watch(const std::string& key, const std::shared_ptr<Flight>& flight, const std::stop_token& stop);
+  // With an empty `compile`, it only looks.
   Delivery Produce(const CacheKey& key, CacheMode mode, const std::stop_token& stop, const Compile& compile);
   void Land(const std::string& key, const Flight& flight);
 
   const bool is_on_;
   DiskCache* const disk_;
-  mutable std::mutex mutex_;  // Guards all below, and each flight.
+  SharedStore* const store_;
+  std::atomic<size_t> purges_ = 0;  // Counts their starts and their ends.
+  mutable std::mutex mutex_;        // Guards all below, and each flight.
   Lru<std::shared_ptr<const CachedResult>> results_;
   std::map<std::string, std::shared_ptr<Flight>> flights_;
 };

@@ -247,14 +247,16 @@ class PurgeCacheRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class PurgeCacheResponse(_message.Message):
-    __slots__ = ["disk_bytes", "disk_entries", "memory_entries"]
+    __slots__ = ["disk_bytes", "disk_entries", "memory_entries", "store_entries"]
     DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
     DISK_ENTRIES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    STORE_ENTRIES_FIELD_NUMBER: _ClassVar[int]
     disk_bytes: int
     disk_entries: int
     memory_entries: int
-    def __init__(self, memory_entries: _Optional[int] = ..., disk_entries: _Optional[int] = ..., disk_bytes: _Optional[int] = ...) -> None: ...
+    store_entries: int
+    def __init__(self, memory_entries: _Optional[int] = ..., disk_entries: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., store_entries: _Optional[int] = ...) -> None: ...
 
 class Record(_message.Message):
     __slots__ = ["caller", "module", "name", "path", "request_id", "steps", "text"]

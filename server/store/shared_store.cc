@@ -1,0 +1,152 @@
+#include "server/store/shared_store.h"
+
+#include <algorithm>
+
+#include <re2/re2.h>
+
+#include "server/parts/build_digest.h"
+
+namespace graphkiln {
+namespace {
+
+constexpr size_t kLeastSecretLength = 32;
+constexpr size_t kMaxEntryBytes = kMaxRedisReplyBytes - (size_t{1} << 20U);
+constexpr size_t kEntriesInAnExchange = 128;
+// A week after its last use, so that those of old builds go even from a store without a limit.
+constexpr std::string_view kEntrySeconds = "604800";
+constexpr std::chrono::seconds kLongestSweep(20);
+
+uint64_t NumberIn(const std::string& text, const RE2& pattern) {
+  uint64_t number = 0;
+  return RE2::PartialMatch(text, pattern, &number) ? number : 0;
+}
+
+}  // namespace
+
+StatusOr<std::unique_ptr<SharedStore>> SharedStore::Open(const StoreOptions& options) {
+  if (options.url.empty()) {
+    const std::string files =
+        options.secret_file + options.password_file + options.tls_ca + options.tls_cert + options.tls_key;
+    if (files.empty()) return nullptr;
+    return Invalid("--cache-secret-file, --cache-password-file and the --cache-tls flags need --cache-url");
+  }
+  GK_RETURN_IF_ERROR(RedisEndpoint::Read(options).status());
+  if (options.secret_file.empty()) {
+    return Invalid(
+        "--cache-url needs --cache-secret-file, or whoever can write to the store could run code in jobs; "
+        "make "
+        "one with `openssl rand -hex 32`, and give the same to every replica");
+  }
+  GK_ASSIGN_OR_RETURN(std::string secret, ReadSecretLine("--cache-secret-file", options.secret_file));
+  if (secret.size() < kLeastSecretLength)
+    return Invalid("the secret in --cache-secret-file needs at least {} random characters",
+                   kLeastSecretLength);
+  if (!options.password_file.empty() && ReadSecretLine("", options.password_file).value_or("") == secret)
+    return Invalid("--cache-secret-file must differ from the password, which the store knows");
+  GK_ASSIGN_OR_RETURN(std::string build, BuildDigest());
+  return std::make_unique<SharedStore>(options, std::move(secret), std::move(build));
+}
+
+StatusOr<Generation> SharedStore::CheckIn(Generation own) {
+  static const RE2 kGeneration(R"(^(\d+) $)");
+  static const RE2 kUsedBytes(R"(\nused_memory:(\d+))");
+  static const RE2 kMaxBytes(R"(\nmaxmemory:(\d+))");
+  GK_ASSIGN_OR_RETURN(RedisReplies replies, pool_.Probe({{"GET", purge_name_}, {"INFO", "memory"}}));
+  counts_.used_bytes = NumberIn(replies[1].text, kUsedBytes);
+  counts_.max_bytes = NumberIn(replies[1].text, kMaxBytes);
+  const Generation stored =
+      NumberIn(seal_.Open(purge_name_, std::move(replies[0].text)).value_or(""), kGeneration);
+  if (stored < own) pool_.Probe({{"SET", purge_name_, PurgeValue(own)}}).IgnoreError();
+  leases_.Renew().IgnoreError();
+  return std::max(stored, own);
+}
+
+Status SharedStore::RemoveEntries(size_t& removed) {
+  const std::string start = seal_.prefix() + "entry:";
+  const std::string pattern = start + "*";
+  const auto deadline = std::chrono::steady_clock::now() + kLongestSweep;
+  for (std::string cursor = "0"; std::chrono::steady_clock::now() < deadline;) {
+    GK_ASSIGN_OR_RETURN(const RedisReplies replies,
+                        pool_.Exchange({{"SCAN", cursor, "MATCH", pattern, "COUNT", "1000"}}));
+    const std::vector<std::string>& found = replies[0].items;  // The next cursor, and then names.
+    if (found.empty()) return absl::UnavailableError("it sent a malformed reply");
+    RedisCommand unlink = {"UNLINK"};
+    std::ranges::copy_if(found, std::back_inserter(unlink),
+                         [&](auto& name) { return name.starts_with(start); });
+    if (unlink.size() > 1) GK_RETURN_IF_ERROR(pool_.Exchange({unlink}).status());
+    removed += unlink.size() - 1;
+    cursor = found[0];
+    if (cursor == "0") return OkStatus();
+  }
+  return absl::UnavailableError(fmt::format("its keys did not end within {} s", kLongestSweep.count()));
+}
+
+Status SharedStore::Announce(Generation generation) {
+  GK_ASSIGN_OR_RETURN(const RedisReplies replies,
+                      pool_.Exchange({{"SET", purge_name_, PurgeValue(generation)}}));
+  return replies[0].kind == RedisReply::Kind::kValue ? OkStatus() : absl::UnavailableError("it is full");
+}
+
+std::string SharedStore::PurgeValue(Generation generation) const {
+  return seal_.Close(purge_name_, fmt::format("{} ", generation));
+}
+
+SharedStore::Visit::~Visit() {
+  if (!lease_.empty()) store_->leases_.Abandon(lease_);
+}
+
+std::string SharedStore::Visit::NameOf(std::string_view kind, std::string_view key) const {
+  return store_->seal_.Name(kind, fmt::format("{} {} {}", generation_, store_->build_, key));
+}
+
+std::vector<std::optional<std::string>> SharedStore::Visit::Load(std::span<const std::string> keys) {
+  std::vector<std::optional<std::string>> contents(keys.size());
+  for (size_t first = 0; first < keys.size() && is_current(); first += kEntriesInAnExchange) {
+    std::vector<std::string> names(std::min(kEntriesInAnExchange, keys.size() - first));
+    RedisCommands commands;
+    for (size_t i = 0; i < names.size(); ++i) {
+      names[i] = NameOf("entry", keys[first + i]);
+      commands.push_back({"GETEX", names[i], "EX", kEntrySeconds});
+    }
+    StatusOr<RedisReplies> replies = store_->pool_.Exchange(commands);
+    if (!replies.ok()) break;
+    for (size_t i = 0; i < names.size(); ++i) {
+      if ((*replies)[i].kind == RedisReply::Kind::kNil) continue;
+      contents[first + i] = store_->seal_.Open(names[i], std::move((*replies)[i].text));
+      ++(contents[first + i] ? store_->counts_.hits : store_->counts_.rejected);
+    }
+  }
+  if (!is_current()) std::ranges::fill(contents, std::nullopt);
+  return contents;
+}
+
+void SharedStore::Visit::Save(std::vector<Entry> entries) {
+  std::erase_if(entries, [](const Entry& entry) { return entry.second.size() > kMaxEntryBytes; });
+  for (size_t first = 0; first < entries.size() && is_current(); first += kEntriesInAnExchange) {
+    RedisCommands commands;
+    for (auto& [name, value] :
+         std::span(entries).subspan(first, std::min(kEntriesInAnExchange, entries.size() - first))) {
+      name = NameOf("entry", name);
+      value = store_->seal_.Close(name, std::move(value));
+      commands.push_back({"SET", name, value, "EX", kEntrySeconds});
+    }
+    const RedisReplies replies = store_->pool_.Exchange(commands).value_or(RedisReplies());
+    const size_t written = std::ranges::count(replies, RedisReply::Kind::kValue, &RedisReply::kind);
+    store_->counts_.writes += written;
+    store_->counts_.failed_writes += commands.size() - written;
+  }
+}
+
+bool SharedStore::Visit::Lease(const std::string& key, const std::stop_token& stop) {
+  if (!is_current()) return false;
+  lease_ = NameOf("lease", key);
+  const bool has_waited = store_->leases_.Take(lease_, stop);
+  if (has_waited) ++store_->counts_.waits;
+  return has_waited;
+}
+
+void SharedStore::Visit::Release() {
+  if (!lease_.empty()) store_->leases_.Release(std::exchange(lease_, {}));
+}
+
+}  // namespace graphkiln
