@@ -1,4 +1,4 @@
-# One server with its dashboards, for this machine alone. See docs/deploying.md.
+# One server with its store and its dashboards, for this machine alone. See docs/deploying.md.
 name: graphkiln
 
 x-confined: &confined
@@ -19,13 +19,58 @@ services:
     environment:
       # Only because the port is published on loopback. Give it tokens and TLS before publishing it further.
       GRAPHKILN_SERVE_ALLOW_UNAUTHENTICATED: "true"
+      GRAPHKILN_SERVE_CACHE_URL: redis://store:6379
+      GRAPHKILN_SERVE_CACHE_PASSWORD_FILE: /etc/graphkiln/store/password
+      GRAPHKILN_SERVE_CACHE_SECRET_FILE: /etc/graphkiln/seal/secret
       # For `docker compose exec graphkiln graphkiln records`, and the like.
       GRAPHKILN_SERVER: 127.0.0.1:7447
     ports: ["127.0.0.1:7447:7447"]
     volumes:
       - dumps:/var/lib/graphkiln
       - cache:/var/cache/graphkiln
+      - password:/etc/graphkiln/store:ro
+      - seal:/etc/graphkiln/seal:ro
+    depends_on: [store]
     stop_grace_period: 10m # As long as a client waits for an answer.
+
+  store:
+    <<: *confined
+    image: &valkey docker.io/valkey/valkey:8.1
+    user: valkey
+    read_only: true
+    # The password goes through standard input, where ps does not show it.
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        password=$$(cat /etc/graphkiln/store/password)
+        exec valkey-server - <<END
+        port 6379
+        save ""
+        maxmemory 1gb
+        maxmemory-policy allkeys-lru
+        user default on >$$password ~graphkiln:* +get +getex +info +scan +set +unlink
+        END
+    volumes: ["password:/etc/graphkiln/store:ro"]
+    depends_on:
+      secrets: {condition: service_completed_successfully}
+
+  # Makes the store's password and the seal's secret, once.
+  secrets:
+    <<: *confined
+    image: *valkey
+    restart: "no"
+    network_mode: none
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        for file in /etc/graphkiln/store/password /etc/graphkiln/seal/secret; do
+          [ -s $$file ] || od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >$$file
+        done
+    volumes:
+      - password:/etc/graphkiln/store
+      - seal:/etc/graphkiln/seal
 
   prometheus:
     <<: *confined
@@ -53,4 +98,6 @@ services:
 volumes:
   cache:
   dumps:
+  password:
   prometheus:
+  seal:

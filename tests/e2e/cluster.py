@@ -1,6 +1,7 @@
 """The pods of deploy/kubernetes as processes on loopback, with their own configuration files and real DNS."""
 
 import contextlib
+import hashlib
 import os
 import signal
 import subprocess
@@ -12,6 +13,7 @@ from deployment import KUBERNETES, container, daemon, fetch
 from harness import BINARY, vacant_address, wait_until
 
 TOKEN = "a-token-for-the-callers-in-this-test"
+AUTHORIZED = [("authorization", f"Bearer {TOKEN}")]
 _DOMAIN = "replicas.test"
 
 
@@ -45,6 +47,11 @@ class Replica(Pod):
 
 
 class Proxy(Pod):
+    def total(self, name):
+        """Of all replicas."""
+        prefix = f"haproxy_server_{name}{{"
+        return sum(value for series, value in self.metrics().items() if series.startswith(prefix))
+
     def replica_count(self):
         return self.metrics().get('haproxy_backend_active_servers{proxy="replicas"}')
 
@@ -62,6 +69,11 @@ class Proxy(Pod):
         wait_until(lambda: self.replica_count() == count)
         return self
 
+    def wait_for_checks(self, *ordinals):
+        """Until its first check, a replica is in use on trial."""
+        wait_until(lambda: all(self.check_result(ordinal) == "L6OK" for ordinal in ordinals))
+        return self.wait_for(len(ordinals))
+
 
 class Cluster(contextlib.ExitStack):
     """Each pod has an address of its own and the same two ports, as in Kubernetes."""
@@ -78,7 +90,8 @@ class Cluster(contextlib.ExitStack):
         make_certificate(directory / "tls", self.tls_name)
         (directory / "tokens").mkdir()
         (directory / "tokens" / "callers").write_text(f"trainers {TOKEN}\n")
-        (directory / "tokens" / "operators").write_text("operator a-token-for-the-operator-in-this-test\n")
+        self.operators = directory / "tokens" / "operators"
+        self.operators.write_text("operator a-token-for-the-operator-in-this-test\n")
         config = (KUBERNETES / "serve.conf").read_text()
         (directory / "serve.conf").write_text(config.replace("/etc/graphkiln", str(directory)))
         self.credentials = {
@@ -87,7 +100,38 @@ class Cluster(contextlib.ExitStack):
             "token_file": directory / "tokens" / "callers",
         }
         self.flags = [f"--{name.replace('_', '-')}={value}" for name, value in self.credentials.items()]
+        trust = grpc.ssl_channel_credentials(self.credentials["tls_ca"].read_bytes())
+        options = {
+            "grpc.ssl_target_name_override": self.tls_name,
+            "grpc.max_receive_message_length": -1,
+            "grpc.enable_retries": 0,
+            "grpc.enable_http_proxy": 0,
+            "grpc.use_local_subchannel_pool": 1,
+        }
+        self.channel_settings = trust, list(options.items())
+        self._prepare_store()
         self._start_dns()
+
+    def _here(self, text):
+        """A pod's paths, and the store's name and port, as they are on this machine."""
+        text = text.replace("/etc/graphkiln/config", str(self._directory)).replace("6379", self._store_port)
+        return text.replace("/etc/graphkiln", str(self._directory)).replace("graphkiln-store", "localhost")
+
+    def _prepare_store(self):
+        self._store_port = self.enter_context(vacant_address()).split(":")[1]
+        make_certificate(self._directory / "store", "localhost")
+        (self._directory / "store" / "password").write_text("the-password-of-the-store-in-this-test\n")
+        (self._directory / "seal").mkdir()
+        (self._directory / "seal" / "secret").write_text(
+            "a-secret-that-only-the-replicas-in-this-test-have\n"
+        )
+        config = self._here((KUBERNETES / "store.conf").read_text())
+        (self._directory / "store.conf").write_text(f"{config}bind 127.0.0.1\nloglevel warning\n")
+
+    def start_store(self):
+        command = container("Deployment", "graphkiln-store")["command"]
+        words = (self._here(word).replace("valkey-server", "redis-server") for word in command)
+        return self.enter_context(daemon(*words, cwd=self._directory))
 
     def _start_dns(self):
         self._names = {}
@@ -101,13 +145,16 @@ class Cluster(contextlib.ExitStack):
         # Until it has read the file, SIGHUP would end it.
         assert any(b"read " in line for line in self._dns.stderr)
 
-    def start_replica(self, ordinal, *flags):
+    def start_replica(self, ordinal, *flags, **variables):
         """At a new address each time, like a pod that is made anew."""
         host = next(self._hosts)
-        flags = [*flags, "--config", self._directory / "serve.conf", "--log-level=warning", "--threads=1"]
+        flags = [*flags, "--config", self._directory / "serve.conf"]
         flags += [f"--listen={host}:{self._ports[0]}", f"--metrics-listen={host}:{self._ports[1]}"]
         flags += [f"--{kind}-dir={self._directory}/{kind}-{ordinal}" for kind in ("cache", "dump")]
-        process = self.enter_context(daemon(BINARY, "serve", *flags, stdout=subprocess.PIPE))
+        pod = container("StatefulSet", "graphkiln")
+        environment = os.environ | {item["name"]: self._here(item["value"]) for item in pod["env"]}
+        environment |= {"GRAPHKILN_SERVE_LOG_LEVEL": "warning", "GRAPHKILN_SERVE_THREADS": "1"} | variables
+        process = self.enter_context(daemon(BINARY, "serve", *flags, stdout=subprocess.PIPE, env=environment))
         assert process.stdout.readline()
         self._names[f"graphkiln-{ordinal}.{_DOMAIN}"] = host
         self._hosts_file.write_text("".join(f"{host} {name}\n" for name, host in self._names.items()))
@@ -124,7 +171,7 @@ class Cluster(contextlib.ExitStack):
             "PROXY_HOST": host,
             "GRPC_PORT": self._ports[0],
             "HTTP_PORT": self._ports[1],
-            "MAX_CONNECTIONS": "200",  # Within any machine's limit on open files.
+            "MAX_CONNECTIONS": "1500",  # Within the usual hard limit on open files.
         }
         command = [
             word.replace("/etc/graphkiln/config", str(KUBERNETES)) for word in self._proxy_pod["command"]
@@ -137,11 +184,9 @@ class Cluster(contextlib.ExitStack):
 
     def channel(self, pod):
         """With no token and no retries."""
-        trust = grpc.ssl_channel_credentials(self.credentials["tls_ca"].read_bytes())
-        options = {
-            "grpc.ssl_target_name_override": self.tls_name,
-            "grpc.max_receive_message_length": -1,
-            "grpc.enable_retries": 0,
-            "grpc.enable_http_proxy": 0,
-        }
-        return self.enter_context(grpc.secure_channel(pod.address, trust, list(options.items())))
+        return self.enter_context(grpc.secure_channel(pod.address, *self.channel_settings))
+
+    @staticmethod
+    def route(job):
+        """The header that our clients send."""
+        return "graphkiln-route", hashlib.sha256(job.encode()).hexdigest()

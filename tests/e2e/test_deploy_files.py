@@ -2,12 +2,13 @@
 
 import collections
 import json
+import os
 import re
 import subprocess
 import sys
 
-from deployment import DEPLOY, KUBERNETES, container, load_yaml, manifest, rules
-from harness import ROOT, run
+from deployment import DEPLOY, KUBERNETES, container, daemon, load_yaml, manifest, rules
+from harness import ROOT, Server, chain, run, vacant_address, wait_until
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 IMAGE_ENVIRONMENT = dict(re.findall(r"(GRAPHKILN_\w+)=(\S+)", DOCKERFILE))
@@ -59,13 +60,47 @@ def test_nothing_is_open_by_default():
     assert not any("UNAUTHENTICATED" in name for name in IMAGE_ENVIRONMENT)
     assert "allow-unauthenticated" not in SERVE_CONF
     services = load_yaml(DEPLOY / "compose.yaml")["services"].values()
-    assert {port.split(":")[0] for service in services for port in service["ports"]} == {"127.0.0.1"}
+    assert {port.split(":")[0] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
+
+
+def test_the_store_gets_neither_the_seal_nor_the_services_key():
+    volumes = manifest("Deployment", "graphkiln-store")["spec"]["template"]["spec"]["volumes"]
+    assert [volume["secret"]["secretName"] for volume in volumes if "secret" in volume] == ["graphkiln-store"]
+    in_compose = load_yaml(DEPLOY / "compose.yaml")["services"]["store"]["volumes"]
+    assert [volume.split(":")[0] for volume in in_compose] == ["password"]
+
+
+def test_the_compose_files_commands_give_the_server_its_store(tmp_path):
+    services = load_yaml(DEPLOY / "compose.yaml")["services"]
+    for volume in ("store", "seal"):
+        (tmp_path / volume).mkdir()
+    with vacant_address() as address:
+        here = {
+            "$$": "$",
+            "/etc/graphkiln": str(tmp_path),
+            "store:6379": address,
+            "port 6379": f"bind 127.0.0.1\nport {address.split(':')[1]}",
+            "valkey-server": "redis-server",
+        }
+
+        def moved(text):
+            return re.sub("|".join(map(re.escape, here)), lambda match: here[match[0]], text)
+
+        subprocess.run(list(map(moved, services["secrets"]["entrypoint"])), check=True)
+        variables = {name: moved(value) for name, value in services["graphkiln"]["environment"].items()}
+        with (
+            daemon(*map(moved, services["store"]["entrypoint"]), cwd=tmp_path),
+            Server("--cache-timeout-ms=20000", env=os.environ | variables) as server,
+        ):
+            wait_until(lambda: server.metrics()["graphkiln_store_up"])
+            server.send(chain(["Relu"]))
+            assert server.metrics()["graphkiln_store_writes_total"] == 1
 
 
 def test_the_images_volumes_are_mounted():
     """Or the runtime gives each one a volume that dies with the container."""
     in_compose = load_yaml(DEPLOY / "compose.yaml")["services"]["graphkiln"]["volumes"]
-    assert {volume.split(":")[1] for volume in in_compose} == IMAGE_VOLUMES
+    assert {volume.split(":")[1] for volume in in_compose if not volume.endswith(":ro")} == IMAGE_VOLUMES
     mounts = {
         mount["name"]: mount["mountPath"] for mount in container("StatefulSet", "graphkiln")["volumeMounts"]
     }

@@ -7,19 +7,19 @@ import random
 import re
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
 import graphkiln
-from cluster import TOKEN, Cluster, make_certificate
+from burst import report_at_once
+from cluster import AUTHORIZED, Cluster, make_certificate
 from deployment import container, fetch, final_finding, rank_report
 from graphkiln.v1 import compiler_pb2 as pb
 from graphkiln.v1 import ranks_pb2
 from harness import COMPILER, chain, run, run_json, wait_until
-
-AUTHORIZED = [("authorization", f"Bearer {TOKEN}")]
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_a_job_has_one_replica_through_any_proxy(cluster):
 
 
 def test_no_call_fails_while_one_replica_is_killed_and_one_drained(cluster):
-    killed, drained, kept = (cluster.start_replica(n, "--drain-delay=2") for n in range(3))
+    killed, drained, kept = (cluster.start_replica(n, "--drain-delay=3") for n in range(3))
     proxy = cluster.start_proxy().wait_for(3)
     client, graph = cluster.client(proxy), chain(["Neg"] * 50).graph
     expected = client.compile(graph).result
@@ -125,8 +125,42 @@ def test_no_call_fails_while_one_replica_is_killed_and_one_drained(cluster):
     assert all(python_calls)
 
 
+@pytest.mark.parametrize("ranks", [300, pytest.param(1000, marks=pytest.mark.slow)])
+def test_a_burst_of_connections_drops_no_replica_and_splits_no_job(cluster, ranks):
+    replicas = [cluster.start_replica(n) for n in range(2)]
+    proxy = cluster.start_proxy().wait_for_checks(0, 1)
+    drops = proxy.total("check_up_down_total")
+    with ThreadPoolExecutor(1) as pool:
+        burst = pool.submit(report_at_once, cluster, proxy, "job", ranks)
+        # For five seconds the proxy gets little time, as if the job were much larger.
+        for _ in range(50):
+            os.killpg(proxy.process.pid, signal.SIGSTOP)
+            time.sleep(0.1)
+            os.killpg(proxy.process.pid, signal.SIGCONT)
+            time.sleep(ranks / 300_000)
+        assert burst.result() == {"OK": ranks}
+    assert (proxy.total("check_up_down_total"), proxy.total("redispatch_warnings_total")) == (drops, 0)
+    assert sorted(replica.metrics()["graphkiln_jobs"] for replica in replicas) == [0, 1]
+    assert final_finding(cluster.client(proxy), "job") == ranks_pb2.FINDING_AGREED
+
+
+def test_replicas_share_the_manifests_store(cluster):
+    cluster.start_store()
+    patience = "--cache-timeout-ms=20000"
+    first, second = (cluster.start_replica(n, patience) for n in range(2))
+    wait_until(lambda: all(each.metrics()["graphkiln_store_up"] for each in (first, second)))
+    wait_until(lambda: first.metrics()["graphkiln_store_max_bytes"])
+    graph = chain(["Relu"]).graph
+    found = [cluster.client(replica).compile(graph).cache for replica in (first, second)]
+    assert found == [pb.CACHE_RESULT_MISS, pb.CACHE_RESULT_HIT]
+    assert cluster.client(first, token_file=cluster.operators).purge_cache().store_entries == 1
+    wait_until(lambda: second.metrics()["graphkiln_store_last_purge_timestamp_seconds"])
+    assert cluster.client(second).compile(graph).cache == pb.CACHE_RESULT_MISS
+
+
 def test_a_large_request_and_refusals_pass_through(cluster, tmp_path):
-    replica = cluster.start_replica(0, "--max-queue=1")
+    cluster.start_store()
+    replica = cluster.start_replica(0, "--max-queue=1", "--cache-timeout-ms=20000")
     proxy = cluster.start_proxy().wait_for(1)
     call = compile_method(cluster.channel(proxy))
 
@@ -142,6 +176,7 @@ def test_a_large_request_and_refusals_pass_through(cluster, tmp_path):
     # But a command in the pod has one.
     in_pod = {item["name"]: item["value"] for item in container("StatefulSet", "graphkiln")["env"]}
     environment = {name: value.replace("/etc/graphkiln", str(tmp_path)) for name, value in in_pod.items()}
+    wait_until(lambda: replica.metrics()["graphkiln_store_up"])
     run("purge", "--server", replica.address, env=environment)
 
     slow = chain(["Relu", "Neg"] * 5000, cache=pb.CACHE_MODE_BYPASS)

@@ -42,6 +42,8 @@ spec:
             - {name: REPLICA_DOMAIN, value: "graphkiln-replicas.$(NAMESPACE).svc.cluster.local"}
             - {name: TLS_DIRECTORY, value: /etc/graphkiln/tls}
             - {name: TLS_NAME, value: graphkiln}
+            # One for each rank. Either proxy can hold a job of 16,384 alone.
+            - {name: MAX_CONNECTIONS, value: "20000"}
           ports:
             - {name: grpc, containerPort: 7447}
             - {name: http, containerPort: 9447}
@@ -58,8 +60,8 @@ spec:
               exec:
                 command: [sleep, "10"] # Until every node has dropped this pod from the Service.
           resources:
-            requests: {cpu: 500m, memory: 1Gi}
-            limits: {cpu: "2", memory: 1Gi}
+            requests: {cpu: "1", memory: 2Gi}
+            limits: {cpu: "2", memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -39,6 +39,10 @@ spec:
           image: graphkiln
           args: [serve, --config, /etc/graphkiln/config/serve.conf]
           env:
+            - {name: GRAPHKILN_SERVE_CACHE_URL, value: "rediss://graphkiln-store:6379"}
+            - {name: GRAPHKILN_SERVE_CACHE_TLS_CA, value: /etc/graphkiln/store/ca.crt}
+            - {name: GRAPHKILN_SERVE_CACHE_PASSWORD_FILE, value: /etc/graphkiln/store/password}
+            - {name: GRAPHKILN_SERVE_CACHE_SECRET_FILE, value: /etc/graphkiln/seal/secret}
             # For an operator's commands under `kubectl exec`.
             - {name: GRAPHKILN_SERVER, value: "127.0.0.1:7447"}
             - {name: GRAPHKILN_TLS_CA, value: /etc/graphkiln/tls/ca.crt}
@@ -75,6 +79,8 @@ spec:
             - {name: config, mountPath: /etc/graphkiln/config, readOnly: true}
             - {name: tls, mountPath: /etc/graphkiln/tls, readOnly: true}
             - {name: tokens, mountPath: /etc/graphkiln/tokens, readOnly: true}
+            - {name: store, mountPath: /etc/graphkiln/store, readOnly: true}
+            - {name: seal, mountPath: /etc/graphkiln/seal, readOnly: true}
       volumes:
         - name: temporary # For the C compiler.
           emptyDir: {medium: Memory, sizeLimit: 256Mi}
@@ -84,6 +90,13 @@ spec:
           secret: {secretName: graphkiln-tls, defaultMode: 0440}
         - name: tokens
           secret: {secretName: graphkiln-tokens, defaultMode: 0440}
+        - name: store
+          secret:
+            secretName: graphkiln-store
+            defaultMode: 0440
+            items: [{key: ca.crt, path: ca.crt}, {key: password, path: password}]
+        - name: seal
+          secret: {secretName: graphkiln-seal, defaultMode: 0440}
   volumeClaimTemplates:
     - metadata:
         name: cache
@@ -127,7 +140,7 @@ spec:
       resource:
         name: cpu
         target: {type: Utilization, averageUtilization: 80}
-  # Each change moves some jobs away from their cache and their rank reports, so one job's start causes none.
+  # Each change moves some jobs away from their rank reports, so one job's start causes none.
   behavior:
     scaleUp:
       stabilizationWindowSeconds: 180
