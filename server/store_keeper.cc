@@ -137,7 +137,7 @@ std::vector<Reading> StoreKeeper::Read(const StoreKeeper* keeper) {
       {"graphkiln_store_rejections_total", "Entries that it gave with a wrong seal.", counts.rejected.load()},
       {"graphkiln_store_waits_total", "Compiles that waited for another replica's.", counts.waits.load()},
       {"graphkiln_store_writes_total", "Entries that the shared store took.", counts.writes.load()},
-      {"graphkiln_store_write_failures_total", "Entries that it did not take.", counts.failed_writes.load()},
+      {"graphkiln_store_write_failures_total", "Entries that it was too full for.", counts.failed_writes.load()},
       {"graphkiln_store_exchanges_total", "Round trips of requests to the shared store.", traffic.exchanges},
       {"graphkiln_store_exchange_seconds_total", "The time that those took.", traffic.time.count()},
       {"graphkiln_store_failures_total", "Times that it was away, late or wrong.", traffic.failures},

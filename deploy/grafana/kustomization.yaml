@@ -6,6 +6,7 @@ configMapGenerator:
     files:
       # The sidecar puts all dashboards in one folder.
       - graphkiln-passes.json=dashboards/passes.json
+      - graphkiln-proxies.json=dashboards/proxies.json
       - graphkiln-service.json=dashboards/service.json
     options:
       disableNameSuffixHash: true

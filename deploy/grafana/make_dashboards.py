@@ -110,6 +110,90 @@ def passes() -> Dashboard:
     return board("passes", variables, sections)
 
 
+def shared_store() -> list[list[Panel]]:
+    def of_store(metric: str) -> str:
+        return f"max(graphkiln_store_{metric}{{{SERVERS}}})"
+
+    state: list[Panel] = [
+        lines(
+            "In use",
+            "At 0 a server compiles for itself, and hears of no purge.",
+            "short",
+            {"{{instance}}": gauge("store_up", "instance")},
+        ),
+        lines(
+            "Round trip",
+            "The mean of those that requests make.",
+            "s",
+            {"mean": f"{rate('store_exchange_seconds_total')} / {rate('store_exchanges_total')}"},
+        ),
+        lines(
+            "Store size",
+            "As the store reports it. A limit of 0 is none.",
+            "bytes",
+            {"used": of_store("size_bytes"), "limit": of_store("max_bytes")},
+        ),
+    ]
+    traffic: list[Panel] = [
+        lines(
+            "Entries",
+            "Results, kernels and traces. A wait is for another replica's compile.",
+            "ops",
+            {name: rate(f"store_{name}_total") for name in ("hits", "writes", "waits")},
+        ),
+        lines(
+            "Store faults",
+            "Each costs a compile at most.",
+            "ops",
+            {
+                "away or late": rate("store_failures_total"),
+                "full": rate("store_write_failures_total"),
+                "wrong seal": rate("store_rejections_total"),
+            },
+        ),
+    ]
+    return [state, traffic]
+
+
+def proxies() -> Dashboard:
+    replicas = f'{SERVERS}, proxy="replicas"'
+
+    def by_replica(counter: str) -> dict[str, str]:
+        rise = f"increase(haproxy_server_{counter}{{{replicas}}}[$__rate_interval])"
+        return {"{{server}}": total(rise, "server")}
+
+    connections = (f"haproxy_process_{which}_connections{{{SERVERS}}}" for which in ("current", "max"))
+    state: list[Panel] = [
+        lines(
+            "Replicas in use",
+            "Where proxies differ, a job's ranks may not meet.",
+            "short",
+            {"{{instance}}": f"haproxy_backend_active_servers{{{replicas}}}"},
+        ),
+        lines(
+            "Connections",
+            "As a part of MAX_CONNECTIONS. Each rank holds one.",
+            "percentunit",
+            {"{{instance}}": " / ".join(connections)},
+        ),
+    ]
+    faults: list[Panel] = [
+        lines("Drops", "Each breaks the replica's calls.", "short", by_replica("check_up_down_total")),
+        lines("Failed checks", "15 in a row drop a replica.", "short", by_replica("check_failures_total")),
+        lines(
+            "Calls sent elsewhere",
+            "The proxy could not connect to their job's replica.",
+            "short",
+            by_replica("redispatch_warnings_total"),
+        ),
+    ]
+    variables = [
+        label_variable("job", "haproxy_process_max_connections"),
+        label_variable("instance", 'haproxy_process_max_connections{job=~"$job"}'),
+    ]
+    return board("proxies", variables, {"Proxies": [state], "Dropped replicas": [faults]})
+
+
 def service() -> Dashboard:
     reuse = share("cache_requests_total", 'result!="miss"')
     now = [
@@ -288,6 +372,7 @@ def service() -> Dashboard:
         "Requests": [traffic, sizes],
         "Queue": [queue],
         "Cache": [cache],
+        "Shared store": shared_store(),
         "Jobs' starts": [restarts],
         "Kernels": [kernels],
         "Flight recorder": [recorder],
@@ -299,5 +384,5 @@ def service() -> Dashboard:
 
 if __name__ == "__main__":
     encoder = JSONEncoder(indent=1, sort_keys=True)
-    for make in (passes, service):
+    for make in (passes, proxies, service):
         Path(sys.argv[1], f"{make.__name__}.json").write_text(encoder.encode(make()) + "\n")

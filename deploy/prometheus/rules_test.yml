@@ -218,6 +218,75 @@ tests:
               summary: The proxies see different numbers of replicas, so a job's ranks may not meet.
               runbook: docs/runbook.md#graphkilnproxiesdisagree
 
+  - name: dropped replicas, of which one has restarted and one has gone
+    interval: 1m
+    input_series:
+      - {series: 'haproxy_server_check_up_down_total{job="graphkiln-proxy", instance="p", proxy="replicas", server="a"}', values: 1x19 2x10}
+      - {series: 'haproxy_server_check_up_down_total{job="graphkiln-proxy", instance="p", proxy="replicas", server="b"}', values: 1x19 2x10}
+      - {series: 'haproxy_server_check_up_down_total{job="graphkiln-proxy", instance="p", proxy="replicas", server="c"}', values: 1x19 2x10}
+      - {series: 'process_start_time_seconds{job="graphkiln", instance="a"}', values: 0x30}
+      - {series: 'process_start_time_seconds{job="graphkiln", instance="b"}', values: 0x20 1260x9}
+      - {series: 'process_start_time_seconds{job="graphkiln", instance="c"}', values: 0x20 stale}
+    alert_rule_test:
+      - {eval_time: 21m, alertname: GraphkilnReplicaDropped, exp_alerts: []}
+      - eval_time: 22m
+        alertname: GraphkilnReplicaDropped
+        exp_alerts:
+          - exp_labels: {severity: warning, job: graphkiln-proxy, instance: p, proxy: replicas, server: a}
+            exp_annotations:
+              summary: The proxy p dropped a, which has kept running.
+              runbook: docs/runbook.md#graphkilnreplicadropped
+
+  - name: the shared store, which "c" does not have
+    interval: 1m
+    input_series:
+      - {series: 'graphkiln_store_configured{job="graphkiln", instance="a"}', values: 1x20}
+      - {series: 'graphkiln_store_configured{job="graphkiln", instance="b"}', values: 1x20}
+      - {series: 'graphkiln_store_configured{job="graphkiln", instance="c"}', values: 0x20}
+      - {series: 'graphkiln_store_up{job="graphkiln", instance="a"}', values: 1x9 0x10}
+      - {series: 'graphkiln_store_up{job="graphkiln", instance="b"}', values: 1x9 0 1x9}
+      - {series: 'graphkiln_store_up{job="graphkiln", instance="c"}', values: 0x20}
+      - {series: 'graphkiln_store_write_failures_total{job="graphkiln", instance="a"}', values: 0x9 1x10}
+      - {series: 'graphkiln_store_write_failures_total{job="graphkiln", instance="b"}', values: 0x20}
+      - {series: 'graphkiln_store_rejections_total{job="graphkiln", instance="a"}', values: 0x9 1x10}
+      - {series: 'graphkiln_store_rejections_total{job="graphkiln", instance="b"}', values: 0x20}
+      - {series: 'graphkiln_store_last_purge_timestamp_seconds{job="graphkiln", instance="a"}', values: 5x20}
+      - {series: 'graphkiln_store_last_purge_timestamp_seconds{job="graphkiln", instance="b"}', values: 5x9 600x10}
+      - {series: 'graphkiln_store_last_purge_timestamp_seconds{job="graphkiln", instance="c"}', values: 0x20}
+    alert_rule_test:
+      - {eval_time: 13m, alertname: GraphkilnStoreDown, exp_alerts: []}
+      - eval_time: 15m
+        alertname: GraphkilnStoreDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: graphkiln, instance: a}
+            exp_annotations:
+              summary: a mostly cannot use the shared store.
+              runbook: docs/runbook.md#graphkilnstoredown
+      - {eval_time: 9m, alertname: GraphkilnStoreFull, exp_alerts: []}
+      - eval_time: 10m
+        alertname: GraphkilnStoreFull
+        exp_alerts:
+          - exp_labels: {severity: warning, job: graphkiln, instance: a}
+            exp_annotations:
+              summary: The shared store is too full for the entries of a.
+              runbook: docs/runbook.md#graphkilnstorefull
+      - {eval_time: 9m, alertname: GraphkilnStoreTampered, exp_alerts: []}
+      - eval_time: 10m
+        alertname: GraphkilnStoreTampered
+        exp_alerts:
+          - exp_labels: {severity: warning, job: graphkiln, instance: a}
+            exp_annotations:
+              summary: a got an entry with a wrong seal from the shared store.
+              runbook: docs/runbook.md#graphkilnstoretampered
+      - {eval_time: 11m, alertname: GraphkilnPurgeMissed, exp_alerts: []}
+      - eval_time: 12m
+        alertname: GraphkilnPurgeMissed
+        exp_alerts:
+          - exp_labels: {severity: warning, job: graphkiln, instance: a}
+            exp_annotations:
+              summary: The last purge has not reached a.
+              runbook: docs/runbook.md#graphkilnpurgemissed
+
   - name: figures for the whole service
     interval: 1m
     input_series:

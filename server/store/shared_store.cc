@@ -131,9 +131,8 @@ void SharedStore::Visit::Save(std::vector<Entry> entries) {
       commands.push_back({"SET", name, value, "EX", kEntrySeconds});
     }
     const RedisReplies replies = store_->pool_.Exchange(commands).value_or(RedisReplies());
-    const size_t written = std::ranges::count(replies, RedisReply::Kind::kValue, &RedisReply::kind);
-    store_->counts_.writes += written;
-    store_->counts_.failed_writes += commands.size() - written;
+    for (const RedisReply& reply : replies)
+      ++(reply.kind == RedisReply::Kind::kValue ? store_->counts_.writes : store_->counts_.failed_writes);
   }
 }
 

@@ -14,13 +14,18 @@ import pytest
 import yaml
 
 import graphkiln
+from cluster import Cluster
 from deployment import DEPLOY, daemon, fetch, final_finding, load_yaml, rank_report, rules
 from graphkiln.v1.traces_pb2 import ReportStartRequest
-from harness import BINARY, ROOT, Server, chain, vacant_address, wait_until
+from harness import BINARY, ROOT, chain, vacant_address, wait_until
+from store import Replicas
 
 SCRAPE_SECONDS = 0.2
-# Their series must be there, but only a broken disk, or a pass or C compiler at fault, would move them.
-STAY_ZERO = re.compile("failures_total|fallbacks_total|fixed_point_limit_total")
+# Their series must be there, but only a broken disk or store, a pass or C compiler at fault, or a race
+# between replicas would move them.
+STAY_ZERO = re.compile(
+    "failures_total|fallbacks_total|fixed_point_limit_total|store_(rejections|waits)_total"
+)
 
 
 class Prometheus:
@@ -44,19 +49,21 @@ class Prometheus:
 
 
 @contextlib.contextmanager
-def scraping(server, directory):
-    """The compose file's Prometheus, but quicker, and with this target."""
+def scraping(server, proxy, directory):
+    """The compose file's Prometheus, but quicker, and with these targets."""
     config = load_yaml(DEPLOY / "prometheus" / "prometheus.yml")
     config["global"] = dict.fromkeys(config["global"], f"{SCRAPE_SECONDS * 1000:.0f}ms")
     config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
     config["scrape_configs"][0]["static_configs"][0]["targets"] = [server.metrics_url.split("/")[2]]
+    proxies = [{"targets": [proxy.url.split("/")[2]]}]
+    config["scrape_configs"].append({"job_name": "graphkiln-proxy", "static_configs": proxies})
     (directory / "prometheus.yml").write_text(yaml.safe_dump(config))
     flags = [f"--config.file={directory}/prometheus.yml", f"--storage.tsdb.path={directory}/data"]
     with vacant_address() as address, daemon("prometheus", *flags, f"--web.listen-address={address}"):
         wait_until(lambda: fetch(f"http://{address}/-/ready"))
         prometheus = Prometheus(address)
         # A counter's rise shows only against an earlier sample.
-        wait_until(lambda: prometheus.now("graphkiln_ready") == [1])
+        wait_until(lambda: prometheus.now("up") == [1, 1])
         yield prometheus
 
 
@@ -81,6 +88,13 @@ def load(server, prometheus, token_file):
     flags = ["--concurrency=8", "--duration=60", "--nodes=2000", "--graphs=8", "--cache=bypass"]
     with daemon(BINARY, "bench", "--server", server.address, "--token-file", token_file, *flags):
         wait_until(lambda: prometheus.now("count_over_time((graphkiln_queue_depth > 0)[1m:200ms]) > 4"))
+
+
+def lose_a_replica(cluster, proxy, replica):
+    replica.process.kill()
+    replica.process.wait()
+    for job in range(20):
+        cluster.client(proxy).compile(chain(["Relu"]).graph, module=str(job))
 
 
 def substitute(query, values):
@@ -128,7 +142,9 @@ def check_rules(prometheus):
     wait_until(lambda: all(any(map(math.isfinite, prometheus.so_far(name))) for name in rules("record")))
     # promtool's tests make their series up, so they cannot see a wrong name or label.
     for alert in rules("alert").values():
-        for selector in re.findall(r"\b(?:up|process_\w+|[\w:]*graphkiln_[\w:]+)\b(?:{.*?})?", alert["expr"]):
+        for selector in re.findall(
+            r"\b(?:up|(?:haproxy|process)_\w+|[\w:]*graphkiln_[\w:]+)\b(?:{.*?})?", alert["expr"]
+        ):
             assert prometheus.now(selector), selector
     firing = {alert["labels"]["alertname"] for alert in prometheus.get("alerts")["alerts"]}
     assert "GraphkilnRankFault" in firing
@@ -139,8 +155,16 @@ def test_every_query_has_data(tmp_path):
     token_file.write_text("tester a-token-for-the-callers-in-this-test")
     flags = ["--threads=1", "--token-file", token_file, "--memory-cache-max-bytes=10000"]
     flags += ["--dump-dir", tmp_path / "dumps", "--cache-dir", tmp_path / "cache"]
-    with Server(*flags) as server, scraping(server, tmp_path) as prometheus:
+    with Replicas(tmp_path) as replicas, Cluster(tmp_path) as cluster:
+        store = replicas.store("--maxmemory", "100mb")
+        replicas.start(store.url).send(chain(["Relu", "Neg"]))  # For a hit in the store.
+        server = replicas.start(store.url, *flags)
+        _, lost = (cluster.start_replica(ordinal) for ordinal in range(2))
+        proxy = cluster.start_proxy()
+        prometheus = replicas.enter_context(scraping(server, proxy, tmp_path))
+        lose_a_replica(cluster, proxy.wait_for(2), lost)
         load(server, prometheus, token_file)
+        wait_until(lambda: prometheus.now('haproxy_backend_active_servers{proxy="replicas"}') == [1])
         dashboards = sorted(DEPLOY.glob("grafana/dashboards/*.json"))
         assert dashboards
         for path in dashboards:

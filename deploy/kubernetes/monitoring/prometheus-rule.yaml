@@ -88,6 +88,35 @@ spec:
           annotations:
             summary: "{{ $labels.instance }} found a damaged entry in its disk cache."
             runbook: docs/runbook.md#graphkilncachedamaged
+        - alert: GraphkilnStoreDown
+          expr: avg_over_time(graphkiln_store_up[5m]) < 0.5 and graphkiln_store_configured == 1
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} mostly cannot use the shared store."
+            runbook: docs/runbook.md#graphkilnstoredown
+        - alert: GraphkilnStoreFull
+          expr: increase(graphkiln_store_write_failures_total[15m]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: The shared store is too full for the entries of {{ $labels.instance }}.
+            runbook: docs/runbook.md#graphkilnstorefull
+        - alert: GraphkilnStoreTampered
+          expr: increase(graphkiln_store_rejections_total[1h]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} got an entry with a wrong seal from the shared store."
+            runbook: docs/runbook.md#graphkilnstoretampered
+        - alert: GraphkilnPurgeMissed
+          expr: |
+            graphkiln_store_last_purge_timestamp_seconds
+              < on (job) group_left () max by (job) (graphkiln_store_last_purge_timestamp_seconds)
+            and graphkiln_store_configured == 1
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: The last purge has not reached {{ $labels.instance }}.
+            runbook: docs/runbook.md#graphkilnpurgemissed
         - alert: GraphkilnRankFault
           expr: increase(graphkiln_rank_faults_total[15m]) > 0
           labels: {severity: info}
@@ -141,3 +170,14 @@ spec:
           annotations:
             summary: The proxies see different numbers of replicas, so a job's ranks may not meet.
             runbook: docs/runbook.md#graphkilnproxiesdisagree
+        - alert: GraphkilnReplicaDropped
+          # One that has stopped or restarted was dropped for a good reason.
+          expr: |
+            increase(haproxy_server_check_up_down_total{job="graphkiln-proxy", proxy="replicas"}[10m]) > 0
+            and on (server) label_replace(
+              time() - process_start_time_seconds{job="graphkiln"} > 900, "server", "$1", "instance", "(.*)")
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: The proxy {{ $labels.instance }} dropped {{ $labels.server }}, which has kept running.
+            runbook: docs/runbook.md#graphkilnreplicadropped
