@@ -115,7 +115,9 @@ class Service::Call : public std::enable_shared_from_this<Call> {
       key_.name = identity.name;
       dump_stem_ = DumpStem(key_.module, key_.name, context_.request_id);
     }
-    if (fields.save_graphs()) saver_.emplace(*service_.dumps_, dump_stem_ + std::string(kGraphsSuffix));
+    if (fields.save_graphs())
+      saver_.emplace(*service_.dumps_, dump_stem_ + std::string(kGraphsSuffix),
+                     JobId{key_.module, context_.caller.name});
     const std::string& caller = context_.caller.name;
     log_->info("compiling module {}, name {}{}: {} bytes", Cite(key_.module), Cite(key_.name),
                caller.empty() ? "" : " for " + Cite(caller), request_size_);
@@ -203,7 +205,9 @@ class Service::Call : public std::enable_shared_from_this<Call> {
   void SaveReproducer(std::string_view request) {
     if (!service_.dumps_) return;
     const StatusOr<std::string> path = Guarded([&] {
-      return service_.dumps_->Write({.file = dump_stem_ + std::string(kReplaySuffix)}, StoreRequest(request));
+      return service_.dumps_->Write(
+          {.file = dump_stem_ + std::string(kReplaySuffix), .owner = {key_.module, context_.caller.name}},
+          StoreRequest(request));
     });
     if (Kept("the reproducer", path.status())) reproducer_ = *path;
   }

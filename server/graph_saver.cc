@@ -21,7 +21,7 @@ Status GraphSaver::Write(const std::string& name, std::string_view extension, st
     return absl::ResourceExhaustedError(fmt::format(
         "from {} on, they are over the dump directory's limit of {} bytes", name, directory_.max_bytes()));
   }
-  return directory_.Write({folder_, name + std::string(extension)}, content).status();
+  return directory_.Write({folder_, name + std::string(extension), owner_}, content).status();
 }
 
 Status GraphSaver::Save(const PassRun& run, const Graph& graph) {

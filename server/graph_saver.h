@@ -12,8 +12,8 @@ namespace graphkiln {
 
 class GraphSaver : public PassObserver {
  public:
-  GraphSaver(DumpDirectory& directory, std::string folder)
-      : directory_(directory), folder_(std::move(folder)) {}
+  GraphSaver(DumpDirectory& directory, std::string folder, JobId owner)
+      : directory_(directory), folder_(std::move(folder)), owner_(std::move(owner)) {}
 
   void AfterVerified(const PassRun& run, const Graph& graph) override;
   void SaveExecutable(const v1::SealedExecutable& sealed);
@@ -28,6 +28,7 @@ class GraphSaver : public PassObserver {
 
   DumpDirectory& directory_;
   std::string folder_;
+  JobId owner_;
   size_t bytes_ = 0;
   Status status_;
 };

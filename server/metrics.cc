@@ -126,6 +126,17 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
     rank_verdicts_[finding] = &verdicts.Add(labels);
     if (IsFault(finding)) rank_faults_[finding] = &faults.Add(labels);
   }
+  undecided_checks_ = &family(BuildCounter(), "undecided_rank_checks_total",
+                              "Times that a job's ranks stopped waiting without a verdict.")
+                           .Add({});
+  auto& evictions = family(BuildCounter(), "job_evictions_total",
+                           "Rank reports, flight records and dumps that went for want of room.");
+  for (const auto& [kind, name] :
+       {std::pair(Eviction::Kind::kReport, "report"), std::pair(Eviction::Kind::kRecord, "record"),
+        std::pair(Eviction::Kind::kDump, "dump")}) {
+    job_evictions_[{kind, true}] = &evictions.Add({{"kind", name}, {"timing", "early"}});
+    job_evictions_[{kind, false}] = &evictions.Add({{"kind", name}, {"timing", "routine"}});
+  }
 }
 
 std::string Metrics::Page(const std::vector<Reading>& readings) const {
@@ -193,5 +204,11 @@ void Metrics::FusionFellBack() const { fusion_fallbacks_->Increment(); }
 void Metrics::VerdictGiven(ranks::Finding finding) const { rank_verdicts_.at(finding)->Increment(); }
 
 void Metrics::FaultFound(ranks::Finding finding) const { rank_faults_.at(finding)->Increment(); }
+
+void Metrics::CheckLeftUndecided() const { undecided_checks_->Increment(); }
+
+void Metrics::JobEvicted(Eviction::Kind kind, bool is_early) const {
+  job_evictions_.at({kind, is_early})->Increment();
+}
 
 }  // namespace graphkiln

@@ -13,6 +13,7 @@
 #include "graphkiln/v1/traces.pb.h"
 #include "server/parts/kernel_cache.h"
 #include "server/parts/result_cache.h"
+#include "server/parts/shares.h"
 
 namespace prometheus {
 class Counter;
@@ -58,6 +59,8 @@ class Metrics {
   void FusionFellBack() const;
   void VerdictGiven(ranks::Finding finding) const;
   void FaultFound(ranks::Finding finding) const;
+  void CheckLeftUndecided() const;
+  void JobEvicted(Eviction::Kind kind, bool is_early) const;
 
  private:
   std::shared_ptr<prometheus::Registry> registry_;
@@ -82,6 +85,8 @@ class Metrics {
   prometheus::Counter* fusion_fallbacks_;
   std::map<ranks::Finding, prometheus::Counter*> rank_verdicts_;
   std::map<ranks::Finding, prometheus::Counter*> rank_faults_;
+  prometheus::Counter* undecided_checks_;
+  std::map<std::pair<Eviction::Kind, bool>, prometheus::Counter*> job_evictions_;
 };
 
 }  // namespace graphkiln

@@ -51,16 +51,17 @@ Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> 
     : max_nodes_(options.max_nodes),
       record_max_bytes_(options.record_max_bytes),
       log_(std::move(log)),
-      dumps_(options.dump_dir.empty()
-                 ? nullptr
-                 : std::make_unique<DumpDirectory>(options.dump_dir, options.dump_max_bytes)),
-      recorder_(options.record_mode.value_or(RecordMode::kAlways), options.record_max_bytes, dumps_.get()),
+      dumps_(options.dump_dir.empty() ? nullptr
+                                      : std::make_unique<DumpDirectory>(
+                                            options.dump_dir, options.dump_max_bytes, evictions_.listener())),
+      recorder_(options.record_mode.value_or(RecordMode::kAlways), options.record_max_bytes, dumps_.get(),
+                evictions_.listener()),
       disk_cache_(OpenDiskCache(options, *log_)),
       store_(std::move(store)),
       cache_(options.memory_cache_max_bytes, disk_cache_.get(), store_.get()),
       kernels_(options.toolchain, options.kernel_cache_max_bytes,
                std::bind_front(&Metrics::KernelAsked, &metrics_), store_.get()),
-      ranks_(options.jobs, recorder_, dumps_.get(), metrics_, *log_),
+      ranks_(options.jobs, recorder_, dumps_.get(), evictions_.listener(), metrics_, *log_),
       traces_(options.no_uploads_from, cache_, kernels_.compilers(), recorder_, metrics_, *log_) {
   for (const std::filesystem::path& path : {options.dump_dir, options.cache_dir}) {
     const Status usable = path.empty() ? OkStatus() : AtFile(path, PrivateDirectory::CheckWritable(path));
@@ -183,9 +184,8 @@ std::vector<Reading> Service::ReadLevels() const {
       {"graphkiln_dumps_total", "Files written to the dump directory.", dumps_ ? dumps_->files_written() : 0},
       {"graphkiln_dump_directory_size_bytes", "Size of the files in the dump directory.",
        dumps_ ? dumps_->bytes() : 0},
-      {"graphkiln_jobs", "Jobs whose rank reports are held.", ranks_.board().job_count()},
-      {"graphkiln_jobs_size_bytes", "Memory that rank reports take.", ranks_.board().bytes()},
   };
+  std::ranges::move(ranks_.ReadLevels(), std::back_inserter(readings));
   std::ranges::move(StoreKeeper::Read(store_keeper_.get()), std::back_inserter(readings));
   return readings;
 }

@@ -13,6 +13,7 @@
 
 #include "graphkiln/v1/compiler.pb.h"
 #include "server/caller.h"
+#include "server/eviction_log.h"
 #include "server/known_graphs.h"
 #include "server/metrics.h"
 #include "server/parts/flight_recorder.h"
@@ -76,10 +77,7 @@ class Service {
   // The same, and waits for the serialised CompileResponse.
   StatusOr<std::string> Compile(std::string_view request);
 
-  StatusOr<v1::CheckRanksResponse> CheckRanks(const v1::CheckRanksRequest& request, const Caller& caller) {
-    return ranks_.Check(request, caller);
-  }
-
+  RankService& ranks() { return ranks_; }
   TraceService& traces() { return traces_; }
 
   static v1::ListPassesResponse ListPasses();
@@ -108,6 +106,7 @@ class Service {
   const size_t record_max_bytes_;
   std::shared_ptr<spdlog::logger> log_;
   Metrics metrics_;
+  EvictionLog evictions_{metrics_, *log_};
   WorkInProgress work_{kMaxThreads + 1};
   std::unique_ptr<DumpDirectory> dumps_;
   FlightRecorder recorder_;

@@ -20,6 +20,4 @@ if(NOT GRAPHKILN_CORE_ONLY)
   add_library(example OBJECT ../examples/cpp/optimise.cc)  # For the linter.
   target_link_libraries(example PRIVATE graphkiln_client)
   target_compile_options(example PRIVATE -O0)
-  add_executable(ranks_benchmark benchmarks/ranks.cc)
-  target_link_libraries(ranks_benchmark PRIVATE graphkiln_ranks)
 endif()

@@ -1,11 +1,15 @@
 // The command ranks: the server's verdict again, from the reports that it saved.
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <set>
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "core/base/files.h"
+#include "core/formats/rank_reports.h"
 #include "core/formats/stored.h"
 #include "core/ranks/difference.h"
 #include "core/ranks/verdict.h"
@@ -45,9 +49,34 @@ StatusOr<std::vector<fs::path>> FindFiles(const std::vector<std::string>& inputs
   return files;
 }
 
-Status ReadInto(std::map<JobId, SavedJob>& jobs, const fs::path& file) {
+bool IsList(const fs::path& file) { return file.native().ends_with(kListSuffix); }
+
+// Those among `files`, and those beside their reports. A list with many names is read once.
+StatusOr<CollectiveLists> ReadLists(const std::vector<fs::path>& files, ReportReader& reader) {
+  CollectiveLists lists;
+  std::set<std::pair<dev_t, ino_t>> seen;
+  for (std::string list : files) {
+    if (!IsList(list) && list.ends_with(kReportSuffix))
+      list.replace(list.size() - kReportSuffix.size(), kReportSuffix.size(), kListSuffix);
+    struct stat info = {};
+    if (!IsList(list) || stat(list.c_str(), &info) != 0 || !seen.emplace(info.st_dev, info.st_ino).second)
+      continue;
+    GK_ASSIGN_OR_RETURN(const Bytes content, AtFile(list, Bytes::MapFile(list)));
+    GK_RETURN_IF_ERROR(AtFile(list, LoadCollectiveList(content.view(), reader, lists)));
+  }
+  return lists;
+}
+
+Status ReadInto(std::map<JobId, SavedJob>& jobs, const fs::path& file, ReportReader& reader,
+                const CollectiveLists& lists) {
   GK_ASSIGN_OR_RETURN(const Bytes content, Bytes::MapFile(file));
-  GK_ASSIGN_OR_RETURN(StoredReport stored, LoadReport(content.view()));
+  StatusOr<StoredReport> loaded = LoadReport(content.view(), reader, lists);
+  if (absl::IsNotFound(loaded.status())) {
+    fmt::print(stderr, "graphkiln: {} is left out, since the {} file beside it is missing\n",
+               Escape(file.native()), kListSuffix);
+    return OkStatus();
+  }
+  GK_ASSIGN_OR_RETURN(StoredReport stored, std::move(loaded));
   SavedJob& job = jobs[{stored.job, stored.caller}];
   job.id = stored.job;
   job.last_written = std::max(job.last_written, fs::last_write_time(file));
@@ -56,7 +85,6 @@ Status ReadInto(std::map<JobId, SavedJob>& jobs, const fs::path& file) {
     if (other.world_size != stored.report.world_size)
       return Invalid("it says that the job has {} ranks, and another file says {}", stored.report.world_size,
                      other.world_size);
-    if (*other.collectives == *stored.report.collectives) stored.report.collectives = other.collectives;
   }
   job.reports.emplace(stored.serial, std::move(stored.report));
   return OkStatus();
@@ -65,7 +93,14 @@ Status ReadInto(std::map<JobId, SavedJob>& jobs, const fs::path& file) {
 StatusOr<SavedJob> ReadJob(const RanksCommand& command) {
   GK_ASSIGN_OR_RETURN(const std::vector<fs::path> files, FindFiles(command.inputs));
   std::map<JobId, SavedJob> jobs;
-  for (const fs::path& file : files) GK_RETURN_IF_ERROR(AtFile(file, ReadInto(jobs, file)));
+  ReportReader reader;
+  GK_ASSIGN_OR_RETURN(const CollectiveLists lists, ReadLists(files, reader));
+  for (const fs::path& file : files) {
+    if (!IsList(file)) GK_RETURN_IF_ERROR(AtFile(file, ReadInto(jobs, file, reader, lists)));
+  }
+  if (jobs.empty())
+    return Invalid("found no whole report; a long one is a {} file and a {} file", kReportSuffix,
+                   kListSuffix);
   const auto find_latest = [&] {
     return std::ranges::max_element(jobs, {}, [](const auto& entry) { return entry.second.last_written; });
   };
@@ -95,8 +130,8 @@ std::optional<std::array<Rank, 2>> RanksToCompare(const RanksCommand& command, c
   return chosen.size() < 2 ? std::nullopt : std::optional(std::array{chosen[0], chosen[1]});
 }
 
-Json ToJson(const ranks::Collective* collective) {
-  if (collective == nullptr) return nullptr;
+Json ToJson(const std::optional<ranks::Collective>& collective) {
+  if (!collective) return nullptr;
   return {{"op", collective->op},     {"dtype", collective->dtype},   {"shape", collective->shape},
           {"node", collective->node}, {"source", collective->source}, {"description", Describe(*collective)}};
 }
@@ -107,8 +142,7 @@ Json ToJson(const std::string& job, const ranks::Verdict& verdict) {
                {"message", verdict.message},
                {"parties", Json::array()}};
   for (const ranks::Party& party : verdict.parties)
-    json["parties"].push_back(
-        {{"ranks", party.ranks}, {"collective", ToJson(party.collective ? &*party.collective : nullptr)}});
+    json["parties"].push_back({{"ranks", party.ranks}, {"collective", ToJson(party.collective)}});
   return json;
 }
 
@@ -132,8 +166,8 @@ Status Run(const RanksCommand& command) {
         FindFirstDifference(lineup, *lineup.FindMember((*pair)[0]), *lineup.FindMember((*pair)[1]));
     text += fmt::format("\n{}\n", Describe(lineup, difference, *pair));
     json["difference"] = {{"ranks", *pair}, {"agreed", difference.agreed}, {"next", Json::array()}};
-    for (const ranks::Visit* visit : difference.next)
-      json["difference"]["next"].push_back(ToJson(visit != nullptr ? visit->collective : nullptr));
+    for (const std::optional<ranks::Visit>& visit : difference.next)
+      json["difference"]["next"].push_back(ToJson(visit ? std::optional(visit->collective()) : std::nullopt));
   }
   if (command.json) {
     PrintJson(json);

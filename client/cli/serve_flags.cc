@@ -59,6 +59,8 @@ void AddLoadFlags(CLI::App& app, ServerOptions& server, ServiceOptions& service)
       ->default_str("256MiB");
   AddSeconds(app, "--job-expiry", service.jobs.expiry, 1,
              "How long a job's reports are held after its last call");
+  AddCount(app, "--max-held-calls", service.jobs.max_held_calls, size_t{1} << 24U,
+           "How many ranks may hold a call open for their verdict");
 }
 
 void AddStorageFlags(CLI::App& app, ServiceOptions& service) {

@@ -1,5 +1,13 @@
 #include "core/formats/rank_reports.h"
 
+#include <algorithm>
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/hash/hash.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
+
+#include "core/formats/messages.h"
 #include "graphkiln/v1/ranks.pb.h"
 
 namespace graphkiln {
@@ -34,52 +42,199 @@ void WriteCollective(const ranks::Collective& collective, v1::Collective& proto)
   proto.set_source(collective.source);
 }
 
+Status BadReport() { return Invalid("the report is not valid protobuf"); }
+
+// Takes a serialised RankReport apart, without parsing its collectives: a large job sends millions of them,
+// and few that are new. Each root becomes a position in `roots`, so that the ranks of a stage give equal
+// bytes.
+class ReportSplitter {
+ public:
+  std::string head;  // All but the collectives.
+  std::string list;
+  std::vector<ranks::Rank> roots;
+  size_t fields = 0;
+
+  // False if the bytes are damaged.
+  bool Take(std::string_view report) {
+    if (report.size() > kMaxMessageBytes) return false;
+    Input input(reinterpret_cast<const uint8_t*>(report.data()), static_cast<int>(report.size()));
+    list.reserve(list.size() + report.size());
+    for (size_t start = 0; start < report.size(); start = input.CurrentPosition(), ++fields) {
+      if (const uint32_t tag = input.ReadTag(); tag == kCollectiveTag) {
+        if (!TakeCollective(input, report, start)) return false;
+      } else {
+        if (!Skip(input, tag)) return false;
+        head += report.substr(start, input.CurrentPosition() - start);
+      }
+    }
+    return true;
+  }
+
+ private:
+  using Input = google::protobuf::io::CodedInputStream;
+  using Format = google::protobuf::internal::WireFormatLite;
+
+  static constexpr uint32_t kCollectiveTag =
+      Format::MakeTag(v1::RankReport::kCollectivesFieldNumber, Format::WIRETYPE_LENGTH_DELIMITED);
+  static constexpr uint32_t kChannelTag =
+      Format::MakeTag(v1::Collective::kChannelFieldNumber, Format::WIRETYPE_VARINT);
+  static constexpr uint32_t kRootTag =
+      Format::MakeTag(v1::Collective::kRootFieldNumber, Format::WIRETYPE_VARINT);
+
+  // The usual two kinds are skipped without a call.
+  static bool Skip(Input& input, uint32_t tag) {
+    int size = 0;
+    uint64_t number = 0;
+    switch (Format::GetTagWireType(tag)) {
+      case Format::WIRETYPE_LENGTH_DELIMITED: return input.ReadVarintSizeAsInt(&size) && input.Skip(size);
+      case Format::WIRETYPE_VARINT: return tag != 0 && input.ReadVarint64(&number);
+      default: return Format::SkipField(&input, tag);
+    }
+  }
+
+  bool TakeCollective(Input& input, std::string_view report, size_t start) {
+    int size = 0;
+    if (!input.ReadVarintSizeAsInt(&size)) return false;
+    const size_t content = input.CurrentPosition();
+    const size_t end = content + size;
+    uint32_t channel = 0;
+    ranks::Rank root = 0;
+    std::pair<size_t, size_t> root_field;
+    size_t field = content;
+    for (; field < end; field = input.CurrentPosition()) {
+      const uint32_t tag = input.ReadTagNoLastTag();
+      if (tag == kRootTag) {
+        if (!input.ReadVarint32(&root)) return false;
+        root_field = {field, input.CurrentPosition()};
+      } else if (!(tag == kChannelTag ? input.ReadVarint32(&channel) : Skip(input, tag))) {
+        return false;
+      }
+    }
+    if (field != end) return false;
+    if (root_field.second == 0) {
+      list += report.substr(start, end - start);
+      return true;
+    }
+    const std::string_view before = report.substr(content, root_field.first - content);
+    const std::string_view after = report.substr(root_field.second, end - root_field.second);
+    const std::string& position = FieldForRoot(channel, root);
+    list +=
+        FieldHeader(v1::RankReport::kCollectivesFieldNumber, before.size() + position.size() + after.size());
+    list.append(before).append(position).append(after);
+    return true;
+  }
+
+  // A rank that is the root of two channels gets two positions, as on the ranks where those roots differ.
+  const std::string& FieldForRoot(uint32_t channel, ranks::Rank root) {
+    const auto [entry, is_new] = root_fields_.try_emplace({channel, root});
+    if (is_new) {
+      v1::Collective only_root;
+      only_root.set_root(roots.size());
+      entry->second = only_root.SerializeAsString();
+      roots.push_back(root);
+    }
+    return entry->second;
+  }
+
+  absl::flat_hash_map<std::pair<uint32_t, ranks::Rank>, std::string> root_fields_;
+};
+
 }  // namespace
 
-StatusOr<ranks::Report> FromProto(const v1::RankReport& proto) {
-  if (!v1::Moment_IsValid(proto.moment()))
-    return Invalid("moment {} is unknown", static_cast<int>(proto.moment()));
-  ranks::Collectives collectives;
-  collectives.reserve(proto.collectives_size());
-  for (const v1::Collective& collective : proto.collectives())
-    collectives.push_back(ReadCollective(collective));
-  ranks::Report report{.rank = proto.rank(),
-                       .world_size = proto.world_size(),
-                       .moment = static_cast<ranks::Moment>(proto.moment()),
-                       .lists_every_transfer = proto.lists_every_transfer(),
-                       .collectives = std::make_shared<const ranks::Collectives>(std::move(collectives))};
-  for (const v1::Channel& channel : proto.channels()) {
-    report.channels.push_back({channel.name(),
-                               {channel.ranks().begin(), channel.ranks().end()},
-                               channel.point_to_point(),
-                               channel.issued()});
+StatusOr<ranks::Report> ReportReader::Read(const Pieces& report, const Check& check) {
+  ReportSplitter parts;
+  if (!std::ranges::all_of(report, [&](std::string_view piece) { return parts.Take(piece); }))
+    return BadReport();
+  if (const size_t bytes = parts.head.size() + parts.list.size() + parts.fields * sizeof(ranks::Collective);
+      bytes > max_bytes_) {
+    return absl::ResourceExhaustedError(
+        fmt::format("a report of {} bytes is over the limit of {} for all jobs", bytes, max_bytes_));
   }
-  GK_RETURN_IF_ERROR(Validate(report));
+  if (check) GK_RETURN_IF_ERROR(check(parts.head));
+  v1::RankReport head;
+  if (!Parse(parts.head, head)) return BadReport();
+  GK_ASSIGN_OR_RETURN(std::shared_ptr<const ranks::Program> program, ReadProgram(parts.list, check));
+  return Join(head, std::move(program), std::move(parts.roots));
+}
+
+StatusOr<std::shared_ptr<const ranks::Program>> ReportReader::ReadProgram(std::string_view encoding,
+                                                                          const Check& check) {
+  const size_t hash = absl::HashOf(encoding);
+  const auto is_equal = [&](const ranks::Program& program) { return program.encoding() == encoding; };
+  if (std::shared_ptr<const ranks::Program> known = programs_.Find(hash, is_equal)) return known;
+
+  if (check) GK_RETURN_IF_ERROR(check(encoding));
+  v1::RankReport rest;
+  const std::optional<Pieces> pieces = ParseExcept({encoding}, v1::RankReport::kCollectivesFieldNumber, rest);
+  if (!pieces) return BadReport();
+  ranks::Collectives collectives;
+  collectives.reserve(pieces->size());
+  v1::Collective collective;
+  for (const std::string_view piece : *pieces) {
+    if (!Parse(piece, collective)) return BadReport();
+    collectives.push_back(ReadCollective(collective));
+  }
+  return programs_.Add(
+      hash, std::make_shared<const ranks::Program>(std::move(collectives), std::string(encoding)), is_equal);
+}
+
+StatusOr<ranks::Report> ReportReader::Join(const v1::RankReport& head,
+                                           std::shared_ptr<const ranks::Program> program,
+                                           std::vector<ranks::Rank> roots) {
+  const auto at_rank = [&](const Status& status) {
+    return At(fmt::format("the report of rank {}", head.rank()), status);
+  };
+  if (!v1::Moment_IsValid(head.moment()))
+    return at_rank(Invalid("moment {} is unknown", static_cast<int>(head.moment())));
+  ranks::Report report{.rank = head.rank(),
+                       .world_size = head.world_size(),
+                       .moment = static_cast<ranks::Moment>(head.moment()),
+                       .lists_every_transfer = head.lists_every_transfer(),
+                       .program = std::move(program),
+                       .roots = std::move(roots)};
+  report.channels.reserve(head.channels_size());
+  for (const v1::Channel& proto : head.channels()) {
+    const auto channel = std::make_shared<const ranks::Channel>(
+        ranks::Channel{proto.name(), {proto.ranks().begin(), proto.ranks().end()}, proto.point_to_point()});
+    const size_t hash = absl::HashOf(channel->name, channel->ranks, channel->point_to_point);
+    const auto is_equal = [&](const ranks::Channel& other) { return other == *channel; };
+    report.channels.push_back({channels_.Add(hash, channel, is_equal), proto.issued()});
+  }
+  if (const Status valid = Validate(report); !valid.ok()) return at_rank(valid);
   return report;
 }
 
-void ToProto(const ranks::Report& report, v1::RankReport& proto) {
+void ToProtoWithoutCollectives(const ranks::Report& report, v1::RankReport& proto) {
   proto.set_rank(report.rank);
   proto.set_world_size(report.world_size);
   proto.set_moment(static_cast<v1::Moment>(report.moment));
   proto.set_lists_every_transfer(report.lists_every_transfer);
-  for (const ranks::Channel& channel : report.channels) {
+  for (const auto& [channel, issued] : report.channels) {
     v1::Channel& entry = *proto.add_channels();
-    entry.set_name(channel.name);
-    entry.mutable_ranks()->Add(channel.ranks.begin(), channel.ranks.end());
-    entry.set_point_to_point(channel.point_to_point);
-    entry.set_issued(channel.issued);
+    entry.set_name(channel->name);
+    entry.mutable_ranks()->Add(channel->ranks.begin(), channel->ranks.end());
+    entry.set_point_to_point(channel->point_to_point);
+    entry.set_issued(issued);
   }
-  for (const ranks::Collective& collective : *report.collectives)
-    WriteCollective(collective, *proto.add_collectives());
 }
 
-void ToProto(const ranks::Verdict& verdict, v1::Verdict& proto) {
+void ToProto(const ranks::Report& report, v1::RankReport& proto) {
+  ToProtoWithoutCollectives(report, proto);
+  for (const ranks::Collective& collective : report.program->collectives())
+    WriteCollective(report.WithOwnRoot(collective), *proto.add_collectives());
+}
+
+void ToProto(const ranks::Verdict& verdict, std::optional<ranks::Rank> reader, v1::Verdict& proto) {
+  constexpr size_t kMaxRanksListed = 64;
   proto.set_finding(static_cast<v1::Finding>(verdict.finding));
   proto.set_message(verdict.message);
   for (const ranks::Party& party : verdict.parties) {
+    const std::span<const ranks::Rank> all = party.ranks;
+    const auto listed = reader ? all.first(std::min(all.size(), kMaxRanksListed)) : all;
     v1::Verdict::Party& entry = *proto.add_parties();
-    entry.mutable_ranks()->Add(party.ranks.begin(), party.ranks.end());
+    entry.mutable_ranks()->Add(listed.begin(), listed.end());
+    if (reader && std::ranges::binary_search(all.subspan(listed.size()), *reader)) entry.add_ranks(*reader);
+    entry.set_rank_count(all.size());
     if (party.collective) WriteCollective(*party.collective, *entry.mutable_collective());
   }
 }

@@ -1,6 +1,12 @@
 // Rank reports and verdicts to and from their graphkiln.v1 messages.
 #pragma once
 
+#include <functional>
+#include <limits>
+#include <memory>
+
+#include "core/formats/fields.h"
+#include "core/formats/interner.h"
 #include "core/ranks/verdict.h"
 
 namespace graphkiln {
@@ -10,10 +16,34 @@ class RankReport;
 class Verdict;
 }  // namespace v1
 
-// Gives a valid report.
-StatusOr<ranks::Report> FromProto(const v1::RankReport& proto);
+// Gives valid reports, which share their equal programs and channels. A program that is in use is recognised
+// by its bytes, and not parsed again. Thread-safe.
+class ReportReader {
+ public:
+  // Sees each part of a report, as a serialised RankReport, before that is parsed.
+  using Check = std::function<Status(std::string_view)>;
 
+  // A report that would take more memory is refused before it is parsed.
+  explicit ReportReader(size_t max_bytes = std::numeric_limits<size_t>::max()) : max_bytes_(max_bytes) {}
+
+  // `report` is a serialised RankReport.
+  StatusOr<ranks::Report> Read(const Pieces& report, const Check& check = nullptr);
+
+  // The same in two steps. `encoding` is a program's, and `head` has no collectives.
+  StatusOr<std::shared_ptr<const ranks::Program>> ReadProgram(std::string_view encoding,
+                                                              const Check& check = nullptr);
+  StatusOr<ranks::Report> Join(const v1::RankReport& head, std::shared_ptr<const ranks::Program> program,
+                               std::vector<ranks::Rank> roots);
+
+ private:
+  const size_t max_bytes_;
+  Interner<ranks::Program> programs_;
+  Interner<ranks::Channel> channels_;
+};
+
+void ToProtoWithoutCollectives(const ranks::Report& report, v1::RankReport& proto);
 void ToProto(const ranks::Report& report, v1::RankReport& proto);
-void ToProto(const ranks::Verdict& verdict, v1::Verdict& proto);
+// For a rank, its size does not grow with the job.
+void ToProto(const ranks::Verdict& verdict, std::optional<ranks::Rank> reader, v1::Verdict& proto);
 
 }  // namespace graphkiln

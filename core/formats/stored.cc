@@ -40,6 +40,14 @@ StatusOr<Pieces> Load(std::string_view bytes, uint64_t field) {
   return Invalid("the file holds a rank's report; use `graphkiln ranks`");
 }
 
+v1::StoredRankReport EnvelopeOf(const StoredReport& stored) {
+  v1::StoredRankReport proto;
+  proto.set_job(stored.job);
+  proto.set_caller(stored.caller);
+  proto.set_serial(stored.serial);
+  return proto;
+}
+
 }  // namespace
 
 bool IsStoredFile(std::string_view bytes) { return bytes.starts_with(kFirstField); }
@@ -80,19 +88,46 @@ bool IsStoredExecutable(std::string_view bytes) {
 }
 
 std::string StoreReport(const StoredReport& stored) {
-  v1::StoredRankReport proto;
-  proto.set_job(stored.job);
-  proto.set_caller(stored.caller);
-  proto.set_serial(stored.serial);
+  v1::StoredRankReport proto = EnvelopeOf(stored);
   ToProto(stored.report, *proto.mutable_report());
   return Store(1, v1::StoredFile::kRankReportFieldNumber, proto.SerializeAsString());
 }
 
-StatusOr<StoredReport> LoadReport(std::string_view bytes) {
+std::string StoreReportWithoutList(const StoredReport& stored) {
+  v1::StoredRankReport proto = EnvelopeOf(stored);
+  ToProtoWithoutCollectives(stored.report, *proto.mutable_report());
+  proto.set_list_digest(stored.report.program->digest());
+  proto.mutable_roots()->Add(stored.report.roots.begin(), stored.report.roots.end());
+  return Store(2, v1::StoredFile::kRankReportFieldNumber, proto.SerializeAsString());
+}
+
+std::string StoreCollectiveList(const ranks::Program& program) {
+  return Store(2, v1::StoredFile::kCollectiveListFieldNumber, program.encoding());
+}
+
+Status LoadCollectiveList(std::string_view bytes, ReportReader& reader, CollectiveLists& lists) {
+  GK_ASSIGN_OR_RETURN(const Pieces content, Load(bytes, v1::StoredFile::kCollectiveListFieldNumber));
+  GK_ASSIGN_OR_RETURN(const std::shared_ptr<const ranks::Program> program,
+                      reader.ReadProgram(content.back()));
+  lists.emplace(program->digest(), program);
+  return OkStatus();
+}
+
+StatusOr<StoredReport> LoadReport(std::string_view bytes, ReportReader& reader,
+                                  const CollectiveLists& lists) {
   GK_ASSIGN_OR_RETURN(const Pieces content, Load(bytes, v1::StoredFile::kRankReportFieldNumber));
   v1::StoredRankReport proto;
-  if (!Parse(content.back(), proto)) return Damaged();
-  GK_ASSIGN_OR_RETURN(ranks::Report report, FromProto(proto.report()));
+  const std::optional<Pieces> pieces =
+      ParseExcept({content.back()}, v1::StoredRankReport::kReportFieldNumber, proto);
+  if (!pieces) return Damaged();
+  const auto read = [&]() -> StatusOr<ranks::Report> {
+    if (proto.list_digest().empty()) return reader.Read(*pieces);
+    const auto list = lists.find(proto.list_digest());
+    if (list == lists.end()) return absl::NotFoundError("the file with its list of collectives is missing");
+    if (!Parse(content.back(), proto)) return Damaged();
+    return reader.Join(proto.report(), list->second, {proto.roots().begin(), proto.roots().end()});
+  };
+  GK_ASSIGN_OR_RETURN(ranks::Report report, read());
   return StoredReport{proto.job(), proto.serial(), std::move(report), proto.caller()};
 }
 

@@ -2,6 +2,7 @@
 // version.
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -30,6 +31,8 @@ StatusOr<std::string> LoadExecutable(std::string_view bytes);
 // True of a truncated one too.
 bool IsStoredExecutable(std::string_view bytes);
 
+class ReportReader;
+
 struct StoredReport {
   std::string job;
   uint64_t serial = 0;  // Orders a job's reports.
@@ -38,6 +41,14 @@ struct StoredReport {
 };
 
 std::string StoreReport(const StoredReport& stored);
-StatusOr<StoredReport> LoadReport(std::string_view bytes);
+// The same in two files, of which the second is equal for all ranks that share the program.
+std::string StoreReportWithoutList(const StoredReport& stored);
+std::string StoreCollectiveList(const ranks::Program& program);
+
+using CollectiveLists = std::map<std::string, std::shared_ptr<const ranks::Program>>;  // By digest.
+Status LoadCollectiveList(std::string_view bytes, ReportReader& reader, CollectiveLists& lists);
+// NOT_FOUND if its list is not among `lists`.
+StatusOr<StoredReport> LoadReport(std::string_view bytes, ReportReader& reader,
+                                  const CollectiveLists& lists = {});
 
 }  // namespace graphkiln

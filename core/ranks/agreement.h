@@ -1,28 +1,25 @@
 // What the collectives of one meeting must have in common.
 #pragma once
 
-#include <array>
+#include <optional>
+#include <vector>
 
 #include "core/ranks/verdict.h"
 
 namespace graphkiln::ranks {
 
-// Collects what is known of a meeting, since no one rank need know all of it.
-class Agreement {
- public:
-  struct Breach {
-    Finding finding;
-    const Visit* earlier;
-    const Visit* later;
-  };
-
-  // `visit` outlives this.
-  std::optional<Breach> Add(const Visit& visit, bool point_to_point);
-
- private:
-  std::array<const Visit*, 6> witnesses_{};  // For each part of a collective, the first visit that knew it.
+struct Breach {
+  Finding finding;
+  Visit earlier;
+  Visit later;
 };
 
 bool Agree(const Visit& a, const Visit& b, bool point_to_point);
+
+std::optional<Breach> FindBreach(const Lineup& lineup, Meeting meeting);
+
+// By line: the first meeting with a breach, or kNever. Ranks that bring the same to a line are compared once,
+// and so are lines to which the same is brought.
+std::vector<uint64_t> FindFirstBreaches(const Lineup& lineup);
 
 }  // namespace graphkiln::ranks

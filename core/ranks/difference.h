@@ -9,8 +9,8 @@
 namespace graphkiln::ranks {
 
 struct Difference {
-  size_t agreed = 0;                   // How many collectives come before it.
-  std::array<const Visit*, 2> next{};  // What each rank does then. Null if it has reported no more.
+  size_t agreed = 0;                         // How many collectives come before it.
+  std::array<std::optional<Visit>, 2> next;  // What each rank does then. None if it has reported no more.
 };
 
 // Leaves out the meetings that only one of them has reported although both have been there.

@@ -1,9 +1,6 @@
 #include "core/ranks/lineup.h"
 
 #include <algorithm>
-#include <limits>
-#include <map>
-#include <tuple>
 
 #include <absl/container/flat_hash_map.h>
 
@@ -13,94 +10,95 @@ class Lineup::Builder {
  public:
   explicit Builder(Lineup& lineup) : out_(lineup) {}
 
-  void Build(std::span<const Report* const> reports) {
-    std::map<Rank, std::vector<const Report*>> by_rank;
-    for (const Report* report : reports) by_rank[report->rank].push_back(report);
-    for (const auto& [rank, own] : by_rank) AddMember(rank, own);
+  void Build(std::vector<const Report*> reports) {
+    std::ranges::stable_sort(reports, {}, &Report::rank);
+    size_t lanes = 0;
+    for (const Report* report : reports) lanes += report->program->lanes().size();
+    out_.stretches_.resize(lanes);
+    unfilled_ = out_.stretches_;
+    for (auto first = reports.begin(); first != reports.end();) {
+      const auto end = std::find_if(first, reports.end(),
+                                    [&](const Report* each) { return each->rank != (*first)->rank; });
+      AddMember({first, end});
+      first = end;
+    }
     for (uint32_t line = 0; line < out_.lines_.size(); ++line) {
       SeatSilentPeer(line);
-      AddMeetings(line);
-    }
-    for (size_t seat = 0; seat < counts_.size(); ++seat) {
-      const Line& line = out_.lines_[out_.seats_[seat].line];
-      out_.seats_[seat].reached = out_.seats_[seat].planned = IndexOf(line, counts_[seat].issued);
-    }
-    for (size_t member = 0; member < parts_.size(); ++member) {
-      for (const Part& part : parts_[member]) AddVisits(out_.members_[member], part);
+      FindReported(out_.lines_[line]);
     }
   }
 
  private:
-  using Numbers = std::pair<uint64_t, uint64_t>;  // From, and up to.
-
-  struct Counts {
-    uint64_t issued = 0;
-    uint64_t abandoned_from = std::numeric_limits<uint64_t>::max();
-  };
-
-  // A report, with the seat and the numbers that still stand for each of its channels.
-  struct Part {
-    const Report* report = nullptr;
-    bool is_ahead = false;
-    std::vector<uint32_t> seats;
-    std::vector<Numbers> numbers;
-  };
-
   // Newest first, since a later count takes back what was announced beyond it, as after an exception.
-  void AddMember(Rank rank, std::vector<const Report*> reports) {
-    Member& member = out_.members_.emplace_back(Member{.rank = rank});
-    std::vector<Part>& parts = parts_.emplace_back();
+  void AddMember(std::span<const Report* const> reports) {
+    size_t lanes = 0;
+    for (const Report* report : reports) lanes += report->program->lanes().size();
+    const std::span<Stretch> own = unfilled_.first(lanes);
+    unfilled_ = unfilled_.subspan(lanes);
+    Member& member = out_.members_.emplace_back(Member{.rank = reports[0]->rank, .stretches = own});
     const Report*& latest = latest_.emplace_back();
-    std::ranges::reverse(reports);
-    for (const Report* report : reports) {
-      if (latest == nullptr && report->moment != Moment::kUnderWay) latest = report;
-      parts.push_back(ReadReport(member, *report, report == latest));
-    }
-    std::ranges::reverse(parts);
-    member.has_finished = latest != nullptr && latest->moment == Moment::kFinished;
-  }
-
-  Part ReadReport(Member& member, const Report& report, bool is_latest) {
-    Part part{.report = &report, .is_ahead = is_latest && report.moment == Moment::kAhead};
-    for (const Channel& channel : report.channels) part.numbers.emplace_back(channel.issued, channel.issued);
-    for (const Collective& collective : *report.collectives) ++part.numbers[collective.channel].second;
-    for (size_t i = 0; i < report.channels.size(); ++i) {
-      const uint32_t line = LineFor(report.channels[i]);
-      const uint32_t seat = part.seats.emplace_back(SeatFor(member, line));
-      auto& [from, to] = part.numbers[i];
-      Counts& counts = counts_[seat];
-      if (report.moment == Moment::kUnderWay) {
-        counts.issued = std::max(counts.issued, to);
-      } else {
-        counts.issued = std::max(counts.issued, from);
-        to = std::clamp(counts.abandoned_from, from, to);
-        counts.abandoned_from = std::min(counts.abandoned_from, from);
+    for (size_t i = reports.size(); i-- > 0;) {
+      const Report& report = *reports[i];
+      lanes -= report.program->lanes().size();
+      const std::span<Stretch> stretches = own.subspan(lanes, report.program->lanes().size());
+      if (latest == nullptr && report.moment != Moment::kUnderWay) {
+        latest = &report;
+        member.ahead = stretches;
+        member.has_finished = report.moment == Moment::kFinished;
       }
-      out_.seats_[seat].is_current |= is_latest;
-      if (from < to) reported_[line].emplace_back(from, to);
+      ReadReport(report, &report == latest, stretches);
     }
-    return part;
+    for (const Stretch& stretch : own) {
+      if (stretch.from < stretch.to) out_.lines_[stretch.line].stretches.push_back(&stretch);
+    }
+    for (const uint32_t seat : member.seats) out_.seats_[seat].planned = out_.seats_[seat].reached;
+    for (const Stretch& stretch : member.ahead)
+      out_.seats_[stretch.seat].planned = std::max(out_.seats_[stretch.seat].planned, stretch.to);
   }
 
+  void ReadReport(const Report& report, bool is_latest, std::span<Stretch> stretches) {
+    const bool is_under_way = report.moment == Moment::kUnderWay;
+    seat_of_channel_.clear();
+    for (const ChannelCount& count : report.channels)
+      seat_of_channel_.push_back(SeatFor(out_.members_.size() - 1, LineFor(*count.channel)));
+    for (size_t i = 0; i < stretches.size(); ++i) {
+      const Program::Lane& lane = report.program->lanes()[i];
+      const uint32_t index = seat_of_channel_[lane.channel];
+      Seat& seat = out_.seats_[index];
+      const uint64_t from = report.channels[lane.channel].issued;
+      const uint64_t to = from + lane.positions.size();
+      stretches[i] = {&report,   &lane, index,
+                      seat.line, from,  is_under_way ? to : std::clamp(abandoned_from_[index], from, to)};
+      if (is_under_way) seat.reached = std::max(seat.reached, to);
+    }
+    for (size_t i = 0; i < report.channels.size(); ++i) {
+      const uint32_t index = seat_of_channel_[i];
+      const uint64_t issued = report.channels[i].issued;
+      out_.seats_[index].reached = std::max(out_.seats_[index].reached, issued);
+      out_.seats_[index].is_current |= is_latest;
+      if (!is_under_way) abandoned_from_[index] = std::min(abandoned_from_[index], issued);
+    }
+  }
+
+  // A channel that its ranks share is read once.
   uint32_t LineFor(const Channel& channel) {
-    const size_t size = channel.ranks.empty() ? out_.world_size_ : channel.ranks.size();
-    const std::vector<Rank> ranks = size == out_.world_size_ ? std::vector<Rank>() : channel.ranks;
+    const auto [known, is_unknown] = line_by_address_.try_emplace(&channel);
+    if (!is_unknown) return known->second;
     const auto [entry, is_new] =
-        line_index_.try_emplace({channel.name, channel.point_to_point, ranks}, out_.lines_.size());
-    if (is_new) {
-      out_.lines_.push_back({.channel = &channel, .size = size});
-      reported_.emplace_back();
-    }
-    return entry->second;
+        line_by_key_.try_emplace(KeyOf(channel, out_.world_size_), out_.lines_.size());
+    if (is_new)
+      out_.lines_.push_back(
+          {.channel = &channel, .size = channel.ranks.empty() ? out_.world_size_ : channel.ranks.size()});
+    return known->second = entry->second;
   }
 
-  uint32_t SeatFor(Member& member, uint32_t line) {
+  uint32_t SeatFor(uint32_t member, uint32_t line) {
     std::vector<uint32_t>& seats = out_.lines_[line].seats;
-    if (seats.empty() || out_.seats_[seats.back()].rank != member.rank) {
+    if (seats.empty() || out_.seats_[seats.back()].member != member) {
       seats.push_back(out_.seats_.size());
-      member.seats.push_back(seats.back());
-      out_.seats_.push_back({.rank = member.rank, .line = line});
-      counts_.emplace_back();
+      out_.members_[member].seats.push_back(seats.back());
+      out_.seats_.push_back({.member = member, .line = line});
+      abandoned_from_.push_back(kNever);
     }
     return seats.back();
   }
@@ -109,61 +107,49 @@ class Lineup::Builder {
   void SeatSilentPeer(uint32_t index) {
     Line& line = out_.lines_[index];
     if (!line.channel->point_to_point || line.seats.size() == 2) return;
-    const Rank seated = out_.seats_[line.seats[0]].rank;
+    const Rank seated = out_.members_[out_.seats_[line.seats[0]].member].rank;
     const Rank peer = line.channel->ranks[line.channel->ranks[0] == seated ? 1 : 0];
     const Member* found = out_.FindMember(peer);
     if (found == nullptr) return;
     const size_t member = found - out_.members_.data();
     if (latest_[member] == nullptr || !latest_[member]->lists_every_transfer) return;
-    out_.seats_[SeatFor(out_.members_[member], index)].is_current = true;
+    const uint32_t seat = SeatFor(member, index);
+    out_.seats_[seat].is_current = true;
     if (peer < seated) std::swap(line.seats[0], line.seats[1]);
   }
 
-  void AddMeetings(uint32_t line) {
-    out_.lines_[line].first = out_.meetings_.size();
-    std::ranges::sort(reported_[line]);
-    uint64_t next = 0;
-    for (const auto& [from, to] : reported_[line]) {
-      for (next = std::max(next, from); next < to; ++next) out_.meetings_.push_back({line, next});
+  void FindReported(Line& line) {
+    ranges_.clear();
+    for (const Stretch* stretch : line.stretches) {
+      const std::pair range(stretch->from, stretch->to);
+      if (ranges_.empty() || ranges_.back() != range) ranges_.push_back(range);
     }
-    out_.lines_[line].end = out_.meetings_.size();
-  }
-
-  // The first meeting with that number or a later one.
-  MeetingIndex IndexOf(const Line& line, uint64_t number) const {
-    const auto all = out_.meetings_.begin();
-    return std::ranges::lower_bound(all + line.first, all + line.end, number, {}, &Meeting::number) - all;
-  }
-
-  void AddVisits(Member& member, const Part& part) {
-    std::vector<std::pair<MeetingIndex, MeetingIndex>> left;
-    for (size_t i = 0; i < part.seats.size(); ++i) {
-      Seat& seat = out_.seats_[part.seats[i]];
-      const Line& line = out_.lines_[seat.line];
-      left.emplace_back(IndexOf(line, part.numbers[i].first), IndexOf(line, part.numbers[i].second));
-      if (part.is_ahead) seat.planned = std::max(seat.planned, left.back().second);
+    std::ranges::sort(ranges_);
+    for (const auto& [from, to] : ranges_) {
+      if (line.reported.empty() || line.reported.back().second < from) line.reported.emplace_back(from, to);
+      line.reported.back().second = std::max(line.reported.back().second, to);
     }
-    for (const Collective& collective : *part.report->collectives) {
-      auto& [next, end] = left[collective.channel];
-      if (next < end) member.visits.push_back({member.rank, next++, &collective});
-    }
-    if (!part.is_ahead) return;
-    member.ahead_count = part.report->collectives->size();
-    member.ahead_from = member.visits.size() - member.ahead_count;
-    member.seat_of_channel = part.seats;
   }
 
   Lineup& out_;
-  absl::flat_hash_map<std::tuple<std::string_view, bool, std::vector<Rank>>, uint32_t> line_index_;
-  std::vector<std::vector<Numbers>> reported_;  // By line.
-  std::vector<Counts> counts_;                  // By seat.
-  std::vector<std::vector<Part>> parts_;        // By member,
-  std::vector<const Report*> latest_;           // as is its latest report of what lies ahead, if any.
+  std::span<Stretch> unfilled_;
+  absl::flat_hash_map<const Channel*, uint32_t> line_by_address_;
+  absl::flat_hash_map<ChannelKey, uint32_t> line_by_key_;
+  std::vector<uint64_t> abandoned_from_;  // By seat.
+  std::vector<const Report*> latest_;     // By member: its latest report that is not of what is under way.
+  // Kept only for their memory.
+  std::vector<uint32_t> seat_of_channel_;
+  std::vector<std::pair<uint64_t, uint64_t>> ranges_;
 };
+
+uint64_t Lineup::Line::NextReported(uint64_t number) const {
+  const auto range = std::ranges::upper_bound(reported, number, {}, &std::pair<uint64_t, uint64_t>::second);
+  return range == reported.end() ? kNever : std::max(number, range->first);
+}
 
 Lineup::Lineup(std::span<const Report* const> reports)
     : world_size_(reports.empty() ? 0 : reports[0]->world_size) {
-  Builder(*this).Build(reports);
+  Builder(*this).Build({reports.begin(), reports.end()});
 }
 
 const Lineup::Member* Lineup::FindMember(Rank rank) const {
@@ -172,9 +158,19 @@ const Lineup::Member* Lineup::FindMember(Rank rank) const {
 }
 
 const Lineup::Seat* Lineup::FindSeat(const Line& line, Rank rank) const {
-  const auto found =
-      std::ranges::lower_bound(line.seats, rank, {}, [&](uint32_t seat) { return seats_[seat].rank; });
-  return found != line.seats.end() && seats_[*found].rank == rank ? &seats_[*found] : nullptr;
+  const auto rank_of = [&](uint32_t seat) { return members_[seats_[seat].member].rank; };
+  const auto found = std::ranges::lower_bound(line.seats, rank, {}, rank_of);
+  return found != line.seats.end() && rank_of(*found) == rank ? &seats_[*found] : nullptr;
+}
+
+std::optional<Visit> Lineup::FindVisit(Rank rank, Meeting meeting) const {
+  const auto rank_of = [](const Stretch* stretch) { return stretch->report->rank; };
+  std::optional<Visit> found;
+  for (const Stretch* stretch : std::ranges::equal_range(lines_[meeting.line].stretches, rank, {}, rank_of)) {
+    if (stretch->covers(meeting.number) && (!found || found->shared().node.empty()))
+      found = stretch->VisitAt(meeting.number);
+  }
+  return found;
 }
 
 }  // namespace graphkiln::ranks

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <functional>
-#include <set>
-#include <tuple>
+
+#include <absl/container/flat_hash_set.h>
 
 #include "core/base/text.h"
 
@@ -12,12 +12,13 @@ namespace {
 
 constexpr uint64_t kMaxIssued = uint64_t{1} << 62U;
 
-Status ValidateChannel(const Channel& channel, const Report& report) {
+Status ValidateChannel(const ChannelCount& count, const Report& report) {
+  const Channel& channel = *count.channel;
   const std::vector<Rank>& ranks = channel.ranks;
   if (channel.name.size() > kMaxTextBytes)
     return Invalid("its name is over the limit of {} bytes", kMaxTextBytes);
-  if (channel.issued > kMaxIssued)
-    return Invalid("{} is over the limit of {} issued", channel.issued, kMaxIssued);
+  if (count.issued > kMaxIssued)
+    return Invalid("{} is over the limit of {} issued", count.issued, kMaxIssued);
   if (channel.point_to_point && ranks.size() != 2)
     return Invalid("it is point to point, and so needs two ranks");
   if (ranks.empty()) return OkStatus();
@@ -30,43 +31,50 @@ Status ValidateChannel(const Channel& channel, const Report& report) {
   return OkStatus();
 }
 
-Status ValidateCollective(const Collective& collective, const Report& report) {
-  if (collective.channel >= report.channels.size())
-    return Invalid("channel {} is not listed", collective.channel);
-  if (report.channels[collective.channel].point_to_point && collective.op != "send" &&
-      collective.op != "recv")
-    return Invalid("a point-to-point channel takes send and recv, not {}", Cite(collective.op));
-  const size_t longest =
-      std::max({collective.op.size(), collective.dtype.size(), collective.shape.size(),
-                collective.reduce_op.size(), collective.node.size(), collective.source.size()});
-  return longest <= kMaxTextBytes ? OkStatus()
-                                  : Invalid("a text is over the limit of {} bytes", kMaxTextBytes);
+Status ValidateProgram(const Report& report) {
+  const Program& program = *report.program;
+  const auto at = [&](uint32_t position, const Status& status) {
+    return At("the collective " + Cite(program.collectives()[position].node), status);
+  };
+  for (const Program::Lane& lane : program.lanes()) {
+    if (lane.channel >= report.channels.size())
+      return at(lane.positions[0], Invalid("channel {} is not listed", lane.channel));
+    if (const auto other = lane.first_non_transfer;
+        other && report.channels[lane.channel].channel->point_to_point) {
+      return at(*other, Invalid("a point-to-point channel takes send and recv, not {}",
+                                Cite(program.collectives()[*other].op)));
+    }
+    if (!lane.roots.empty() && lane.roots.back() >= report.roots.size())
+      return Invalid("root {} is not listed", lane.roots.back());
+  }
+  const auto [position, size] = program.longest_text();
+  return size <= kMaxTextBytes ? OkStatus()
+                               : at(position, Invalid("a text is over the limit of {} bytes", kMaxTextBytes));
 }
 
 }  // namespace
+
+ChannelKey KeyOf(const Channel& channel, Rank world_size) {
+  const bool is_world = channel.ranks.size() == world_size;
+  return {channel.name, channel.point_to_point, is_world ? absl::Span<const Rank>() : channel.ranks};
+}
 
 Status Validate(const Report& report) {
   if (report.world_size > kMaxWorldSize)
     return Invalid("{} ranks are over the limit of {}", report.world_size, kMaxWorldSize);
   if (report.rank >= report.world_size)
     return Invalid("rank {} is outside a world of {}", report.rank, report.world_size);
-  if (report.moment == Moment::kFinished && !report.collectives->empty())
+  if (report.moment == Moment::kFinished && !report.program->collectives().empty())
     return Invalid("a finished rank has no collectives to report");
 
-  std::set<std::tuple<std::string_view, bool, std::vector<Rank>>> seen;
-  for (const Channel& channel : report.channels) {
-    Status status = ValidateChannel(channel, report);
-    const bool is_world = channel.ranks.size() == report.world_size && !channel.point_to_point;
-    if (!seen.emplace(channel.name, channel.point_to_point, is_world ? std::vector<Rank>() : channel.ranks)
-             .second)
+  absl::flat_hash_set<ChannelKey> seen;
+  for (const ChannelCount& count : report.channels) {
+    Status status = ValidateChannel(count, report);
+    if (!seen.insert(KeyOf(*count.channel, report.world_size)).second)
       status.Update(Invalid("it is listed twice"));
-    if (!status.ok()) return At("the channel " + Cite(channel.name), status);
+    if (!status.ok()) return At("the channel " + Cite(count.channel->name), status);
   }
-  for (const Collective& collective : *report.collectives) {
-    if (const Status status = ValidateCollective(collective, report); !status.ok())
-      return At("the collective " + Cite(collective.node), status);
-  }
-  return OkStatus();
+  return ValidateProgram(report);
 }
 
 }  // namespace graphkiln::ranks

@@ -3,15 +3,16 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
+#include <absl/types/span.h>
+
 #include "core/base/status.h"
+#include "core/ranks/program.h"
 
 namespace graphkiln::ranks {
-
-using Rank = uint32_t;
 
 inline constexpr Rank kMaxWorldSize = 1U << 20U;
 inline constexpr size_t kMaxTextBytes = 1024;
@@ -21,26 +22,16 @@ struct Channel {
   std::string name;
   std::vector<Rank> ranks;  // Ascending. Empty for all of the job's.
   bool point_to_point = false;
-  uint64_t issued = 0;  // By the reporting rank, before those in the report.
+
+  friend bool operator==(const Channel&, const Channel&) = default;
 };
 
-// A part that is empty is unknown, or free to differ.
-struct Collective {
-  uint32_t channel = 0;  // Among its report's.
-  std::string op;
-  std::string dtype;
-  std::string shape;
-  std::optional<uint64_t> bytes;
-  std::string reduce_op;
-  std::optional<Rank> root;
-  uint32_t overlap = 0;  // How many of the report's later ones are issued before this one is waited for.
-  std::string node;
-  std::string source;
+struct ChannelCount {
+  std::shared_ptr<const Channel> channel;  // Never null. Its ranks can share it.
+  uint64_t issued = 0;                     // By the reporting rank, before those in the report.
 
-  friend bool operator==(const Collective&, const Collective&) = default;
+  friend bool operator==(const ChannelCount&, const ChannelCount&) = default;
 };
-
-using Collectives = std::vector<Collective>;
 
 enum class Moment : uint8_t {
   kAhead,     // The rank is about to issue these, in this order, with no other in between.
@@ -52,13 +43,26 @@ struct Report {
   Rank rank = 0;
   Rank world_size = 1;
   Moment moment = Moment::kAhead;
-  std::vector<Channel> channels;
   bool lists_every_transfer = false;  // Nothing was issued on a point-to-point channel that is not listed.
-  // Never null. Ranks that run one graph can share it.
-  std::shared_ptr<const Collectives> collectives = std::make_shared<const Collectives>();
+  std::vector<ChannelCount> channels;
+  std::shared_ptr<const Program> program;  // Never null. Ranks that run one graph can share it.
+  std::vector<Rank> roots;                 // What the program's roots stand for on this rank.
+
+  // One of its program's, as the rank gave it.
+  Collective WithOwnRoot(Collective collective) const {
+    if (collective.root) collective.root = roots[*collective.root];
+    return collective;
+  }
+
+  // Shared parts are equal only if they are the same.
+  friend bool operator==(const Report&, const Report&) = default;
 };
 
-// What the rest of this folder takes for granted.
+// What tells one channel from another. It refers to `channel`.
+using ChannelKey = std::tuple<std::string_view, bool, absl::Span<const Rank>>;
+ChannelKey KeyOf(const Channel& channel, Rank world_size);
+
+// What the rest of this folder takes for granted. Its cost does not grow with the program.
 Status Validate(const Report& report);
 
 }  // namespace graphkiln::ranks

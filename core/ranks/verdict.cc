@@ -1,7 +1,7 @@
 #include "core/ranks/verdict.h"
 
 #include <algorithm>
-#include <map>
+#include <tuple>
 
 #include <absl/container/flat_hash_map.h>
 
@@ -59,97 +59,97 @@ class Judger {
  public:
   explicit Judger(const Lineup& lineup) : lineup_(lineup) {}
 
-  Judgement Run() {
-    FindBreaches();
-    const Simulation hopeful = Simulate(lineup_, Unreported::kComes);
-    const std::vector<MeetingIndex> deserted_from = FindDesertions();
-    for (const MeetingIndex meeting : hopeful.held) {
-      if (const auto breach = breaches_.find(meeting); breach != breaches_.end())
-        return {AtMeeting(Classify(breach->second), meeting)};
-      if (meeting >= deserted_from[lineup_.meetings()[meeting].line])
-        return {AtMeeting(IsTransfer(meeting) ? Finding::kUnmatchedTransfer : Finding::kMissingCollective,
-                          meeting)};
+  Judgement Run() const {
+    Simulation simulation(lineup_, FindFirstFaulty());
+    std::vector<uint64_t> first_unsure(lineup_.lines().size());
+    for (uint32_t line = 0; line < first_unsure.size(); ++line)
+      first_unsure[line] = simulation.first_not_held(line);
+    if (!simulation.faulty_meeting()) simulation.LetAllCome();
+    if (simulation.faulty_meeting()) return {Fault(*simulation.faulty_meeting())};
+    for (uint32_t member = 0; member < lineup_.members().size(); ++member) {
+      if (simulation.Awaited(member)) return {Cycle(simulation, member)};
     }
-    if (hopeful.held.size() < lineup_.meetings().size()) return {Cycle(hopeful)};
-    const Simulation sure = Simulate(lineup_, Unreported::kStaysAway);
-    return {WithoutFault(sure), Cleared(sure)};
+    return {WithoutFault(first_unsure), Cleared(first_unsure)};
   }
 
  private:
-  bool IsTransfer(MeetingIndex meeting) const { return lineup_.line_of(meeting).channel->point_to_point; }
-
-  void FindBreaches() {
-    std::vector<Agreement> agreements(lineup_.meetings().size());
-    for (const Lineup::Member& member : lineup_.members()) {
-      for (const Visit& visit : member.visits) {
-        if (const auto breach = agreements[visit.meeting].Add(visit, IsTransfer(visit.meeting)))
-          breaches_.try_emplace(visit.meeting, *breach);
-      }
-    }
-  }
-
-  // By line: the first meeting that a finished rank never came to.
-  std::vector<MeetingIndex> FindDesertions() const {
-    std::vector<MeetingIndex> first(lineup_.lines().size(), lineup_.meetings().size());
-    for (const Lineup::Member& member : lineup_.members()) {
-      for (const uint32_t index : member.seats) {
-        const Lineup::Seat& seat = lineup_.seats()[index];
-        if (member.has_finished && seat.is_current)
-          first[seat.line] = std::min(first[seat.line], seat.reached);
-      }
+  // By line: the first meeting that has a breach, or that a finished rank never came to.
+  std::vector<uint64_t> FindFirstFaulty() const {
+    std::vector<uint64_t> first = FindFirstBreaches(lineup_);
+    for (const Lineup::Seat& seat : lineup_.seats()) {
+      if (seat.is_current && lineup_.members()[seat.member].has_finished)
+        first[seat.line] = std::min(first[seat.line], lineup_.lines()[seat.line].NextReported(seat.reached));
     }
     return first;
   }
 
+  Verdict Fault(Meeting meeting) const {
+    if (const std::optional<Breach> breach = FindBreach(lineup_, meeting))
+      return AtMeeting(Classify(*breach), meeting, {breach->earlier.rank(), breach->later.rank()});
+    return AtMeeting(lineup_.is_transfer(meeting) ? Finding::kUnmatchedTransfer : Finding::kMissingCollective,
+                     meeting);
+  }
+
   // Two collectives may differ only because one rank has one more before it.
-  Finding Classify(const Agreement::Breach& breach) const {
+  Finding Classify(const Breach& breach) const {
+    const Meeting meeting = breach.later.meeting;
     const auto is_extra = [&](const Visit& visit, const Visit& other) {
-      const Lineup::Line& line = lineup_.line_of(visit.meeting);
-      const Visit* next = visit.meeting + 1 < line.end ? FindVisit(visit.rank, visit.meeting + 1) : nullptr;
-      return next != nullptr && Agree(*next, other, false) &&
-             lineup_.FindSeat(line, visit.rank)->planned > lineup_.FindSeat(line, other.rank)->planned;
+      const Lineup::Line& line = lineup_.lines()[meeting.line];
+      const std::optional<Visit> next = lineup_.FindVisit(visit.rank(), {meeting.line, meeting.number + 1});
+      return next && Agree(*next, other, false) &&
+             lineup_.FindSeat(line, visit.rank())->planned > lineup_.FindSeat(line, other.rank())->planned;
     };
-    const bool is_shifted = !IsTransfer(breach.later->meeting) && (is_extra(*breach.earlier, *breach.later) ||
-                                                                   is_extra(*breach.later, *breach.earlier));
+    const bool is_shifted = !lineup_.is_transfer(meeting) && (is_extra(breach.earlier, breach.later) ||
+                                                              is_extra(breach.later, breach.earlier));
     return is_shifted ? Finding::kMissingCollective : breach.finding;
   }
 
-  const Visit* FindVisit(Rank rank, MeetingIndex meeting) const {
-    const Lineup::Member* member = lineup_.FindMember(rank);
-    if (member == nullptr) return nullptr;
-    const Visit* found = nullptr;
-    for (const Visit& visit : member->visits) {
-      if (visit.meeting == meeting && (found == nullptr || found->collective->node.empty())) found = &visit;
-    }
-    return found;
-  }
-
-  // Says what each of the channel's ranks does there.
-  Verdict AtMeeting(Finding finding, MeetingIndex meeting) const {
-    const Lineup::Line& line = lineup_.line_of(meeting);
-    std::vector<std::pair<Party, std::string>> parties;
-    std::map<std::string, size_t> by_deed;
-    for (size_t i = 0; i < line.size; ++i) {
-      const Rank rank = line.channel->ranks.empty() ? i : line.channel->ranks[i];
-      const Visit* visit = FindVisit(rank, meeting);
-      std::string deed =
-          visit != nullptr ? Describe(*visit->collective) : std::string(WhyAbsent(rank, meeting));
-      const auto [entry, is_new] = by_deed.try_emplace(deed, parties.size());
-      if (is_new)
-        parties.emplace_back(visit != nullptr ? Party{.collective = *visit->collective} : Party(),
-                             std::move(deed));
-      parties[entry->second].first.ranks.push_back(rank);
+  // Says what each of the channel's ranks does there. If not all can be listed, the `culprits` and those that
+  // have reported nothing for it are.
+  Verdict AtMeeting(Finding finding, Meeting meeting, const std::vector<Rank>& culprits = {}) const {
+    std::vector<std::pair<Party, std::string>> parties = PartiesAt(meeting);
+    if (parties.size() > kMaxPartiesListed) {
+      std::ranges::stable_sort(parties, std::greater(), [&](const auto& entry) {
+        const Party& party = entry.first;
+        const auto is_in_party = [&](Rank rank) { return std::ranges::binary_search(party.ranks, rank); };
+        return !party.collective || std::ranges::any_of(culprits, is_in_party);
+      });
     }
     VerdictWriter writer(finding, Describe(lineup_, meeting));
     for (auto& [party, deed] : parties) writer.Add(std::move(party), deed);
     return std::move(writer).Finish();
   }
 
-  std::string_view WhyAbsent(Rank rank, MeetingIndex meeting) const {
+  // Each with its deed in words, which are made once for all ranks that share a program.
+  std::vector<std::pair<Party, std::string>> PartiesAt(Meeting meeting) const {
+    const Lineup::Line& line = lineup_.lines()[meeting.line];
+    std::vector<std::pair<Party, std::string>> parties;
+    absl::flat_hash_map<std::string, size_t> by_deed;
+    absl::flat_hash_map<std::tuple<const Collective*, std::optional<Rank>, std::string_view>, size_t>
+        by_source;
+    for (size_t i = 0; i < line.size; ++i) {
+      const Rank rank = line.channel->ranks.empty() ? i : line.channel->ranks[i];
+      const std::optional<Visit> visit = lineup_.FindVisit(rank, meeting);
+      const std::string_view excuse = visit ? "" : WhyAbsent(rank, meeting);
+      const auto [known, is_unknown] = by_source.try_emplace(
+          {visit ? &visit->shared() : nullptr, visit ? visit->root() : std::nullopt, excuse});
+      if (is_unknown) {
+        std::string deed = visit ? Describe(visit->collective()) : std::string(excuse);
+        const auto [entry, is_new] = by_deed.try_emplace(deed, parties.size());
+        if (is_new)
+          parties.emplace_back(visit ? Party{.collective = visit->collective()} : Party(), std::move(deed));
+        known->second = entry->second;
+      }
+      parties[known->second].first.ranks.push_back(rank);
+    }
+    return parties;
+  }
+
+  std::string_view WhyAbsent(Rank rank, Meeting meeting) const {
     const Lineup::Member* member = lineup_.FindMember(rank);
     if (member == nullptr) return "no report at all";
-    const Lineup::Seat* seat = lineup_.FindSeat(lineup_.line_of(meeting), rank);
-    if (seat != nullptr && seat->reached > meeting) return "issued it without a report";
+    const Lineup::Seat* seat = lineup_.FindSeat(lineup_.lines()[meeting.line], rank);
+    if (seat != nullptr && seat->reached > meeting.number) return "issued it without a report";
     if (member->has_finished)
       return seat != nullptr && seat->is_current ? "finished without it"
                                                  : "finished, with no count for this channel";
@@ -157,74 +157,70 @@ class Judger {
   }
 
   // Each stuck rank waits for another, so following them must come round.
-  Verdict Cycle(const Simulation& simulation) const {
+  Verdict Cycle(const Simulation& simulation, uint32_t member) const {
     const auto& members = lineup_.members();
-    const auto awaited = [&](size_t member) -> const Visit& {
-      return members[member].ahead()[*simulation.stuck_at[member]];
+    const auto next = [&](uint32_t waiter) {
+      return simulation.Laggard(simulation.Awaited(waiter)->meeting.line);
     };
-    std::vector<size_t> laggards(lineup_.lines().size());  // By line: a member that holds it up.
-    for (size_t member = members.size(); member-- > 0;) {
-      for (const uint32_t seat : members[member].seats) {
-        const uint32_t line = lineup_.seats()[seat].line;
-        if (simulation.reached[seat] == simulation.first_not_held[line]) laggards[line] = member;
-      }
-    }
-    const auto next = [&](size_t member) {
-      return laggards[lineup_.meetings()[awaited(member).meeting].line];
-    };
-    size_t member = std::ranges::find_if(simulation.stuck_at, IsSet) - simulation.stuck_at.begin();
     for (std::vector<bool> seen(members.size()); !seen[member]; member = next(member)) seen[member] = true;
-    std::vector<size_t> cycle = {member};
+    std::vector<uint32_t> cycle = {member};
     while (next(cycle.back()) != member) cycle.push_back(next(cycle.back()));
 
     VerdictWriter writer(Finding::kWaitCycle, fmt::format("{} ranks", cycle.size()));
-    for (const size_t waiter : cycle) {
-      const Visit& visit = awaited(waiter);
-      writer.Add({{visit.rank}, *visit.collective},
+    for (const uint32_t waiter : cycle) {
+      const Visit visit = *simulation.Awaited(waiter);
+      writer.Add({{visit.rank()}, visit.collective()},
                  fmt::format("waits for rank {} in {}: {}", members[next(waiter)].rank,
-                             Describe(lineup_, visit.meeting), Describe(*visit.collective)));
+                             Describe(lineup_, visit.meeting), Describe(visit.collective())));
     }
     return std::move(writer).Finish();
   }
 
-  static bool IsSet(const std::optional<size_t>& position) { return position.has_value(); }
-
   // If a meeting is not sure to be held, then at some meeting a rank's reports have run out.
-  Verdict WithoutFault(const Simulation& sure) const {
-    for (size_t index = 0; index < lineup_.lines().size(); ++index) {
+  Verdict WithoutFault(const std::vector<uint64_t>& first_unsure) const {
+    uint64_t meetings = 0;
+    for (uint32_t index = 0; index < lineup_.lines().size(); ++index) {
       const Lineup::Line& line = lineup_.lines()[index];
-      const MeetingIndex meeting = sure.first_not_held[index];
-      const auto has_run_out = [&](uint32_t seat) { return lineup_.seats()[seat].planned <= meeting; };
-      if (meeting < line.end &&
-          (line.seats.size() < line.size || std::ranges::any_of(line.seats, has_run_out)))
-        return AtMeeting(Finding::kUndecided, meeting);
+      const uint64_t number = line.NextReported(first_unsure[index]);
+      const auto has_run_out = [&](uint32_t seat) { return lineup_.seats()[seat].planned <= number; };
+      if (number != kNever && (line.seats.size() < line.size || std::ranges::any_of(line.seats, has_run_out)))
+        return AtMeeting(Finding::kUndecided, {index, number});
+      for (const auto& [from, to] : line.reported) meetings += to - from;
     }
-    return VerdictWriter(
-               Finding::kAgreed,
-               fmt::format("all that was reported can complete (collectives: {}, ranks: {} of {})",
-                           lineup_.meetings().size(), lineup_.members().size(), lineup_.world_size()))
+    return VerdictWriter(Finding::kAgreed,
+                         fmt::format("all that was reported can complete (collectives: {}, ranks: {} of {})",
+                                     meetings, lineup_.members().size(), lineup_.world_size()))
         .Finish();
   }
 
-  std::vector<uint32_t> Cleared(const Simulation& sure) const {
-    std::vector<MeetingIndex> first_not_begun(lineup_.lines().size());
+  // All up to the last whose meeting has begun, and from there all before the first that is unsure.
+  std::vector<uint32_t> Cleared(const std::vector<uint64_t>& first_unsure) const {
+    std::vector<uint64_t> first_not_begun(lineup_.lines().size());
     for (const Lineup::Seat& seat : lineup_.seats())
       first_not_begun[seat.line] = std::max(first_not_begun[seat.line], seat.reached);
+    const auto count_before = [](const Lineup::Stretch& stretch, const std::vector<uint64_t>& numbers) {
+      return std::clamp(numbers[stretch.line], stretch.from, stretch.to) - stretch.from;
+    };
     std::vector<uint32_t> cleared;
     for (const Lineup::Member& member : lineup_.members()) {
-      uint32_t& count = cleared.emplace_back();
-      for (uint32_t i = 0; i < member.ahead_count; ++i) {
-        const MeetingIndex meeting = member.ahead()[i].meeting;
-        const uint32_t line = lineup_.meetings()[meeting].line;
-        if (meeting < first_not_begun[line] || (count == i && meeting < sure.first_not_held[line]))
-          count = i + 1;
+      uint32_t begun = 0;
+      uint32_t count = 0;
+      for (const Lineup::Stretch& stretch : member.ahead) {
+        count += stretch.lane->positions.size();
+        if (const size_t own = count_before(stretch, first_not_begun); own > 0)
+          begun = std::max(begun, stretch.lane->positions[own - 1] + 1);
       }
+      for (const Lineup::Stretch& stretch : member.ahead) {
+        const auto unsure = std::span(stretch.lane->positions).subspan(count_before(stretch, first_unsure));
+        if (const auto first = std::ranges::lower_bound(unsure, begun); first != unsure.end())
+          count = std::min(count, *first);
+      }
+      cleared.push_back(count);
     }
     return cleared;
   }
 
   const Lineup& lineup_;
-  absl::flat_hash_map<MeetingIndex, Agreement::Breach> breaches_;
 };
 
 }  // namespace

@@ -29,10 +29,10 @@ std::string Describe(const Collective& collective) {
   return Escape(text);
 }
 
-std::string Describe(const Lineup& lineup, MeetingIndex meeting) {
-  const Channel& channel = *lineup.line_of(meeting).channel;
-  return fmt::format("{} {} of {}", channel.point_to_point ? "transfer" : "collective",
-                     lineup.meetings()[meeting].number + 1, Cite(channel.name));
+std::string Describe(const Lineup& lineup, Meeting meeting) {
+  const Channel& channel = *lineup.lines()[meeting.line].channel;
+  return fmt::format("{} {} of {}", channel.point_to_point ? "transfer" : "collective", meeting.number + 1,
+                     Cite(channel.name));
 }
 
 }  // namespace graphkiln::ranks

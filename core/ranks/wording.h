@@ -15,6 +15,6 @@ std::string Describe(std::span<const Rank> ranks);
 std::string Describe(const Collective& collective);
 
 // `collective 5 of "group 0"`, counted from 1.
-std::string Describe(const Lineup& lineup, MeetingIndex meeting);
+std::string Describe(const Lineup& lineup, Meeting meeting);
 
 }  // namespace graphkiln::ranks

@@ -8,6 +8,7 @@
 
 #include "server/edge/compile_endpoint.h"
 #include "server/edge/listener.h"
+#include "server/edge/rank_endpoint.h"
 #include "server/edge/self_check.h"
 #include "server/edge/short_calls.h"
 #include "server/edge/status_pages.h"
@@ -45,6 +46,7 @@ class RunningServer final : public GrpcServer {
         authenticator_(options.security, service.log()),
         refusals_(service.log()),
         short_calls_(service, authenticator_, refusals_),
+        rank_checks_(short_calls_, service.ranks()),
         compiles_(options.pool, options.max_request_bytes, service, authenticator_, refusals_),
         listener_(DescriptorsToReserve(options.pool.threads), refusals_),
         pages_({.metrics = [this] { return MetricsPage(); },
@@ -54,11 +56,13 @@ class RunningServer final : public GrpcServer {
   ~RunningServer() override {
     if (!server_) return;
     Withdraw();
+    rank_checks_.Drain();
     compiles_.Drain();
     self_check_.Stop();
     listener_.Stop();
     server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
     compiles_.Close();
+    rank_checks_.Close();
   }
 
   void Withdraw() override {
@@ -104,11 +108,13 @@ class RunningServer final : public GrpcServer {
     builder.SetMaxReceiveMessageSize(options_.max_request_bytes);
     builder.RegisterService(&short_calls_);
     compiles_.Register(builder);
+    rank_checks_.Register(builder);
     server_ = builder.BuildAndStart();
     if (!server_) return Internal("gRPC could not start");
 
     server_->GetHealthCheckService()->SetServingStatus(v1::Compiler::service_full_name(), true);
     compiles_.Start();
+    rank_checks_.Start();
     listener_.Start([this](int listening, int connection) {
       grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters{listening,
                                                                                          connection};
@@ -152,6 +158,7 @@ class RunningServer final : public GrpcServer {
   Authenticator authenticator_;
   RefusalLog refusals_;
   ShortCalls short_calls_;
+  RankEndpoint rank_checks_;
   CompileEndpoint compiles_;
   Listener listener_;
   SelfCheck self_check_;

@@ -1,4 +1,4 @@
-// Every call but Compile. They are short, and run on gRPC's own threads.
+// Every call but Compile and CheckRanks. They are short, and run on gRPC's own threads.
 #pragma once
 
 #include "graphkiln/v1/compiler.grpc.pb.h"
@@ -10,17 +10,12 @@
 
 namespace graphkiln {
 
-class ShortCalls final : public v1::Compiler::WithGenericMethod_Compile<v1::Compiler::Service> {
+class ShortCalls final : public v1::Compiler::WithRawMethod_CheckRanks<
+                             v1::Compiler::WithGenericMethod_Compile<v1::Compiler::Service>> {
  public:
   // All of these outlive it.
   ShortCalls(graphkiln::Service& service, Authenticator& authenticator, RefusalLog& refusals)
       : service_(service), authenticator_(authenticator), refusals_(refusals) {}
-
-  grpc::Status CheckRanks(grpc::ServerContext* context, const v1::CheckRanksRequest* request,
-                          v1::CheckRanksResponse* response) override {
-    return Serve(*context, *request, *response,
-                 [&](const Caller& caller) { return service_.CheckRanks(*request, caller); });
-  }
 
   grpc::Status FindTrace(grpc::ServerContext* context, const v1::FindTraceRequest* request,
                          v1::FindTraceResponse* response) override {
@@ -64,9 +59,21 @@ class ShortCalls final : public v1::Compiler::WithGenericMethod_Compile<v1::Comp
                  [&](const Caller& caller) { return service_.PurgeCache(caller); });
   }
 
+  // The first and the last step of each, which CheckRanks takes too.
+  StatusOr<Caller> Identify(const grpc::ServerContext& context) { return authenticator_.Identify(context); }
+  grpc::Status Refuse(grpc::ServerContext& context, const Status& status) {
+    if (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status)) {
+      service_.metrics().CallDenied(status.code());
+      refusals_.Note("", context.peer(), status);
+    }
+    // These calls have no queue, so it is a limit of size or the disk.
+    if (absl::IsResourceExhausted(status) || absl::IsUnavailable(status)) ForbidRetry(context);
+    return ToGrpc(status);
+  }
+
  private:
   StatusOr<Caller> Admit(const grpc::ServerContext& context, const google::protobuf::Message& request) {
-    GK_ASSIGN_OR_RETURN(Caller caller, authenticator_.Identify(context));
+    GK_ASSIGN_OR_RETURN(Caller caller, Identify(context));
     GK_RETURN_IF_ERROR(
         RefuseUnknownFields({request.SerializeAsString()}, *request.GetDescriptor(), caller.user_agent));
     return caller;
@@ -77,18 +84,9 @@ class ShortCalls final : public v1::Compiler::WithGenericMethod_Compile<v1::Comp
                      Response& response, const auto& call) {
     const StatusOr<Caller> caller = Admit(context, request);
     StatusOr<Response> answer = caller.ok() ? StatusOr<Response>(call(*caller)) : caller.status();
-    if (answer.ok()) {
-      response = *std::move(answer);
-      return grpc::Status::OK;
-    }
-    if (absl::IsUnauthenticated(answer.status()) || absl::IsPermissionDenied(answer.status())) {
-      service_.metrics().CallDenied(answer.status().code());
-      refusals_.Note("", context.peer(), answer.status());
-    }
-    // These calls have no queue, so it is a limit of size or the disk.
-    if (absl::IsResourceExhausted(answer.status()) || absl::IsUnavailable(answer.status()))
-      ForbidRetry(context);
-    return ToGrpc(answer.status());
+    if (!answer.ok()) return Refuse(context, answer.status());
+    response = *std::move(answer);
+    return grpc::Status::OK;
   }
 
   graphkiln::Service& service_;

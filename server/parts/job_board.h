@@ -2,40 +2,46 @@
 #pragma once
 
 #include <chrono>
+#include <condition_variable>
 #include <functional>
 #include <list>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <string>
-#include <vector>
+#include <set>
+#include <stop_token>
 
 #include <absl/container/flat_hash_map.h>
 
 #include "core/ranks/verdict.h"
+#include "server/parts/job_reports.h"
+#include "server/parts/shares.h"
 
 namespace graphkiln {
 
 struct JobLimits {
   size_t max_bytes = size_t{256} << 20U;
   std::chrono::seconds expiry = std::chrono::hours(1);  // After a job's last call.
+  size_t max_held_calls = 65536;
 };
 
-// Each caller has names of its own, so none can reach another's job.
-struct JobId {
-  std::string name;
-  std::string caller;
+// What came of judging a job once.
+struct Ruling {
+  struct Progress {
+    uint32_t cleared = 0;
+    uint32_t ahead = 0;
+  };
 
-  auto operator<=>(const JobId&) const = default;
-  template <typename Hash>
-  friend Hash AbslHashValue(Hash hash, const JobId& id) {
-    return Hash::combine(std::move(hash), id.name, id.caller);
-  }
+  uint64_t serial = 0;  // Of the last report that it covers.
+  ranks::Verdict verdict;
+  absl::flat_hash_map<ranks::Rank, Progress> by_rank;
+
+  bool is_fault() const { return IsFault(verdict.finding); }
 };
 
-// Thread-safe. When memory is full, the oldest reports of the quietest job go. A report that is forgotten can
-// leave a job undecided, and can never make a fault.
+// Thread-safe. When memory is full, reports go as Shares says. A report that is forgotten can leave a job
+// undecided, and can never make a fault. A fault outlives its reports.
 class JobBoard {
  public:
   using Clock = std::chrono::steady_clock;
@@ -45,74 +51,83 @@ class JobBoard {
     std::shared_ptr<const ranks::Report> report;
   };
 
-  struct Answer {
-    std::shared_ptr<const ranks::Verdict> verdict;
-    uint32_t cleared = 0;
-    bool rank_is_waiting = false;
-    bool is_new_fault = false;  // True for one call in all.
+  // What is known of a job, for one of its ranks or for anyone.
+  struct Standing {
+    std::shared_ptr<const Ruling> ruling;  // Null until the job has been judged.
+    uint64_t last_serial = 0;              // Of the job's reports. 0 if none is held.
+    std::optional<uint64_t> own_serial;    // Of the rank's latest, if that is held.
   };
 
-  explicit JobBoard(JobLimits limits, std::function<Clock::time_point()> now = Clock::now)
-      : limits_(limits), now_(std::move(now)) {}
+  explicit JobBoard(
+      JobLimits limits, OnEviction on_eviction = [](const Eviction&) {},
+      std::function<Clock::time_point()> now = Clock::now)
+      : limits_(limits), on_eviction_(std::move(on_eviction)), now_(std::move(now)) {}
 
   // `report` is valid. A job with a fault takes no more, so that its saved reports give the same verdict.
   Status Add(const JobId& id, ranks::Report report);
+  Standing Look(const JobId& id, std::optional<ranks::Rank> rank);
 
-  // Judges the job anew if there are new reports. However many ranks ask, a job takes at most a fifth of one
-  // thread's time for that, and in between the answer is "undecided".
-  Answer Ask(const JobId& id, std::optional<ranks::Rank> caller, bool is_waiting);
+  // Waits until some job is due. That is once its reports have paused, so that thousands are judged together.
+  std::optional<JobId> AwaitDue(const std::stop_token& stop);
 
-  // The reports after the last one that was marked as saved, oldest first.
-  std::vector<Posted> Unsaved(const JobId& id);
+  // Judges the job, unless it has no new report, is resting, or is too large to be judged at once and that is
+  // asked for. A job rests four times as long as its judgement took. Look shows a fault only after
+  // `on_fault`.
+  enum class Pace : uint8_t { kAtOnce, kAny };
+  std::shared_ptr<const Ruling> Judge(const JobId& id, Pace pace,
+                                      const std::function<void(const Ruling&)>& on_fault);
+
+  // The oldest report after the last one that was marked as saved.
+  std::optional<Posted> NextUnsaved(const JobId& id) const;
   void MarkSaved(const JobId& id, uint64_t serial);
 
   size_t job_count() const;
   size_t bytes() const;
+  Clock::duration judging_time() const;
 
  private:
-  struct Entry : Posted {
-    size_t bytes = 0;
-    size_t list_hash = 0;
-  };
-
-  // Ranks that run one graph report one list.
-  struct SharedList {
-    std::shared_ptr<const ranks::Collectives> collectives;
-    size_t users = 0;
-  };
-
   struct Job {
     JobId id;
     ranks::Rank world_size = 0;
-    std::map<uint64_t, Entry> entries;                     // By serial.
-    absl::flat_hash_map<ranks::Rank, uint64_t> under_way;  // Of those, only each rank's latest is kept.
-    absl::flat_hash_map<ranks::Rank, uint64_t> latest;     // Each rank's latest of the others.
+    JobReports reports;
     uint64_t last_serial = 0;
-    uint64_t judged_serial = 0;
     uint64_t saved_serial = 0;
-    std::shared_ptr<const ranks::Verdict> verdict;
-    absl::flat_hash_map<ranks::Rank, uint32_t> cleared;
+    size_t lost_reports = 0;  // That a verdict may have needed.
+    std::shared_ptr<const Ruling> ruling;
+    bool is_held = true;
+    bool is_being_judged = false;
+    size_t fault_bytes = 0;  // Set once it has a fault.
     Clock::time_point last_call;
-    Clock::time_point waiting_until;
-    Clock::time_point next_judgement;
+    Clock::time_point first_unjudged;  // When the first and the last report came that no judgement has seen.
+    Clock::time_point last_unjudged;
+    Clock::time_point last_judged;
+    Clock::duration judging_time{};  // The last time.
 
-    bool has_fault() const { return verdict && IsFault(verdict->finding); }
+    bool has_fault() const { return fault_bytes > 0; }
+    Clock::time_point rested() const;
+    Clock::time_point due() const;
   };
   using Jobs = std::list<std::shared_ptr<Job>>;
 
   std::shared_ptr<Job> Touch(const JobId& id);
-  void Judge(Job& job, std::unique_lock<std::mutex>& lock);
-  void Share(Entry& entry, ranks::Report& report);
-  void Forget(Job& job, uint64_t serial);
-  void ForgetQuietest(bool whole_job);
+  void Close(Job& job, const JobReports::BySerial& judged, const ranks::Verdict& fault);
+  void Charge(const Job& job);
+  void ChargeFaults(const std::string& caller, size_t added, size_t removed);
+  void MakeRoom(const JobId& adder);
+  void Forget(Jobs::iterator place);
 
   const JobLimits limits_;
+  const OnEviction on_eviction_;
   const std::function<Clock::time_point()> now_;
   mutable std::mutex mutex_;  // Guards all below, and every job.
-  Jobs jobs_;                 // The quietest first.
-  absl::flat_hash_map<JobId, Jobs::iterator> index_;
-  absl::flat_hash_map<size_t, SharedList> lists_;  // By hash.
-  size_t total_bytes_ = 0;
+  std::condition_variable_any has_unjudged_;
+  Jobs jobs_;  // The quietest first.
+  std::map<JobId, Jobs::iterator> index_;
+  std::set<Job*> unjudged_;
+  uint64_t changes_ = 0;                       // That may have made some job due sooner.
+  std::map<std::string, size_t> fault_bytes_;  // By caller.
+  Shares shares_;
+  Clock::duration judging_time_{};
   // From the time of day, so that saved reports stay in order across a restart.
   uint64_t last_serial_ = std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
 };

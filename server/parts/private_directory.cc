@@ -75,6 +75,17 @@ Status PrivateDirectory::WriteNew(const std::string& name, std::string_view cont
   return status;
 }
 
+bool PrivateDirectory::LinkNew(const std::string& existing, const std::string& name) const {
+  const int here = descriptor_.get();
+  struct stat info = {};
+  if (fstatat(here, existing.c_str(), &info, AT_SYMLINK_NOFOLLOW) != 0 ||
+      info.st_mode != (S_IFREG | kFileMode) || info.st_uid != geteuid() ||
+      linkat(here, existing.c_str(), here, name.c_str(), 0) != 0)
+    return false;
+  SetTimeToNow(name);
+  return true;
+}
+
 size_t PrivateDirectory::Shortfall(const Status& written, size_t space) const {
   struct statvfs disk = {};
   if (!absl::IsResourceExhausted(written) || fstatvfs(descriptor_.get(), &disk) != 0) return 0;

@@ -25,6 +25,8 @@ class PrivateDirectory {
 
   // Fails if the name is taken.
   Status WriteNew(const std::string& name, std::string_view content) const;
+  // Gives a file that is as WriteNew left it a further name, and the present time. False if it cannot.
+  bool LinkNew(const std::string& existing, const std::string& name) const;
   // How much more free space the write that ended so would have needed. Zero if that is not why it failed.
   size_t Shortfall(const Status& written, size_t space) const;
   // Only a file that this user owns, and not through a link.

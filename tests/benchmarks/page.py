@@ -26,7 +26,7 @@ SECTIONS = {
     "curve": ("### Memory against time", "memory_curve.py"),
     "planning": ("### The time to plan", "planning.py"),
     "packing": ("### Packing", "packing.py"),
-    "ranks": ("## The rank check", "ranks_benchmark"),
+    "ranks": ("## The rank check", "rank_check.py"),
 }
 
 
@@ -49,9 +49,7 @@ def parse() -> argparse.Namespace:
 def run(section: str, arguments: argparse.Namespace) -> bool:
     """Says whether it worked. Only then is its table kept."""
     heading, program = SECTIONS[section]
-    command = [Path(arguments.binary).parent / "tests" / program]
-    if program.endswith(".py"):
-        command = [Path(sys.executable), Path(__file__).with_name(program), arguments.binary]
+    command = [Path(sys.executable), Path(__file__).with_name(program), arguments.binary]
     if section == "packing" and arguments.tables:
         command += sorted(arguments.tables.rglob("*.csv"))
     text = f"{heading}\n\n" + "A quick run: these figures only show that it works.\n\n" * arguments.quick

@@ -99,9 +99,9 @@ def test_texts_that_are_shared_in_memory_do_not_make_an_unbounded_answer():
         assert BANNER in run(*show, "--name=rank_0").stdout
 
 
-def test_retention_keeps_the_newest(tmp_path, dumps):
+def test_retention_keeps_the_newest(dumps):
     with Server("--dump-dir", dumps, "--dump-max-bytes", "50KiB") as server:
-        paths = [Path(server.compile(EXAMPLE, tmp_path / "out.onnx")["record_path"]) for _ in range(6)]
+        paths = [Path(server.send(chain(["Tanh"] * (200 + n))).record_path) for n in range(6)]
     fitting = 50 // 4 // math.ceil(paths[-1].stat().st_size / 4096)
     assert 0 < fitting < len(paths)
     assert set(dumps.iterdir()) == set(paths[-fitting:])

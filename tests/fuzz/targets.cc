@@ -11,6 +11,7 @@
 #include "core/formats/buffer_table.h"
 #include "core/formats/dot.h"
 #include "core/formats/execution_order.h"
+#include "core/formats/rank_reports.h"
 #include "core/formats/stored.h"
 #include "core/formats/text.h"
 #include "core/formats/wire.h"
@@ -65,11 +66,12 @@ Status CompileAsFile(std::string_view bytes, const std::string& extension) {
 
 Status JudgeReports(std::string_view bytes) {
   const std::string start = StoreRequest("").substr(0, 11);  // The field `magic`.
+  ReportReader reader;
   std::deque<ranks::Report> kept;
   std::vector<const ranks::Report*> reports;
   for (const absl::string_view rest : absl::StrSplit(std::string(bytes), start, absl::SkipEmpty())) {
-    GK_ASSIGN_OR_RETURN(StoredReport stored, LoadReport(start + std::string(rest)));
-    GK_RETURN_IF_ERROR(MustHold(LoadReport(StoreReport(stored)).status()));
+    GK_ASSIGN_OR_RETURN(StoredReport stored, LoadReport(start + std::string(rest), reader));
+    GK_RETURN_IF_ERROR(MustHold(LoadReport(StoreReport(stored), reader).status()));
     if (kept.empty() || kept[0].world_size == stored.report.world_size)
       reports.push_back(&kept.emplace_back(std::move(stored.report)));
   }

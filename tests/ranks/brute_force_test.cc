@@ -13,8 +13,8 @@ constexpr uint32_t kSeeds = 3000;
 class BruteForce {
  public:
   // With `helpful_end`, a rank at the end of its list goes on to whatever the others need.
-  BruteForce(const Program& program, bool helpful_end)
-      : program_(program), helpful_end_(helpful_end), issued_(program.by_rank.size()), done_(issued_.size()) {
+  BruteForce(const Job& job, bool helpful_end)
+      : job_(job), helpful_end_(helpful_end), issued_(job.by_rank.size()), done_(issued_.size()) {
     for (bool moved = true; moved;) {
       moved = false;
       for (Rank rank = 0; rank < issued_.size(); ++rank) moved |= Step(rank);
@@ -23,7 +23,7 @@ class BruteForce {
 
   bool AllMeet() const {
     for (Rank rank = 0; rank < issued_.size(); ++rank) {
-      for (size_t i = 0; i < program_.by_rank[rank].size(); ++i) {
+      for (size_t i = 0; i < job_.by_rank[rank].size(); ++i) {
         if (!IsMet(rank, i)) return false;
       }
     }
@@ -33,22 +33,34 @@ class BruteForce {
   bool MeetsMismatch() const {
     for (Rank rank = 0; rank < issued_.size(); ++rank) {
       for (size_t i = 0; i < issued_[rank]; ++i) {
-        const Collective& own = program_.by_rank[rank][i];
-        const Channel& channel = program_.channels[own.channel];
+        const Collective& own = job_.by_rank[rank][i];
+        const Channel& channel = job_.channels[own.channel];
         for (const Rank peer : channel.ranks) {
           const Collective* theirs = Counterpart(rank, i, peer);
-          if (IsMet(rank, i) && theirs != nullptr &&
-              (theirs->shape != own.shape || (!channel.point_to_point && theirs->op != own.op)))
-            return true;
+          if (IsMet(rank, i) && theirs != nullptr && Differ(own, *theirs, channel)) return true;
         }
       }
     }
     return false;
   }
 
+  // By rank: how many of its collectives are met before the first that is not.
+  std::vector<uint32_t> Cleared() const {
+    std::vector<uint32_t> cleared(issued_.size());
+    for (Rank rank = 0; rank < issued_.size(); ++rank) {
+      while (cleared[rank] < issued_[rank] && IsMet(rank, cleared[rank])) ++cleared[rank];
+    }
+    return cleared;
+  }
+
  private:
+  static bool Differ(const Collective& a, const Collective& b, const Channel& channel) {
+    return a.shape != b.shape || (!channel.point_to_point && a.op != b.op) ||
+           (a.root && b.root && a.root != b.root);
+  }
+
   bool Step(Rank rank) {
-    const Collectives& own = program_.by_rank[rank];
+    const Collectives& own = job_.by_rank[rank];
     for (size_t i = 0; i < issued_[rank]; ++i) {
       if (i + own[i].overlap < issued_[rank] && !IsMet(rank, i)) return false;
     }
@@ -62,22 +74,21 @@ class BruteForce {
   }
 
   const Collective* Counterpart(Rank rank, size_t index, Rank peer) const {
-    const Collectives& own = program_.by_rank[rank];
+    const Collectives& own = job_.by_rank[rank];
     auto before = std::ranges::count(std::span(own).first(index), own[index].channel, &Collective::channel);
-    for (const Collective& theirs : std::span(program_.by_rank[peer]).first(issued_[peer])) {
+    for (const Collective& theirs : std::span(job_.by_rank[peer]).first(issued_[peer])) {
       if (theirs.channel == own[index].channel && before-- == 0) return &theirs;
     }
     return nullptr;
   }
 
   bool IsMet(Rank rank, size_t index) const {
-    return std::ranges::all_of(
-        program_.channels[program_.by_rank[rank][index].channel].ranks, [&](Rank peer) {
-          return Counterpart(rank, index, peer) != nullptr || (helpful_end_ && done_[peer]);
-        });
+    return std::ranges::all_of(job_.channels[job_.by_rank[rank][index].channel].ranks, [&](Rank peer) {
+      return Counterpart(rank, index, peer) != nullptr || (helpful_end_ && done_[peer]);
+    });
   }
 
-  const Program& program_;
+  const Job& job_;
   const bool helpful_end_;
   std::vector<size_t> issued_;
   std::vector<bool> done_;
@@ -87,44 +98,48 @@ TEST(RankCheck, AgreesWithBruteForce) {
   std::map<Finding, int> seen;
   for (uint32_t seed = 0; seed < kSeeds; ++seed) {
     SCOPED_TRACE(seed);
-    ProgramMaker maker(seed);
-    Program program = maker.Correct();
-    for (size_t count = maker.Below(3); count > 0; --count) maker.Damage(program);
-    const Finding finding = JudgeAll(program.AllAhead()).verdict.finding;
+    JobMaker maker(seed);
+    Job job = maker.Correct();
+    for (size_t count = maker.Below(3); count > 0; --count) maker.Damage(job);
+    const Judgement judgement = JudgeAll(job.AllAhead());
+    const Finding finding = judgement.verdict.finding;
     ++seen[finding];
 
-    const BruteForce hopeful(program, true);
+    const BruteForce hopeful(job, true);
     if (hopeful.MeetsMismatch()) {
       ASSERT_TRUE(IsFault(finding) && finding != Finding::kWaitCycle) << NameOf(finding);
     } else if (!hopeful.AllMeet()) {
       ASSERT_EQ(finding, Finding::kWaitCycle);
     } else {
-      ASSERT_EQ(finding, BruteForce(program, false).AllMeet() ? Finding::kAgreed : Finding::kUndecided);
+      const BruteForce sure(job, false);
+      ASSERT_EQ(finding, sure.AllMeet() ? Finding::kAgreed : Finding::kUndecided);
+      ASSERT_EQ(judgement.cleared, sure.Cleared());
     }
   }
-  for (const Finding finding : {Finding::kAgreed, Finding::kUndecided, Finding::kDifferentOp,
-                                Finding::kDifferentShape, Finding::kMissingCollective, Finding::kWaitCycle})
+  for (const Finding finding :
+       {Finding::kAgreed, Finding::kUndecided, Finding::kDifferentOp, Finding::kDifferentShape,
+        Finding::kDifferentRoot, Finding::kMissingCollective, Finding::kWaitCycle})
     EXPECT_GT(seen[finding], 10) << NameOf(finding);
 }
 
 // Graph breaks, uncompiled stretches, slow ranks and forgotten reports all look like this.
 TEST(RankCheck, NeverFailsACorrectJobHoweverLittleItReports) {
   for (uint32_t seed = 0; seed < kSeeds; ++seed) {
-    ProgramMaker maker(seed);
-    const Program program = maker.Correct();
+    JobMaker maker(seed);
+    const Job job = maker.Correct();
     std::vector<Report> reports;
-    for (Rank rank = 0; rank < program.by_rank.size(); ++rank) {
-      const size_t size = program.by_rank[rank].size();
+    for (Rank rank = 0; rank < job.by_rank.size(); ++rank) {
+      const size_t size = job.by_rank[rank].size();
       size_t from = 0;
       while (from < size && maker.Below(6) != 0) {
         const size_t to = from + 1 + maker.Below(size - from);
         if (maker.Below(3) != 0)
           reports.push_back(
-              program.ReportOf(rank, maker.Below(4) == 0 ? Moment::kUnderWay : Moment::kAhead, from, to));
+              job.ReportOf(rank, maker.Below(4) == 0 ? Moment::kUnderWay : Moment::kAhead, from, to));
         from = to;
       }
       if (from == size && maker.Below(2) == 0)
-        reports.push_back(program.ReportOf(rank, Moment::kFinished, size, size));
+        reports.push_back(job.ReportOf(rank, Moment::kFinished, size, size));
     }
     const Verdict verdict = JudgeAll(reports).verdict;
     ASSERT_FALSE(IsFault(verdict.finding)) << "seed " << seed << ": " << verdict.message;

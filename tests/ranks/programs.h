@@ -2,14 +2,28 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <random>
 #include <vector>
 
-#include "core/ranks/verdict.h"
+#include "core/formats/rank_reports.h"
+#include "graphkiln/v1/ranks.pb.h"
+#include "tests/support/testing.h"
 
 namespace graphkiln::ranks {
 
-struct Program {
+// Through its bytes, so that it shares what is equal with other reports, as on the server.
+inline Report AsReceived(Report report, Collectives collectives) {
+  static ReportReader reader;
+  report.program = std::make_shared<const Program>(std::move(collectives));
+  report.roots.resize(report.world_size);
+  std::iota(report.roots.begin(), report.roots.end(), 0);
+  v1::RankReport proto;
+  ToProto(report, proto);
+  return Unwrap(reader.Read({proto.SerializeAsString()}));
+}
+
+struct Job {
   std::vector<Channel> channels;
   std::vector<Collectives> by_rank;  // Their `channel` is a position in the list above.
 
@@ -19,7 +33,8 @@ struct Program {
     std::vector<uint32_t> positions;
     for (const Channel& channel : channels) {
       positions.push_back(report.channels.size());
-      if (std::ranges::binary_search(channel.ranks, rank)) report.channels.push_back(channel);
+      if (std::ranges::binary_search(channel.ranks, rank))
+        report.channels.push_back({std::make_shared<const Channel>(channel)});
     }
     Collectives listed;
     for (size_t i = 0; i < to; ++i) {
@@ -30,8 +45,7 @@ struct Program {
         listed.emplace_back(by_rank[rank][i]).channel = position;
       }
     }
-    report.collectives = std::make_shared<const Collectives>(std::move(listed));
-    return report;
+    return AsReceived(std::move(report), std::move(listed));
   }
 
   std::vector<Report> AllAhead() const {
@@ -50,46 +64,48 @@ inline Judgement JudgeAll(const std::vector<Report>& reports) {
   return Judge(Lineup(pointers));
 }
 
-class ProgramMaker {
+class JobMaker {
  public:
-  explicit ProgramMaker(uint32_t seed) : random_(seed) {}
+  explicit JobMaker(uint32_t seed) : random_(seed) {}
 
   size_t Below(size_t bound) { return random_() % bound; }
 
   // Every rank follows one order of meetings, so it completes.
-  Program Correct() {
-    Program program{.by_rank = std::vector<Collectives>(2 + Below(4))};
-    for (size_t count = 1 + Below(4); count > 0; --count) program.channels.push_back(NewChannel(program));
+  Job Correct() {
+    Job job{.by_rank = std::vector<Collectives>(2 + Below(4))};
+    for (size_t count = 1 + Below(4); count > 0; --count) job.channels.push_back(NewChannel(job));
     for (size_t count = Below(12); count > 0; --count) {
-      const uint32_t index = Below(program.channels.size());
-      const Channel& channel = program.channels[index];
+      const uint32_t index = Below(job.channels.size());
+      const Channel& channel = job.channels[index];
       Collective collective{.channel = index, .op = Below(2) == 0 ? "all_reduce" : "broadcast"};
       collective.shape = Below(2) == 0 ? "[2]" : "[3]";
+      if (Below(2) == 0) collective.root = channel.ranks[Below(channel.ranks.size())];
       for (const Rank rank : channel.ranks) {
         if (channel.point_to_point) collective.op = rank == channel.ranks[0] ? "send" : "recv";
         collective.overlap = Below(4) == 0 ? Below(4) : 0;
-        program.by_rank[rank].push_back(collective);
+        job.by_rank[rank].push_back(collective);
       }
     }
-    return program;
+    return job;
   }
 
-  void Damage(Program& program) {
-    Collectives& own = program.by_rank[Below(program.by_rank.size())];
+  void Damage(Job& job) {
+    Collectives& own = job.by_rank[Below(job.by_rank.size())];
     if (own.empty()) return;
     const size_t at = Below(own.size());
-    switch (Below(6)) {
+    switch (Below(7)) {
       case 0: own.erase(own.begin() + static_cast<int>(at)); break;
       case 1: own.push_back(own[at]); break;
       case 2: own[at].shape = "[7]"; break;
+      case 3: own[at].root = Below(job.by_rank.size()); break;
       default: std::swap(own[at], own[Below(own.size())]);
     }
   }
 
  private:
-  Channel NewChannel(const Program& program) {
-    Channel channel{.name = std::to_string(program.channels.size()), .point_to_point = Below(3) == 0};
-    for (Rank rank = 0; rank < program.by_rank.size(); ++rank) channel.ranks.push_back(rank);
+  Channel NewChannel(const Job& job) {
+    Channel channel{.name = std::to_string(job.channels.size()), .point_to_point = Below(3) == 0};
+    for (Rank rank = 0; rank < job.by_rank.size(); ++rank) channel.ranks.push_back(rank);
     const size_t size = channel.point_to_point ? 2 : 2 + Below(channel.ranks.size() - 1);
     while (channel.ranks.size() > size)
       channel.ranks.erase(channel.ranks.begin() + static_cast<int>(Below(channel.ranks.size())));

@@ -95,6 +95,39 @@ TEST(DumpDirectory, TheOldestGoFirstAcrossRestarts) {
   EXPECT_EQ(FilesUnder(folder.path()), kept);
 }
 
+TEST(DumpDirectory, ACopyWithManyNamesCountsOnceAcrossRestartsAndGoesWithTheLast) {
+  const TempDir folder;
+  const std::string content(40960, 'x');
+  DumpDirectory directory(folder.path(), kRoomy);
+  for (int i = 0; i < 10; ++i) Unwrap(directory.Write(NewName(), content, "digest"));
+  EXPECT_EQ(directory.bytes(), content.size() + size_t{9} * 1024);
+  EXPECT_EQ(DumpDirectory(folder.path(), kRoomy).bytes(), directory.bytes());
+  EXPECT_EQ(DumpDirectory(folder.path(), content.size()).bytes(), content.size());
+  ASSERT_EQ(FilesUnder(folder.path()).size(), 1);
+  EXPECT_EQ(ContentOf(*FilesUnder(folder.path()).begin()), content);
+}
+
+TEST(DumpDirectory, ACopyThatWasRemovedOrOpenedUpIsWrittenAnew) {
+  const TempDir folder;
+  DumpDirectory directory(folder.path(), kRoomy);
+  fs::remove(Unwrap(directory.Write(NewName(), "text", "digest")));
+  chmod(Unwrap(directory.Write(NewName(), "text", "digest")).c_str(), 0644);
+  const std::string path = Unwrap(directory.Write(NewName(), "text", "digest"));
+  EXPECT_EQ(ContentOf(path), "text");
+  EXPECT_EQ(ModeOf(path), 0400);
+}
+
+TEST(DumpDirectory, AnOwnerOverItsShareLosesItsOwnFilesButNoneOfAFolderThatItFills) {
+  const TempDir folder;
+  DumpDirectory directory(folder.path(), size_t{8} * 4096);
+  const std::string kept = Unwrap(directory.Write({.file = "kept", .owner = {"small"}}, ""));
+  for (int i = 0; i < 20; ++i) Unwrap(directory.Write({.file = std::to_string(i), .owner = {"large"}}, ""));
+  for (int i = 0; i < 7; ++i) Unwrap(directory.Write({"sub", std::to_string(i), {"large"}}, ""));
+  EXPECT_THAT(ErrorOf(directory.Write({"sub", "last", {"large"}}, "")), HasSubstr("share"));
+  EXPECT_TRUE(fs::exists(kept));
+  EXPECT_EQ(FilesUnder(folder / "sub").size(), 7);
+}
+
 TEST(DumpDirectory, AFailedWriteLeavesNothing) {
   const TempDir folder;
   DumpDirectory directory(folder.path(), kRoomy);

@@ -7,12 +7,12 @@
 namespace graphkiln {
 namespace {
 
-FlightRecord RecordOf(const std::string& name, const std::string& text) {
+FlightRecord RecordOf(const std::string& name, const std::string& text, const std::string& module = "m") {
   const std::string id = NewRequestId();
-  return {.module = "m",
+  return {.module = module,
           .name = name,
           .request_id = id,
-          .dump_stem = DumpStem("m", name, id),
+          .dump_stem = DumpStem(module, name, id),
           .text = std::make_shared<const std::string>(text)};
 }
 
@@ -67,11 +67,31 @@ TEST_F(Recorder, ExportOnDemandPicksByKeyAndRestoresWhatWasDeleted) {
 
 TEST_F(Recorder, MemoryKeepsTheLatest) {
   FlightRecorder recorder(RecordMode::kOnFailure, 25'000, nullptr);
-  for (const char* name : {"a", "b", "c"}) Unwrap(recorder.Add(RecordOf(name, std::string(10'000, 'x'))));
+  for (const char* name : {"a", "b", "c"}) Unwrap(recorder.Add(RecordOf(name, std::string(10'000, *name))));
   EXPECT_THAT(ErrorOf(recorder.Add(RecordOf("huge", std::string(25'000, 'x')))), HasSubstr("limit of 25000"));
   EXPECT_THAT(recorder.Find({}), ElementsAre(testing::Field(&FlightRecord::name, "b"),
                                              testing::Field(&FlightRecord::name, "c")));
   EXPECT_THAT(ErrorOf(recorder.Export({})), HasSubstr("--dump-dir"));
+}
+
+TEST_F(Recorder, EqualTextsAreHeldAndWrittenOnce) {
+  FlightRecorder recorder(RecordMode::kAlways, kRoomy, &directory);
+  const std::string text(kRoomy / 4, 'x');
+  for (int rank = 0; rank < 20; ++rank) Unwrap(recorder.Add(RecordOf(std::to_string(rank), text)));
+  EXPECT_LT(recorder.bytes(), 2 * text.size());
+  EXPECT_LT(directory.bytes(), 2 * text.size());
+  EXPECT_EQ(recorder.size(), 20);
+  EXPECT_EQ(TextsOnDisk(), std::vector(20, text));
+}
+
+TEST_F(Recorder, AModuleOverItsSharePushesOutOnlyItsOwn) {
+  FlightRecorder recorder(RecordMode::kOnFailure, 50'000, nullptr);
+  Unwrap(recorder.Add(RecordOf("a", std::string(15'000, 'x'), "small")));
+  for (int i = 0; i < 100; ++i) Unwrap(recorder.Add(RecordOf("a", std::string(3000 + i, 'x'), "large")));
+  EXPECT_THAT(ErrorOf(recorder.Add(RecordOf("a", std::string(45'000, 'x'), "huge"))), HasSubstr("share"));
+  EXPECT_EQ(recorder.Find({.module = "small"}).size(), 1);
+  EXPECT_EQ(recorder.Find({.module = "large"}).back().text->size(), 3099);
+  EXPECT_LE(recorder.bytes(), 50'000);
 }
 
 TEST_F(Recorder, ThreadsWithOneNameLoseNothing) {

@@ -187,8 +187,8 @@ class Client:
         return self._call("PurgeCache", pb.PurgeCacheRequest(), pb.PurgeCacheResponse)
 
     def check_ranks(self, request: pb.CheckRanksRequest, timeout: float = 10) -> pb.CheckRanksResponse:
-        """Tries once, since a training step may be waiting."""
-        retries = Retries(timeout, patience=0)
+        """Tries once, since a training step may be waiting. The request's `hold` adds to `timeout`."""
+        retries = Retries(timeout + request.hold.milliseconds / 1000, patience=0)
         return self._call("CheckRanks", request, pb.CheckRanksResponse, request.job.encode(), retries)
 
     # These three try once too, since a job can start without them.

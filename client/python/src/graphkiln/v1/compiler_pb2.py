@@ -17,19 +17,19 @@ from graphkiln.v1 import ranks_pb2 as graphkiln_dot_v1_dot_ranks__pb2
 from graphkiln.v1 import traces_pb2 as graphkiln_dot_v1_dot_traces__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bgraphkiln/v1/compiler.proto\x12\x0cgraphkiln.v1\x1a\x1dgraphkiln/v1/executable.proto\x1a\x18graphkiln/v1/graph.proto\x1a\x18graphkiln/v1/ranks.proto\x1a\x19graphkiln/v1/traces.proto\"\x99\x02\n\x0e\x43ompileRequest\x12\"\n\x05graph\x18\x01 \x01(\x0b\x32\x13.graphkiln.v1.Graph\x12-\n\x07options\x18\x02 \x01(\x0b\x32\x1c.graphkiln.v1.CompileOptions\x12\x0e\n\x06module\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\r\n\x05\x65\x61ger\x18\x05 \x01(\x08\x12\x13\n\x0bsave_graphs\x18\x06 \x01(\x08\x12&\n\x05\x63\x61\x63he\x18\x07 \x01(\x0e\x32\x17.graphkiln.v1.CacheMode\x12\x33\n\nexecutable\x18\x08 \x01(\x0b\x32\x1f.graphkiln.v1.ExecutableOptions\x12\x15\n\rinclude_order\x18\t \x01(\x08\"\xe9\x02\n\x0e\x43ompileOptions\x12\x10\n\x08pipeline\x18\x01 \x01(\t\x12\x0e\n\x06passes\x18\x02 \x03(\t\x12\x13\n\x0b\x66ixed_point\x18\x03 \x01(\x08\x12\x0f\n\x07\x64isable\x18\x04 \x03(\t\x12\x18\n\x0b\x66old_budget\x18\x05 \x01(\x04H\x00\x88\x01\x01\x12\x15\n\rkeep_rounding\x18\x06 \x01(\x08\x12\x14\n\x0ctarget_opset\x18\x07 \x01(\r\x12\x1a\n\rmemory_budget\x18\x08 \x01(\x04H\x01\x88\x01\x01\x12\x16\n\x0ereserved_bytes\x18\t \x01(\x04\x12#\n\x06\x62ounds\x18\n \x03(\x0b\x32\x13.graphkiln.v1.Bound\x12\x0f\n\x07streams\x18\x0b \x01(\r\x12\x11\n\talignment\x18\x0c \x01(\x04\x12\x12\n\nkeep_order\x18\r \x01(\x08\x12\x15\n\rkernel_target\x18\x0e \x01(\tB\x0e\n\x0c_fold_budgetB\x10\n\x0e_memory_budget\"\xde\x02\n\x0f\x43ompileResponse\x12+\n\x06result\x18\x01 \x01(\x0b\x32\x1b.graphkiln.v1.CompileResult\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12(\n\tpass_runs\x18\x03 \x03(\x0b\x32\x15.graphkiln.v1.PassRun\x12\x13\n\x0brecord_path\x18\x04 \x01(\t\x12\x1e\n\x16saved_graphs_directory\x18\x05 \x01(\t\x12\x10\n\x08warnings\x18\x06 \x03(\t\x12(\n\x05\x63\x61\x63he\x18\x07 \x01(\x0e\x32\x19.graphkiln.v1.CacheResult\x12-\n\x0bmiss_reason\x18\x08 \x01(\x0e\x32\x18.graphkiln.v1.MissReason\x12\x19\n\x11plan_microseconds\x18\t \x01(\x04\x12\r\n\x05order\x18\n \x01(\t\x12\x16\n\x0eis_uncacheable\x18\x0b \x01(\x08\"\xed\x02\n\rCompileResult\x12\"\n\x05graph\x18\x01 \x01(\x0b\x32\x13.graphkiln.v1.Graph\x12 \n\x04plan\x18\x02 \x01(\x0b\x32\x12.graphkiln.v1.Plan\x12(\n\top_counts\x18\x03 \x03(\x0b\x32\x15.graphkiln.v1.OpCount\x12\x10\n\x08pipeline\x18\x04 \x01(\t\x12\x0e\n\x06rounds\x18\x05 \x01(\r\x12\x1d\n\x15still_changing_passes\x18\x06 \x03(\t\x12\x32\n\x0erewrite_counts\x18\x07 \x03(\x0b\x32\x1a.graphkiln.v1.RewriteCount\x12\x32\n\x0eunfused_counts\x18\t \x03(\x0b\x32\x1a.graphkiln.v1.UnfusedCount\x12\x32\n\nexecutable\x18\n \x01(\x0b\x32\x1e.graphkiln.v1.SealedExecutableJ\x04\x08\x08\x10\tR\tlibraries\"9\n\x0cUnfusedCount\x12\n\n\x02op\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\r\".\n\x0cRewriteCount\x12\x0f\n\x07rewrite\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"4\n\x07OpCount\x12\n\n\x02op\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\r\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\r\"e\n\x07PassRun\x12\x11\n\tfull_name\x18\x01 \x01(\t\x12\x11\n\tpass_name\x18\x02 \x01(\t\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0f\n\x07\x63hanged\x18\x04 \x01(\x08\x12\x14\n\x0cmicroseconds\x18\x05 \x01(\x04\"n\n\x11\x43heckRanksRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12*\n\x06report\x18\x02 \x01(\x0b\x32\x18.graphkiln.v1.RankReportH\x00\x12\x16\n\x0cwaiting_rank\x18\x03 \x01(\rH\x00\x42\x08\n\x06\x63\x61ller\"\x81\x01\n\x12\x43heckRanksResponse\x12&\n\x07verdict\x18\x01 \x01(\x0b\x32\x15.graphkiln.v1.Verdict\x12\x0f\n\x07\x63leared\x18\x02 \x01(\r\x12\x17\n\x0frank_is_waiting\x18\x03 \x01(\x08\x12\x19\n\x11records_directory\x18\x04 \x01(\t\"\x13\n\x11ListPassesRequest\"\xd3\x03\n\x12ListPassesResponse\x12\x35\n\x06passes\x18\x01 \x03(\x0b\x32%.graphkiln.v1.ListPassesResponse.Pass\x12<\n\tpipelines\x18\x02 \x03(\x0b\x32).graphkiln.v1.ListPassesResponse.Pipeline\x12<\n\rkernel_passes\x18\x03 \x03(\x0b\x32%.graphkiln.v1.ListPassesResponse.Pass\x1aW\n\x07Rewrite\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07pattern\x18\x02 \x01(\t\x12\x18\n\x10\x63hanges_rounding\x18\x03 \x01(\x08\x12\x13\n\x0b\x66irst_opset\x18\x04 \x01(\r\x1a\x61\n\x04Pass\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12:\n\x08rewrites\x18\x03 \x03(\x0b\x32(.graphkiln.v1.ListPassesResponse.Rewrite\x1aN\n\x08Pipeline\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x0e\n\x06passes\x18\x03 \x03(\t\x12\x13\n\x0b\x66ixed_point\x18\x04 \x01(\x08\",\n\x0cRecordFilter\x12\x0e\n\x06module\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"u\n\x06Record\x12\x0e\n\x06module\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\r\n\x05steps\x18\x04 \x01(\r\x12\x0c\n\x04path\x18\x05 \x01(\t\x12\x0c\n\x04text\x18\x06 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x07 \x01(\t\"V\n\x12ListRecordsRequest\x12*\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1a.graphkiln.v1.RecordFilter\x12\x14\n\x0cinclude_text\x18\x02 \x01(\x08\"<\n\x13ListRecordsResponse\x12%\n\x07records\x18\x01 \x03(\x0b\x32\x14.graphkiln.v1.Record\"B\n\x14\x45xportRecordsRequest\x12*\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1a.graphkiln.v1.RecordFilter\">\n\x15\x45xportRecordsResponse\x12%\n\x07records\x18\x01 \x03(\x0b\x32\x14.graphkiln.v1.Record\"\x13\n\x11PurgeCacheRequest\"m\n\x12PurgeCacheResponse\x12\x16\n\x0ememory_entries\x18\x01 \x01(\x04\x12\x14\n\x0c\x64isk_entries\x18\x02 \x01(\x04\x12\x12\n\ndisk_bytes\x18\x03 \x01(\x04\x12\x15\n\rstore_entries\x18\x04 \x01(\x04*N\n\tCacheMode\x12\x12\n\x0e\x43\x41\x43HE_MODE_USE\x10\x00\x12\x15\n\x11\x43\x41\x43HE_MODE_BYPASS\x10\x01\x12\x16\n\x12\x43\x41\x43HE_MODE_REFRESH\x10\x02*S\n\x0b\x43\x61\x63heResult\x12\x15\n\x11\x43\x41\x43HE_RESULT_MISS\x10\x00\x12\x14\n\x10\x43\x41\x43HE_RESULT_HIT\x10\x01\x12\x17\n\x13\x43\x41\x43HE_RESULT_MERGED\x10\x02*\xd0\x01\n\nMissReason\x12\x1b\n\x17MISS_REASON_UNSPECIFIED\x10\x00\x12\x19\n\x15MISS_REASON_NEW_GRAPH\x10\x01\x12\x1d\n\x19MISS_REASON_OTHER_OPTIONS\x10\x02\x12\x1d\n\x19MISS_REASON_OTHER_VERSION\x10\x03\x12\x17\n\x13MISS_REASON_DAMAGED\x10\x04\x12\x18\n\x14MISS_REASON_BYPASSED\x10\x05\x12\x19\n\x15MISS_REASON_REFRESHED\x10\x06\x32\xe6\x05\n\x08\x43ompiler\x12\x46\n\x07\x43ompile\x12\x1c.graphkiln.v1.CompileRequest\x1a\x1d.graphkiln.v1.CompileResponse\x12O\n\nCheckRanks\x12\x1f.graphkiln.v1.CheckRanksRequest\x1a .graphkiln.v1.CheckRanksResponse\x12L\n\tFindTrace\x12\x1e.graphkiln.v1.FindTraceRequest\x1a\x1f.graphkiln.v1.FindTraceResponse\x12O\n\nStoreTrace\x12\x1f.graphkiln.v1.StoreTraceRequest\x1a .graphkiln.v1.StoreTraceResponse\x12R\n\x0bReportStart\x12 .graphkiln.v1.ReportStartRequest\x1a!.graphkiln.v1.ReportStartResponse\x12O\n\nListPasses\x12\x1f.graphkiln.v1.ListPassesRequest\x1a .graphkiln.v1.ListPassesResponse\x12R\n\x0bListRecords\x12 .graphkiln.v1.ListRecordsRequest\x1a!.graphkiln.v1.ListRecordsResponse\x12X\n\rExportRecords\x12\".graphkiln.v1.ExportRecordsRequest\x1a#.graphkiln.v1.ExportRecordsResponse\x12O\n\nPurgeCache\x12\x1f.graphkiln.v1.PurgeCacheRequest\x1a .graphkiln.v1.PurgeCacheResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bgraphkiln/v1/compiler.proto\x12\x0cgraphkiln.v1\x1a\x1dgraphkiln/v1/executable.proto\x1a\x18graphkiln/v1/graph.proto\x1a\x18graphkiln/v1/ranks.proto\x1a\x19graphkiln/v1/traces.proto\"\x99\x02\n\x0e\x43ompileRequest\x12\"\n\x05graph\x18\x01 \x01(\x0b\x32\x13.graphkiln.v1.Graph\x12-\n\x07options\x18\x02 \x01(\x0b\x32\x1c.graphkiln.v1.CompileOptions\x12\x0e\n\x06module\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\r\n\x05\x65\x61ger\x18\x05 \x01(\x08\x12\x13\n\x0bsave_graphs\x18\x06 \x01(\x08\x12&\n\x05\x63\x61\x63he\x18\x07 \x01(\x0e\x32\x17.graphkiln.v1.CacheMode\x12\x33\n\nexecutable\x18\x08 \x01(\x0b\x32\x1f.graphkiln.v1.ExecutableOptions\x12\x15\n\rinclude_order\x18\t \x01(\x08\"\xe9\x02\n\x0e\x43ompileOptions\x12\x10\n\x08pipeline\x18\x01 \x01(\t\x12\x0e\n\x06passes\x18\x02 \x03(\t\x12\x13\n\x0b\x66ixed_point\x18\x03 \x01(\x08\x12\x0f\n\x07\x64isable\x18\x04 \x03(\t\x12\x18\n\x0b\x66old_budget\x18\x05 \x01(\x04H\x00\x88\x01\x01\x12\x15\n\rkeep_rounding\x18\x06 \x01(\x08\x12\x14\n\x0ctarget_opset\x18\x07 \x01(\r\x12\x1a\n\rmemory_budget\x18\x08 \x01(\x04H\x01\x88\x01\x01\x12\x16\n\x0ereserved_bytes\x18\t \x01(\x04\x12#\n\x06\x62ounds\x18\n \x03(\x0b\x32\x13.graphkiln.v1.Bound\x12\x0f\n\x07streams\x18\x0b \x01(\r\x12\x11\n\talignment\x18\x0c \x01(\x04\x12\x12\n\nkeep_order\x18\r \x01(\x08\x12\x15\n\rkernel_target\x18\x0e \x01(\tB\x0e\n\x0c_fold_budgetB\x10\n\x0e_memory_budget\"\xde\x02\n\x0f\x43ompileResponse\x12+\n\x06result\x18\x01 \x01(\x0b\x32\x1b.graphkiln.v1.CompileResult\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12(\n\tpass_runs\x18\x03 \x03(\x0b\x32\x15.graphkiln.v1.PassRun\x12\x13\n\x0brecord_path\x18\x04 \x01(\t\x12\x1e\n\x16saved_graphs_directory\x18\x05 \x01(\t\x12\x10\n\x08warnings\x18\x06 \x03(\t\x12(\n\x05\x63\x61\x63he\x18\x07 \x01(\x0e\x32\x19.graphkiln.v1.CacheResult\x12-\n\x0bmiss_reason\x18\x08 \x01(\x0e\x32\x18.graphkiln.v1.MissReason\x12\x19\n\x11plan_microseconds\x18\t \x01(\x04\x12\r\n\x05order\x18\n \x01(\t\x12\x16\n\x0eis_uncacheable\x18\x0b \x01(\x08\"\xed\x02\n\rCompileResult\x12\"\n\x05graph\x18\x01 \x01(\x0b\x32\x13.graphkiln.v1.Graph\x12 \n\x04plan\x18\x02 \x01(\x0b\x32\x12.graphkiln.v1.Plan\x12(\n\top_counts\x18\x03 \x03(\x0b\x32\x15.graphkiln.v1.OpCount\x12\x10\n\x08pipeline\x18\x04 \x01(\t\x12\x0e\n\x06rounds\x18\x05 \x01(\r\x12\x1d\n\x15still_changing_passes\x18\x06 \x03(\t\x12\x32\n\x0erewrite_counts\x18\x07 \x03(\x0b\x32\x1a.graphkiln.v1.RewriteCount\x12\x32\n\x0eunfused_counts\x18\t \x03(\x0b\x32\x1a.graphkiln.v1.UnfusedCount\x12\x32\n\nexecutable\x18\n \x01(\x0b\x32\x1e.graphkiln.v1.SealedExecutableJ\x04\x08\x08\x10\tR\tlibraries\"9\n\x0cUnfusedCount\x12\n\n\x02op\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\r\".\n\x0cRewriteCount\x12\x0f\n\x07rewrite\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"4\n\x07OpCount\x12\n\n\x02op\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\r\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\r\"e\n\x07PassRun\x12\x11\n\tfull_name\x18\x01 \x01(\t\x12\x11\n\tpass_name\x18\x02 \x01(\t\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0f\n\x07\x63hanged\x18\x04 \x01(\x08\x12\x14\n\x0cmicroseconds\x18\x05 \x01(\x04\"\x90\x01\n\x11\x43heckRanksRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12*\n\x06report\x18\x02 \x01(\x0b\x32\x18.graphkiln.v1.RankReportH\x00\x12\x16\n\x0cwaiting_rank\x18\x03 \x01(\rH\x00\x12 \n\x04hold\x18\x04 \x01(\x0b\x32\x12.graphkiln.v1.HoldB\x08\n\x06\x63\x61ller\"3\n\x04Hold\x12\x14\n\x0cmilliseconds\x18\x01 \x01(\r\x12\x15\n\runtil_cleared\x18\x02 \x01(\r\"\x9c\x01\n\x12\x43heckRanksResponse\x12&\n\x07verdict\x18\x01 \x01(\x0b\x32\x15.graphkiln.v1.Verdict\x12\x0f\n\x07\x63leared\x18\x02 \x01(\r\x12\x17\n\x0frank_is_waiting\x18\x03 \x01(\x08\x12\x19\n\x11records_directory\x18\x04 \x01(\t\x12\x19\n\x11report_is_missing\x18\x05 \x01(\x08\"\x13\n\x11ListPassesRequest\"\xd3\x03\n\x12ListPassesResponse\x12\x35\n\x06passes\x18\x01 \x03(\x0b\x32%.graphkiln.v1.ListPassesResponse.Pass\x12<\n\tpipelines\x18\x02 \x03(\x0b\x32).graphkiln.v1.ListPassesResponse.Pipeline\x12<\n\rkernel_passes\x18\x03 \x03(\x0b\x32%.graphkiln.v1.ListPassesResponse.Pass\x1aW\n\x07Rewrite\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07pattern\x18\x02 \x01(\t\x12\x18\n\x10\x63hanges_rounding\x18\x03 \x01(\x08\x12\x13\n\x0b\x66irst_opset\x18\x04 \x01(\r\x1a\x61\n\x04Pass\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12:\n\x08rewrites\x18\x03 \x03(\x0b\x32(.graphkiln.v1.ListPassesResponse.Rewrite\x1aN\n\x08Pipeline\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x0e\n\x06passes\x18\x03 \x03(\t\x12\x13\n\x0b\x66ixed_point\x18\x04 \x01(\x08\",\n\x0cRecordFilter\x12\x0e\n\x06module\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"u\n\x06Record\x12\x0e\n\x06module\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\r\n\x05steps\x18\x04 \x01(\r\x12\x0c\n\x04path\x18\x05 \x01(\t\x12\x0c\n\x04text\x18\x06 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x07 \x01(\t\"V\n\x12ListRecordsRequest\x12*\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1a.graphkiln.v1.RecordFilter\x12\x14\n\x0cinclude_text\x18\x02 \x01(\x08\"<\n\x13ListRecordsResponse\x12%\n\x07records\x18\x01 \x03(\x0b\x32\x14.graphkiln.v1.Record\"B\n\x14\x45xportRecordsRequest\x12*\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1a.graphkiln.v1.RecordFilter\">\n\x15\x45xportRecordsResponse\x12%\n\x07records\x18\x01 \x03(\x0b\x32\x14.graphkiln.v1.Record\"\x13\n\x11PurgeCacheRequest\"m\n\x12PurgeCacheResponse\x12\x16\n\x0ememory_entries\x18\x01 \x01(\x04\x12\x14\n\x0c\x64isk_entries\x18\x02 \x01(\x04\x12\x12\n\ndisk_bytes\x18\x03 \x01(\x04\x12\x15\n\rstore_entries\x18\x04 \x01(\x04*N\n\tCacheMode\x12\x12\n\x0e\x43\x41\x43HE_MODE_USE\x10\x00\x12\x15\n\x11\x43\x41\x43HE_MODE_BYPASS\x10\x01\x12\x16\n\x12\x43\x41\x43HE_MODE_REFRESH\x10\x02*S\n\x0b\x43\x61\x63heResult\x12\x15\n\x11\x43\x41\x43HE_RESULT_MISS\x10\x00\x12\x14\n\x10\x43\x41\x43HE_RESULT_HIT\x10\x01\x12\x17\n\x13\x43\x41\x43HE_RESULT_MERGED\x10\x02*\xd0\x01\n\nMissReason\x12\x1b\n\x17MISS_REASON_UNSPECIFIED\x10\x00\x12\x19\n\x15MISS_REASON_NEW_GRAPH\x10\x01\x12\x1d\n\x19MISS_REASON_OTHER_OPTIONS\x10\x02\x12\x1d\n\x19MISS_REASON_OTHER_VERSION\x10\x03\x12\x17\n\x13MISS_REASON_DAMAGED\x10\x04\x12\x18\n\x14MISS_REASON_BYPASSED\x10\x05\x12\x19\n\x15MISS_REASON_REFRESHED\x10\x06\x32\xe6\x05\n\x08\x43ompiler\x12\x46\n\x07\x43ompile\x12\x1c.graphkiln.v1.CompileRequest\x1a\x1d.graphkiln.v1.CompileResponse\x12O\n\nCheckRanks\x12\x1f.graphkiln.v1.CheckRanksRequest\x1a .graphkiln.v1.CheckRanksResponse\x12L\n\tFindTrace\x12\x1e.graphkiln.v1.FindTraceRequest\x1a\x1f.graphkiln.v1.FindTraceResponse\x12O\n\nStoreTrace\x12\x1f.graphkiln.v1.StoreTraceRequest\x1a .graphkiln.v1.StoreTraceResponse\x12R\n\x0bReportStart\x12 .graphkiln.v1.ReportStartRequest\x1a!.graphkiln.v1.ReportStartResponse\x12O\n\nListPasses\x12\x1f.graphkiln.v1.ListPassesRequest\x1a .graphkiln.v1.ListPassesResponse\x12R\n\x0bListRecords\x12 .graphkiln.v1.ListRecordsRequest\x1a!.graphkiln.v1.ListRecordsResponse\x12X\n\rExportRecords\x12\".graphkiln.v1.ExportRecordsRequest\x1a#.graphkiln.v1.ExportRecordsResponse\x12O\n\nPurgeCache\x12\x1f.graphkiln.v1.PurgeCacheRequest\x1a .graphkiln.v1.PurgeCacheResponseb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'graphkiln.v1.compiler_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _CACHEMODE._serialized_start=3102
-  _CACHEMODE._serialized_end=3180
-  _CACHERESULT._serialized_start=3182
-  _CACHERESULT._serialized_end=3265
-  _MISSREASON._serialized_start=3268
-  _MISSREASON._serialized_end=3476
+  _CACHEMODE._serialized_start=3217
+  _CACHEMODE._serialized_end=3295
+  _CACHERESULT._serialized_start=3297
+  _CACHERESULT._serialized_end=3380
+  _MISSREASON._serialized_start=3383
+  _MISSREASON._serialized_end=3591
   _COMPILEREQUEST._serialized_start=156
   _COMPILEREQUEST._serialized_end=437
   _COMPILEOPTIONS._serialized_start=440
@@ -46,36 +46,38 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _OPCOUNT._serialized_end=1683
   _PASSRUN._serialized_start=1685
   _PASSRUN._serialized_end=1786
-  _CHECKRANKSREQUEST._serialized_start=1788
-  _CHECKRANKSREQUEST._serialized_end=1898
-  _CHECKRANKSRESPONSE._serialized_start=1901
-  _CHECKRANKSRESPONSE._serialized_end=2030
-  _LISTPASSESREQUEST._serialized_start=2032
-  _LISTPASSESREQUEST._serialized_end=2051
-  _LISTPASSESRESPONSE._serialized_start=2054
-  _LISTPASSESRESPONSE._serialized_end=2521
-  _LISTPASSESRESPONSE_REWRITE._serialized_start=2255
-  _LISTPASSESRESPONSE_REWRITE._serialized_end=2342
-  _LISTPASSESRESPONSE_PASS._serialized_start=2344
-  _LISTPASSESRESPONSE_PASS._serialized_end=2441
-  _LISTPASSESRESPONSE_PIPELINE._serialized_start=2443
-  _LISTPASSESRESPONSE_PIPELINE._serialized_end=2521
-  _RECORDFILTER._serialized_start=2523
-  _RECORDFILTER._serialized_end=2567
-  _RECORD._serialized_start=2569
-  _RECORD._serialized_end=2686
-  _LISTRECORDSREQUEST._serialized_start=2688
-  _LISTRECORDSREQUEST._serialized_end=2774
-  _LISTRECORDSRESPONSE._serialized_start=2776
-  _LISTRECORDSRESPONSE._serialized_end=2836
-  _EXPORTRECORDSREQUEST._serialized_start=2838
-  _EXPORTRECORDSREQUEST._serialized_end=2904
-  _EXPORTRECORDSRESPONSE._serialized_start=2906
-  _EXPORTRECORDSRESPONSE._serialized_end=2968
-  _PURGECACHEREQUEST._serialized_start=2970
-  _PURGECACHEREQUEST._serialized_end=2989
-  _PURGECACHERESPONSE._serialized_start=2991
-  _PURGECACHERESPONSE._serialized_end=3100
-  _COMPILER._serialized_start=3479
-  _COMPILER._serialized_end=4221
+  _CHECKRANKSREQUEST._serialized_start=1789
+  _CHECKRANKSREQUEST._serialized_end=1933
+  _HOLD._serialized_start=1935
+  _HOLD._serialized_end=1986
+  _CHECKRANKSRESPONSE._serialized_start=1989
+  _CHECKRANKSRESPONSE._serialized_end=2145
+  _LISTPASSESREQUEST._serialized_start=2147
+  _LISTPASSESREQUEST._serialized_end=2166
+  _LISTPASSESRESPONSE._serialized_start=2169
+  _LISTPASSESRESPONSE._serialized_end=2636
+  _LISTPASSESRESPONSE_REWRITE._serialized_start=2370
+  _LISTPASSESRESPONSE_REWRITE._serialized_end=2457
+  _LISTPASSESRESPONSE_PASS._serialized_start=2459
+  _LISTPASSESRESPONSE_PASS._serialized_end=2556
+  _LISTPASSESRESPONSE_PIPELINE._serialized_start=2558
+  _LISTPASSESRESPONSE_PIPELINE._serialized_end=2636
+  _RECORDFILTER._serialized_start=2638
+  _RECORDFILTER._serialized_end=2682
+  _RECORD._serialized_start=2684
+  _RECORD._serialized_end=2801
+  _LISTRECORDSREQUEST._serialized_start=2803
+  _LISTRECORDSREQUEST._serialized_end=2889
+  _LISTRECORDSRESPONSE._serialized_start=2891
+  _LISTRECORDSRESPONSE._serialized_end=2951
+  _EXPORTRECORDSREQUEST._serialized_start=2953
+  _EXPORTRECORDSREQUEST._serialized_end=3019
+  _EXPORTRECORDSRESPONSE._serialized_start=3021
+  _EXPORTRECORDSRESPONSE._serialized_end=3083
+  _PURGECACHEREQUEST._serialized_start=3085
+  _PURGECACHEREQUEST._serialized_end=3104
+  _PURGECACHERESPONSE._serialized_start=3106
+  _PURGECACHERESPONSE._serialized_end=3215
+  _COMPILER._serialized_start=3594
+  _COMPILER._serialized_end=4336
 # @@protoc_insertion_point(module_scope)

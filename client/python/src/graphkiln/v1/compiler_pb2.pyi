@@ -24,26 +24,30 @@ MISS_REASON_REFRESHED: MissReason
 MISS_REASON_UNSPECIFIED: MissReason
 
 class CheckRanksRequest(_message.Message):
-    __slots__ = ["job", "report", "waiting_rank"]
+    __slots__ = ["hold", "job", "report", "waiting_rank"]
+    HOLD_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
     WAITING_RANK_FIELD_NUMBER: _ClassVar[int]
+    hold: Hold
     job: str
     report: _ranks_pb2.RankReport
     waiting_rank: int
-    def __init__(self, job: _Optional[str] = ..., report: _Optional[_Union[_ranks_pb2.RankReport, _Mapping]] = ..., waiting_rank: _Optional[int] = ...) -> None: ...
+    def __init__(self, job: _Optional[str] = ..., report: _Optional[_Union[_ranks_pb2.RankReport, _Mapping]] = ..., waiting_rank: _Optional[int] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ...) -> None: ...
 
 class CheckRanksResponse(_message.Message):
-    __slots__ = ["cleared", "rank_is_waiting", "records_directory", "verdict"]
+    __slots__ = ["cleared", "rank_is_waiting", "records_directory", "report_is_missing", "verdict"]
     CLEARED_FIELD_NUMBER: _ClassVar[int]
     RANK_IS_WAITING_FIELD_NUMBER: _ClassVar[int]
     RECORDS_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    REPORT_IS_MISSING_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     cleared: int
     rank_is_waiting: bool
     records_directory: str
+    report_is_missing: bool
     verdict: _ranks_pb2.Verdict
-    def __init__(self, verdict: _Optional[_Union[_ranks_pb2.Verdict, _Mapping]] = ..., cleared: _Optional[int] = ..., rank_is_waiting: bool = ..., records_directory: _Optional[str] = ...) -> None: ...
+    def __init__(self, verdict: _Optional[_Union[_ranks_pb2.Verdict, _Mapping]] = ..., cleared: _Optional[int] = ..., rank_is_waiting: bool = ..., records_directory: _Optional[str] = ..., report_is_missing: bool = ...) -> None: ...
 
 class CompileOptions(_message.Message):
     __slots__ = ["alignment", "bounds", "disable", "fixed_point", "fold_budget", "keep_order", "keep_rounding", "kernel_target", "memory_budget", "passes", "pipeline", "reserved_bytes", "streams", "target_opset"]
@@ -158,6 +162,14 @@ class ExportRecordsResponse(_message.Message):
     RECORDS_FIELD_NUMBER: _ClassVar[int]
     records: _containers.RepeatedCompositeFieldContainer[Record]
     def __init__(self, records: _Optional[_Iterable[_Union[Record, _Mapping]]] = ...) -> None: ...
+
+class Hold(_message.Message):
+    __slots__ = ["milliseconds", "until_cleared"]
+    MILLISECONDS_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_CLEARED_FIELD_NUMBER: _ClassVar[int]
+    milliseconds: int
+    until_cleared: int
+    def __init__(self, milliseconds: _Optional[int] = ..., until_cleared: _Optional[int] = ...) -> None: ...
 
 class ListPassesRequest(_message.Message):
     __slots__ = []

@@ -74,12 +74,14 @@ class RankReport(_message.Message):
 class Verdict(_message.Message):
     __slots__ = ["finding", "message", "parties"]
     class Party(_message.Message):
-        __slots__ = ["collective", "ranks"]
+        __slots__ = ["collective", "rank_count", "ranks"]
         COLLECTIVE_FIELD_NUMBER: _ClassVar[int]
         RANKS_FIELD_NUMBER: _ClassVar[int]
+        RANK_COUNT_FIELD_NUMBER: _ClassVar[int]
         collective: Collective
+        rank_count: int
         ranks: _containers.RepeatedScalarFieldContainer[int]
-        def __init__(self, ranks: _Optional[_Iterable[int]] = ..., collective: _Optional[_Union[Collective, _Mapping]] = ...) -> None: ...
+        def __init__(self, ranks: _Optional[_Iterable[int]] = ..., collective: _Optional[_Union[Collective, _Mapping]] = ..., rank_count: _Optional[int] = ...) -> None: ...
     FINDING_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     PARTIES_FIELD_NUMBER: _ClassVar[int]

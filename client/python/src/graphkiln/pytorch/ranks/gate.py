@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import time
 from typing import Any
 
@@ -58,30 +59,48 @@ class GatedRoutine:
         (stretch, first), (_, last) = places[0], places[-1]
         # An announcement ends at a collective whose number is unknown. Once that is issued, it may be known.
         if first == 0 or first > self._announced.stop:
-            size = evaluator(self._sizes, symbols)
-            ahead = ((each.route, each.describe(size)) for each in stretch[first:])
-            count, self._answer = self._reporter.announce(ahead)
-            self._announced = range(first, first + count)
-            if count == 0 and isinstance(route := stretch[first].route, Group):
-                _warn_of_lost_count(route)
-        if last in self._announced:
-            self._wait(stretch[last], last - self._announced.start)
+            self._announce(stretch, first, symbols)
+        if not self._wait(stretch, last):
+            self._announce(stretch, first, symbols)
+            if not self._wait(stretch, last):
+                self._give_up(stretch[last], "as the server does not keep this rank's report")
         self._count_transfers(step, symbols)
 
-    def _wait(self, planned: Planned, position: int) -> None:
-        key = (self._reporter.job.id, planned.route)
+    def _announce(self, stretch: Stretch, first: int, symbols: dict[int, Any]) -> None:
+        size = evaluator(self._sizes, symbols)
+        ahead = ((each.route, each.describe(size)) for each in stretch[first:])
+        count, self._answer = self._reporter.announce(ahead)
+        self._announced = range(first, first + count)
+        if count == 0 and isinstance(route := stretch[first].route, Group):
+            _warn_of_lost_count(route)
+
+    def _wait(self, stretch: Stretch, place: int) -> bool:
+        """False if the server has lost the announcement, as when the job has moved to another replica."""
+        if place not in self._announced:
+            return True
+        planned, needed = stretch[place], place - self._announced.start + 1
+        asked_at = -math.inf
         give_up_at, pause = time.monotonic() + self._timeout, _FIRST_PAUSE
         self._reporter.raise_if_fault(self._answer)
-        while self._answer is not None and self._answer.cleared <= position and key not in _given_up:
+        while self._answer is not None and self._answer.cleared < needed and not self._has_given_up(planned):
+            if self._answer.report_is_missing:
+                return False
             if time.monotonic() >= give_up_at:
-                _given_up.add(key)
-                reason = self._answer.verdict.message
-                _log.warning("graphkiln: going on unchecked after %g s, as this %s", self._timeout, reason)
-                return
-            time.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
-            self._answer = self._reporter.ask()
+                self._give_up(planned, f"after {self._timeout:g} s, as this {self._answer.verdict.message}")
+                break
+            # A server that is stopping, or holds too many calls, answers at once.
+            time.sleep(max(0, asked_at + pause - time.monotonic()))
+            asked_at, pause = time.monotonic(), min(2 * pause, _LONGEST_PAUSE)
+            self._answer = self._reporter.wait(needed, give_up_at - asked_at)
             self._reporter.raise_if_fault(self._answer)
+        return True
+
+    def _has_given_up(self, planned: Planned) -> bool:
+        return (self._reporter.job.id, planned.route) in _given_up
+
+    def _give_up(self, planned: Planned, why: str) -> None:
+        _given_up.add((self._reporter.job.id, planned.route))
+        _log.warning("graphkiln: going on unchecked %s", why)
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import math
 import os
 import threading
 import time
@@ -14,11 +15,12 @@ from graphkiln.errors import CollectiveMismatchError, Error
 from graphkiln.pytorch.ranks.job import Job, default_group
 from graphkiln.pytorch.ranks.ledger import Ledger, Link, Route, make_channel
 from graphkiln.v1 import ranks_pb2 as pb
-from graphkiln.v1.compiler_pb2 import CheckRanksRequest, CheckRanksResponse
+from graphkiln.v1.compiler_pb2 import CheckRanksRequest, CheckRanksResponse, Hold
 
 _log = logging.getLogger("graphkiln")
 _WATCH_SECONDS = 0.25
 _LONGEST_SILENCE = 8
+_LONGEST_HOLD = 10  # A fork on another thread waits for the call.
 _REST_AFTER_ERROR = 60
 
 
@@ -69,8 +71,10 @@ class Reporter:
         self.ledger.transfers.update({route: 0 for route in withdrawn if isinstance(route, Link)})
         self._withdrawn_up_to = self._withdrawn_up_to | withdrawn
 
-    def ask(self) -> CheckRanksResponse | None:
-        return self._send(CheckRanksRequest(job=self.job.id, waiting_rank=self.job.rank))
+    def wait(self, cleared: int, seconds: float) -> CheckRanksResponse | None:
+        """Until that many announced collectives are cleared, or there is a fault. It may end sooner."""
+        hold = Hold(milliseconds=math.ceil(1000 * min(max(seconds, 0), _LONGEST_HOLD)), until_cleared=cleared)
+        return self._send(CheckRanksRequest(job=self.job.id, waiting_rank=self.job.rank, hold=hold))
 
     def raise_if_fault(self, answer: CheckRanksResponse | None) -> None:
         if answer is not None and _is_fault(answer):
@@ -115,13 +119,16 @@ class Reporter:
         """A rank that runs an old graph, or no graph, announces nothing. So one that holds a collective back
         can only learn from here that the other is already in it, or in a different one."""
         before: list[object] = []
-        silence, due = _WATCH_SECONDS, 0.0
+        reported: list[object] = []
+        silence, due, is_wanted = _WATCH_SECONDS, 0.0, False
         while not self._exiting.wait(_WATCH_SECONDS) and self.is_current:
             now = self.ledger.progress()
-            if now and now == before and time.monotonic() >= due and not self._knows_fault:
+            is_news = now != reported
+            is_due = time.monotonic() >= due or (is_news and is_wanted)
+            if now and now == before and is_due and not self._knows_fault:
                 is_wanted = self._report_under_way()
-                silence = _WATCH_SECONDS if is_wanted else min(2 * silence, _LONGEST_SILENCE)
-                due = time.monotonic() + silence
+                silence = _WATCH_SECONDS if is_news and is_wanted else min(2 * silence, _LONGEST_SILENCE)
+                reported, due = now, time.monotonic() + silence
             before = now
         if self.is_current or default_group() is None:  # A new world's counts would be taken for this one's.
             counts, complete = self.ledger.counts(groups_exist=False)
