@@ -105,7 +105,8 @@ class Service::Call : public std::enable_shared_from_this<Call> {
       cache_mode_ = static_cast<CacheMode>(fields.cache());
 
     GK_ASSIGN_OR_RETURN(const GraphIdentity identity, Identify(request.graph, graph));
-    if (cache_mode_ != CacheMode::kBypass) cache_key_ = {identity.digest, DigestOf(settings_)};
+    if (cache_mode_ != CacheMode::kBypass)
+      cache_key_ = {.graph = identity.digest, .options = DigestOf(settings_), .caller = context_.caller.name};
     if (settings_.kernel_target != nullptr) {
       GK_ASSIGN_OR_RETURN(cache_key_.compiler, service_.kernels_.compilers().Get(
                                                    settings_.kernel_target->compiler(), context_.stop));
@@ -114,7 +115,9 @@ class Service::Call : public std::enable_shared_from_this<Call> {
       key_.name = identity.name;
       dump_stem_ = DumpStem(key_.module, key_.name, context_.request_id);
     }
-    if (fields.save_graphs()) saver_.emplace(*service_.dumps_, dump_stem_ + std::string(kGraphsSuffix));
+    if (fields.save_graphs())
+      saver_.emplace(*service_.dumps_, dump_stem_ + std::string(kGraphsSuffix),
+                     JobId{key_.module, context_.caller.name});
     const std::string& caller = context_.caller.name;
     log_->info("compiling module {}, name {}{}: {} bytes", Cite(key_.module), Cite(key_.name),
                caller.empty() ? "" : " for " + Cite(caller), request_size_);
@@ -149,7 +152,7 @@ class Service::Call : public std::enable_shared_from_this<Call> {
                         .steps = compilation.plan.steps.size(),
                         .is_uncacheable = !compilation.fusion.fault.ok() || has_other_compiler};
     // A later run may have its recorder on, and a job may store an executable for one.
-    if (service_.recorder_.is_on() || service_.disk_cache_ || compilation.executable) {
+    if (service_.recorder_.is_on() || service_.disk_cache_ || service_.store_ || compilation.executable) {
       std::string order = FormatExecutionOrder(compilation.graph, compilation.plan);
       order.shrink_to_fit();
       result.order = std::make_shared<const std::string>(std::move(order));
@@ -202,7 +205,9 @@ class Service::Call : public std::enable_shared_from_this<Call> {
   void SaveReproducer(std::string_view request) {
     if (!service_.dumps_) return;
     const StatusOr<std::string> path = Guarded([&] {
-      return service_.dumps_->Write({.file = dump_stem_ + std::string(kReplaySuffix)}, StoreRequest(request));
+      return service_.dumps_->Write(
+          {.file = dump_stem_ + std::string(kReplaySuffix), .owner = {key_.module, context_.caller.name}},
+          StoreRequest(request));
     });
     if (Kept("the reproducer", path.status())) reproducer_ = *path;
   }

@@ -13,6 +13,7 @@
 
 #include "graphkiln/v1/compiler.pb.h"
 #include "server/caller.h"
+#include "server/eviction_log.h"
 #include "server/known_graphs.h"
 #include "server/metrics.h"
 #include "server/parts/flight_recorder.h"
@@ -20,6 +21,7 @@
 #include "server/parts/result_cache.h"
 #include "server/parts/work_in_progress.h"
 #include "server/rank_service.h"
+#include "server/store_keeper.h"
 #include "server/trace_service.h"
 
 namespace graphkiln {
@@ -65,7 +67,8 @@ struct CompileAnswer {
 // Thread-safe.
 class Service {
  public:
-  Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> log);
+  Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> log,
+          std::unique_ptr<SharedStore> store = nullptr);
 
   // Takes a serialised CompileRequest. One that is merged into another gets its answer after this has
   // returned, on that one's thread.
@@ -74,10 +77,7 @@ class Service {
   // The same, and waits for the serialised CompileResponse.
   StatusOr<std::string> Compile(std::string_view request);
 
-  StatusOr<v1::CheckRanksResponse> CheckRanks(const v1::CheckRanksRequest& request, const Caller& caller) {
-    return ranks_.Check(request, caller);
-  }
-
+  RankService& ranks() { return ranks_; }
   TraceService& traces() { return traces_; }
 
   static v1::ListPassesResponse ListPasses();
@@ -100,19 +100,24 @@ class Service {
  private:
   class Call;
 
+  StatusOr<Purged> EmptyCaches();
+
   const size_t max_nodes_;
   const size_t record_max_bytes_;
   std::shared_ptr<spdlog::logger> log_;
   Metrics metrics_;
+  EvictionLog evictions_{metrics_, *log_};
   WorkInProgress work_{kMaxThreads + 1};
   std::unique_ptr<DumpDirectory> dumps_;
   FlightRecorder recorder_;
   KnownGraphs known_graphs_;
   std::unique_ptr<DiskCache> disk_cache_;
+  std::unique_ptr<SharedStore> store_;  // Null if there is none.
   ResultCache cache_;
   KernelCache kernels_;
   RankService ranks_;
   TraceService traces_;
+  std::unique_ptr<StoreKeeper> store_keeper_;  // Last, since its thread uses the others.
 };
 
 }  // namespace graphkiln

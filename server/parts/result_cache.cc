@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "server/parts/cache_entry.h"
+
 namespace graphkiln {
 namespace {
 
@@ -17,6 +19,28 @@ std::string NameInMemory(const CacheKey& key) { return key.text() + key.compiler
 
 bool IsWorthKeeping(const ResultCache::Outcome& outcome) {
   return outcome.ok() && !(*outcome)->is_uncacheable;
+}
+
+// Asks the store, and else compiles for all replicas.
+void LoadOrCompile(SharedStore* store, const CacheKey& key, CacheMode mode, const std::stop_token& stop,
+                   const ResultCache::Compile& compile, ResultCache::Delivery& delivery) {
+  SharedStore::Visit visit(store);
+  const std::string name = "result " + NameInMemory(key);
+  const auto load = [&](CacheSource source) {
+    std::optional<CachedResult> result =
+        DecodeCacheEntry(name, std::move(visit.Load({&name, 1})[0]).value_or(""));
+    if (result)
+      delivery = {.source = source, .outcome = std::make_shared<const CachedResult>(*std::move(result))};
+    return result.has_value();
+  };
+  if (mode == CacheMode::kUse && (load(CacheSource::kHit) || !compile)) return;
+  // Even without a wait, another replica may have finished since the first look.
+  if (mode != CacheMode::kUse || !load(visit.Lease(name, stop) ? CacheSource::kMerged : CacheSource::kHit)) {
+    delivery.outcome = compile(stop);
+    if (IsWorthKeeping(delivery.outcome) && visit.is_current())
+      visit.Save({{name, EncodeCacheEntry(name, **delivery.outcome)}});
+  }
+  visit.Release();
 }
 
 }  // namespace
@@ -34,28 +58,29 @@ size_t ResultCache::bytes() const {
   return results_.bytes();
 }
 
+size_t ResultCache::bytes_of(const std::string& caller) const {
+  const std::scoped_lock lock(mutex_);
+  return results_.bytes_of(caller);
+}
+
+size_t ResultCache::evictions() const {
+  const std::scoped_lock lock(mutex_);
+  return results_.evictions();
+}
+
 void ResultCache::Get(const CacheKey& key, CacheMode mode, const std::stop_token& stop,
-                      const Compile& compile, Deliver deliver) {
+                      const Compile& compile, const Deliver& deliver) {
   if (mode == CacheMode::kBypass || !is_on_)
     return deliver({.reason = MissReason::kBypassed, .outcome = compile(stop)});
   if (mode == CacheMode::kRefresh) return deliver(Produce(key, mode, stop, compile));
 
   const std::string name = NameInMemory(key);
   std::unique_lock lock(mutex_);
-  if (const auto* kept = results_.Find(name)) {
-    const Delivery hit{.source = CacheSource::kHit, .outcome = *kept};
-    lock.unlock();
-    deliver(hit);
-    if (disk_ != nullptr) disk_->NoteUse(key);
-    return;
-  }
-  const auto [entry, is_first] = flights_.try_emplace(name, std::make_shared<Flight>());
-  const std::shared_ptr<Flight> flight = entry->second;
+  if (HitOrJoin(key, stop, deliver, lock)) return;
+  const auto flight = flights_[name] = std::make_shared<Flight>();
   ++flight->wanted_by;
-  if (!is_first) flight->merged.push_back(std::exchange(deliver, {}));
   lock.unlock();
   Watch(name, flight, stop);
-  if (!is_first) return;
 
   const Delivery delivery = Produce(key, mode, flight->stop.get_token(), compile);
   lock.lock();
@@ -64,6 +89,31 @@ void ResultCache::Get(const CacheKey& key, CacheMode mode, const std::stop_token
   deliver(delivery);
   for (const Deliver& deliver_merged : flight->merged)
     deliver_merged({.source = CacheSource::kMerged, .outcome = delivery.outcome});
+}
+
+bool ResultCache::GetIfAtHand(const CacheKey& key, const std::stop_token& stop, const Deliver& deliver) {
+  std::unique_lock lock(mutex_);
+  return HitOrJoin(key, stop, deliver, lock);
+}
+
+bool ResultCache::HitOrJoin(const CacheKey& key, const std::stop_token& stop, const Deliver& deliver,
+                            std::unique_lock<std::mutex>& lock) {
+  const std::string name = NameInMemory(key);
+  if (const auto* kept = results_.Find(name)) {
+    const Delivery hit{.source = CacheSource::kHit, .outcome = *kept};
+    lock.unlock();
+    deliver(hit);
+    if (disk_ != nullptr) disk_->NoteUse(key);
+    return true;
+  }
+  const auto found = flights_.find(name);
+  if (found == flights_.end()) return false;
+  const std::shared_ptr<Flight> flight = found->second;
+  ++flight->wanted_by;
+  flight->merged.push_back(deliver);
+  lock.unlock();
+  Watch(name, flight, stop);
+  return true;
 }
 
 void ResultCache::Watch(const std::string& key, const std::shared_ptr<Flight>& flight,
@@ -88,6 +138,8 @@ void ResultCache::Land(const std::string& key, const Flight& flight) {
 ResultCache::Delivery ResultCache::Produce(const CacheKey& key, CacheMode mode, const std::stop_token& stop,
                                            const Compile& compile) {
   Delivery delivery{.reason = mode == CacheMode::kRefresh ? MissReason::kRefreshed : MissReason::kNewGraph};
+  const size_t purges = purges_;
+  const auto is_to_keep = [&] { return IsWorthKeeping(delivery.outcome) && purges == purges_; };
   try {
     if (mode == CacheMode::kUse && disk_ != nullptr) {
       auto loaded = disk_->Load(key);
@@ -100,32 +152,36 @@ ResultCache::Delivery ResultCache::Produce(const CacheKey& key, CacheMode mode, 
       }
     }
     if (!delivery.from_disk) {
-      delivery.outcome = compile(stop);
-      if (IsWorthKeeping(delivery.outcome) && disk_ != nullptr)
-        delivery.stored = disk_->Store(key, **delivery.outcome);
+      LoadOrCompile(store_, key, mode, stop, compile, delivery);
+      if (is_to_keep() && disk_ != nullptr) delivery.stored = disk_->Store(key, **delivery.outcome);
     }
   } catch (const std::exception& error) {  // Out of memory for a copy of the entry.
-    delivery.stored = Internal("the disk cache was abandoned: {}", error.what());
+    delivery.stored = Internal("the cache was abandoned: {}", error.what());
     if (!delivery.outcome.ok()) delivery.outcome = delivery.stored;
   }
   const std::scoped_lock lock(mutex_);
   if (delivery.reason == MissReason::kNewGraph && results_.HasKeyStarting(key.graph))
     delivery.reason =
         results_.HasKeyStarting(key.text()) ? MissReason::kOtherVersion : MissReason::kOtherOptions;
-  if (IsWorthKeeping(delivery.outcome))
-    results_.Put(NameInMemory(key), *delivery.outcome, MemoryOf(**delivery.outcome));
+  if (is_to_keep())
+    results_.Put(NameInMemory(key), *delivery.outcome, MemoryOf(**delivery.outcome), key.caller);
   return delivery;
 }
 
-std::shared_ptr<const CachedResult> ResultCache::Find(const CacheKey& key) {
+std::optional<ResultCache::Delivery> ResultCache::Lookup(const CacheKey& key) {
   std::unique_lock lock(mutex_);
   const auto* kept = results_.Find(NameInMemory(key));
-  std::shared_ptr<const CachedResult> result = kept != nullptr ? *kept : nullptr;
+  const std::shared_ptr<const CachedResult> result = kept != nullptr ? *kept : nullptr;
   lock.unlock();
   if (result && disk_ != nullptr) disk_->NoteUse(key);
-  if (result) return result;
-  const auto absent = [](const std::stop_token&) { return absl::NotFoundError(""); };
-  return Produce(key, CacheMode::kUse, {}, absent).outcome.value_or(nullptr);
+  if (result) return Delivery{.source = CacheSource::kHit, .outcome = result};
+  Delivery delivery = Produce(key, CacheMode::kUse, {}, {});
+  return delivery.outcome.ok() ? std::optional(std::move(delivery)) : std::nullopt;
+}
+
+std::shared_ptr<const CachedResult> ResultCache::Find(const CacheKey& key) {
+  const std::optional<Delivery> hit = Lookup(key);
+  return hit ? *hit->outcome : nullptr;
 }
 
 Status ResultCache::Put(const CacheKey& key, CachedResult result) {
@@ -137,10 +193,12 @@ Status ResultCache::Put(const CacheKey& key, CachedResult result) {
 
 StatusOr<Purged> ResultCache::Purge() {
   Purged purged;
+  ++purges_;
   const Status removed = disk_ != nullptr ? disk_->Purge(purged) : OkStatus();
   const std::scoped_lock lock(mutex_);
   purged.memory_entries = results_.size();
   results_.Clear();
+  ++purges_;
   if (!removed.ok()) return absl::UnavailableError(removed.message());
   return purged;
 }

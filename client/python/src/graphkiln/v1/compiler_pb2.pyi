@@ -24,26 +24,30 @@ MISS_REASON_REFRESHED: MissReason
 MISS_REASON_UNSPECIFIED: MissReason
 
 class CheckRanksRequest(_message.Message):
-    __slots__ = ["job", "report", "waiting_rank"]
+    __slots__ = ["hold", "job", "report", "waiting_rank"]
+    HOLD_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
     WAITING_RANK_FIELD_NUMBER: _ClassVar[int]
+    hold: Hold
     job: str
     report: _ranks_pb2.RankReport
     waiting_rank: int
-    def __init__(self, job: _Optional[str] = ..., report: _Optional[_Union[_ranks_pb2.RankReport, _Mapping]] = ..., waiting_rank: _Optional[int] = ...) -> None: ...
+    def __init__(self, job: _Optional[str] = ..., report: _Optional[_Union[_ranks_pb2.RankReport, _Mapping]] = ..., waiting_rank: _Optional[int] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ...) -> None: ...
 
 class CheckRanksResponse(_message.Message):
-    __slots__ = ["cleared", "rank_is_waiting", "records_directory", "verdict"]
+    __slots__ = ["cleared", "rank_is_waiting", "records_directory", "report_is_missing", "verdict"]
     CLEARED_FIELD_NUMBER: _ClassVar[int]
     RANK_IS_WAITING_FIELD_NUMBER: _ClassVar[int]
     RECORDS_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    REPORT_IS_MISSING_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     cleared: int
     rank_is_waiting: bool
     records_directory: str
+    report_is_missing: bool
     verdict: _ranks_pb2.Verdict
-    def __init__(self, verdict: _Optional[_Union[_ranks_pb2.Verdict, _Mapping]] = ..., cleared: _Optional[int] = ..., rank_is_waiting: bool = ..., records_directory: _Optional[str] = ...) -> None: ...
+    def __init__(self, verdict: _Optional[_Union[_ranks_pb2.Verdict, _Mapping]] = ..., cleared: _Optional[int] = ..., rank_is_waiting: bool = ..., records_directory: _Optional[str] = ..., report_is_missing: bool = ...) -> None: ...
 
 class CompileOptions(_message.Message):
     __slots__ = ["alignment", "bounds", "disable", "fixed_point", "fold_budget", "half_limits", "is_quick", "keep_order", "keep_rounding", "kernel_target", "memory_budget", "passes", "pipeline", "reserved_bytes", "saved_share", "streams", "target_opset"]
@@ -165,6 +169,14 @@ class ExportRecordsResponse(_message.Message):
     records: _containers.RepeatedCompositeFieldContainer[Record]
     def __init__(self, records: _Optional[_Iterable[_Union[Record, _Mapping]]] = ...) -> None: ...
 
+class Hold(_message.Message):
+    __slots__ = ["milliseconds", "until_cleared"]
+    MILLISECONDS_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_CLEARED_FIELD_NUMBER: _ClassVar[int]
+    milliseconds: int
+    until_cleared: int
+    def __init__(self, milliseconds: _Optional[int] = ..., until_cleared: _Optional[int] = ...) -> None: ...
+
 class ListPassesRequest(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
@@ -253,14 +265,16 @@ class PurgeCacheRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class PurgeCacheResponse(_message.Message):
-    __slots__ = ["disk_bytes", "disk_entries", "memory_entries"]
+    __slots__ = ["disk_bytes", "disk_entries", "memory_entries", "store_entries"]
     DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
     DISK_ENTRIES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    STORE_ENTRIES_FIELD_NUMBER: _ClassVar[int]
     disk_bytes: int
     disk_entries: int
     memory_entries: int
-    def __init__(self, memory_entries: _Optional[int] = ..., disk_entries: _Optional[int] = ..., disk_bytes: _Optional[int] = ...) -> None: ...
+    store_entries: int
+    def __init__(self, memory_entries: _Optional[int] = ..., disk_entries: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., store_entries: _Optional[int] = ...) -> None: ...
 
 class Record(_message.Message):
     __slots__ = ["caller", "module", "name", "path", "request_id", "steps", "text"]
