@@ -306,7 +306,7 @@ class ExecutableBuilder {
     AddOperands(node, inputs, launch);
     for (const Dim& number : SizesOf(node.attributes, kernels::kNumbers))
       launch.add_numbers(sizes_.Add(number));
-    const std::vector<int64_t> pairs = kernels::IntsOf(node, kernels::kOverwrites);
+    const std::vector<int64_t> pairs = kernels::IntsOf(node, kOverwrites);
     for (size_t i = 0; i < pairs.size(); i += 2) {
       v1::Launch::Reuse& reuse = *launch.add_reuses();
       reuse.set_output(pairs[i]);

@@ -104,9 +104,11 @@ class FootprintWriter {
   // What is known only as a number grows with the step's largest operand that does, and never shrinks.
   void AddScratch(uint32_t step) {
     const Node& node = graph_.node(w_.steps[step]);
-    if (const Dim size = SizeOf(node.attributes, kScratchSizeAttribute); Varies(size))
-      return Scale(size, 1, AddSpan(step, step));
-    const int64_t bytes = planning::ScratchOf(node);
+    int64_t bytes = planning::ScratchOf(node);
+    if (const Dim size = SizeOf(node.attributes, kScratchSizeAttribute); Varies(size)) {
+      Scale(size, 1, AddSpan(step, step));
+      bytes -= std::min(LargestValue(size, plan_.terms.bounds).value_or(0), bytes);
+    }
     if (bytes == 0) return;
     v1::Footprint::Span& span = AddSpan(step, step);
     span.set_least(bytes);

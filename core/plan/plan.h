@@ -23,6 +23,8 @@ inline constexpr std::string_view kRecomputeAttribute = "graphkiln.recompute";  
 // Either number may come as a symbolic size. ResolveHints then keeps that of the scratch memory under this
 // name.
 inline constexpr std::string_view kScratchSizeAttribute = "graphkiln.scratch_size";
+// Pairs of an output and an input whose memory it takes, if that ends there and is of the same pass.
+inline constexpr std::string_view kOverwrites = "overwrites";
 // On a copy of an input that the caller may change once the forward pass has run.
 inline constexpr std::string_view kSnapshotAttribute = "graphkiln.snapshot";
 

@@ -33,7 +33,9 @@ class WorkloadBuilder {
     GatherStorages();
     if (halves == Halves::kOpen && w_.backward_start != kNoIndex) FindOptionalStorages();
     OrderTasks(halves);
+    FindDonors();
     MeasureHeights();
+    MeasureHalves();
     for (const auto& [allocation, input] : overwritable_) OfferOverwrite(w_.allocations[allocation], input);
   }
 
@@ -283,12 +285,47 @@ class WorkloadBuilder {
         const int64_t scratch = ScratchOf(graph_.node(w_.steps[step]));
         task.scratch = std::max(task.scratch, live.inner + scratch);
         w_.peak = std::max(w_.peak, w_.heights.emplace_back(live.all + scratch));
-        if (step < boundary || w_.backward_start == kNoIndex) {
-          w_.halves.forward = w_.peak;
-        } else {
-          w_.halves.backward = std::max(w_.halves.backward, w_.heights.back() - w_.given_bytes);
-        }
       }
+    }
+  }
+
+  void FindDonors() {
+    for (uint32_t task = 0; task < w_.tasks.size(); ++task) {
+      const Node& node = graph_.node(w_.node(task));
+      const auto pairs = AttributeOr(node.attributes, kOverwrites, std::vector<int64_t>());
+      std::set<int64_t> outputs;
+      for (size_t i = 0; i + 1 < pairs.size() && RegionsOf(node).empty(); i += 2) {
+        const std::span<const Access> accesses = AccessesOf(task);
+        if (static_cast<size_t>(pairs[i + 1]) >= accesses.size()) continue;
+        const Access& input = accesses[pairs[i + 1]];
+        const Storage& storage = w_.storages[StorageOf(input)];
+        if (input.defines || storage.is_held || storage.is_returned || storage.owners != 1 ||
+            definitions_[input.definition].whole_of == kNoIndex)
+          continue;
+        w_.donors.Add(StorageOf(input));
+        if (outputs.insert(pairs[i]).second) w_.tasks[task].overwritable += storage.bytes;
+      }
+      w_.donors.Close();
+    }
+  }
+
+  void MeasureHalves() {
+    std::vector<bool> is_late(w_.storages.size());
+    for (uint32_t id = 0; id < w_.tasks.size(); ++id) {
+      const Task& task = w_.tasks[id];
+      const bool is_backward = id >= w_.backward_start;
+      int64_t donated = 0;
+      for (const uint32_t donor : w_.donors[id]) {
+        if (w_.storages[donor].last_step < task.end_step && is_late[donor] == is_backward)
+          donated += w_.storages[donor].bytes;
+      }
+      for (const uint32_t storage : w_.defines[id])
+        is_late[storage] = is_late[storage] || (is_backward && task.allocates > 0);
+      const int64_t height =
+          std::ranges::max(std::span(w_.heights).subspan(task.first_step, task.end_step - task.first_step)) -
+          std::min(donated, task.overwritable);
+      int64_t& of_half = is_backward ? w_.halves.backward : w_.halves.forward;
+      of_half = std::max(of_half, is_backward ? height - w_.given_bytes : height);
     }
   }
 

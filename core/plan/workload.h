@@ -17,6 +17,7 @@ struct Task {
   uint32_t end_step = 0;
   int64_t allocates = 0;
   int64_t scratch = 0;  // The most that it holds besides, which includes what lives only inside its bodies.
+  int64_t overwritable = 0;  // Of what it allocates, so much may take the place of its donors.
   int64_t cost = 0;
   bool has_effects = false;
   bool is_collective = false;
@@ -78,9 +79,10 @@ struct Workload {
 
   std::vector<Task> tasks;
   uint32_t backward_start = kNoIndex;
-  Lists needs;                          // By task: earlier tasks that it must follow.
-  Lists touches;                        // By task: the storages that it reads or defines, but for inner ones.
-  Lists defines;                        // By task: those that it gives a value in.
+  Lists needs;    // By task: earlier tasks that it must follow.
+  Lists touches;  // By task: the storages that it reads or defines, but for inner ones.
+  Lists defines;  // By task: those that it gives a value in.
+  Lists donors;  // By task: those that its outputs are written over, if they end there. `halves` counts that.
   std::vector<uint32_t> unsized_tasks;  // Those that touch a value of unknown size.
 
   std::vector<Storage> storages;

@@ -58,6 +58,11 @@ def bare(name: str) -> Job:
     return Job(model, loss_of)
 
 
+def blocks_of(model: nn.Module) -> list[nn.Module]:
+    kinds = ("GPT2Block", "BertLayer", "DecoderLayer", "InvertedResidual")
+    return [module for module in model.modules() if type(module).__name__.endswith(kinds)]
+
+
 def switch_dropout_off(model: nn.Module) -> None:
     for module in model.modules():
         if isinstance(module, nn.Dropout):
@@ -100,8 +105,17 @@ AS_WRITTEN: dict[str, Callable[[], Job]] = {
 }
 
 
+# With batches so large that activations are at least four fifths of eager's peak.
+ROOMY: dict[str, Callable[[], Job]] = {
+    "distilgpt2, 12 x 128": lambda: on_text("CausalLM", transformers.GPT2Config(n_layer=6), 12, 128),
+    "minilm, 8 x 256": AS_WRITTEN["minilm"],
+    "smollm, 5 x 256": lambda: on_text("CausalLM", smollm(), 5, 256),
+    "mobilenet_v2, 16 x 160²": AS_WRITTEN["mobilenet_v2"],
+}
+
+
 def make(name: str) -> Job:
     torch.manual_seed(0)
-    job = (AS_WRITTEN | DEEP).get(name, lambda: bare(name))()
+    job = (AS_WRITTEN | DEEP | ROOMY).get(name, lambda: bare(name))()
     job.model.train()
     return job

@@ -23,6 +23,7 @@ SECTIONS = {
     "regions": ("### Repeated layers", "regions.py"),
     "training": ("## Training steps without kernels", "training.py"),
     "peak": ("### A step's peak", "peak.py"),
+    "split": ("### The smallest budget", "smallest_budget.py"),
     "curve": ("### Memory against time", "memory_curve.py"),
     "planning": ("### The time to plan", "planning.py"),
     "packing": ("### Packing", "packing.py"),

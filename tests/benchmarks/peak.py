@@ -33,6 +33,7 @@ def measure() -> Measured:
     logger.propagate = False
 
     step()
+    step()  # Under a budget, this one gets the plans that the rest will run.
     peak = peak_bytes()
     predicted = max((record.plan.peak_bytes for record in log.buffer if hasattr(record, "plan")), default=0)
     seconds = min(step() for _ in range(TIMED_STEPS))

@@ -4,7 +4,6 @@ Usage: training.py BINARY [MODEL ...]
 Each backend has its own process. They take turns step by step, so that a machine's drift hits both alike.
 """
 
-import itertools
 import multiprocessing
 import os
 import statistics
@@ -18,6 +17,7 @@ import transformers
 
 from architectures import TEXT_MODELS, random_input
 from common import QUICK, header, row
+from workers import profiled_peak
 
 LAUNCHES, STEPS = (1, 1) if QUICK else (3, 10)
 MODELS = ("gpt2",) if QUICK else ("bert", "gpt2", "llama", "resnet", "mobilenet_v2")
@@ -50,12 +50,7 @@ def step() -> float:
 def peak_bytes() -> int:
     """Of the tensors that a step makes, by PyTorch's own record of its allocations."""
     Job.current.model.zero_grad()
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        step()
-    assert profile.kineto_results
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    changes: list[int] = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
-    return max(itertools.accumulate(changes))
+    return profiled_peak(step)
 
 
 def gradients() -> torch.Tensor:

@@ -1,6 +1,7 @@
 """A job under one backend, in a process of its own, and what can be measured there."""
 
 import ctypes
+import itertools
 import multiprocessing
 import os
 import statistics
@@ -33,9 +34,10 @@ def mapped_bytes() -> int:
 class Worker:
     current: "Worker"
 
-    def __init__(self, name: str, backend: str, options: Any, cache: str) -> None:
+    def __init__(self, name: str, backend: str, options: Any, cache: str, is_timed: bool) -> None:
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, XDG_CACHE_HOME=cache)
-        LIBC.mallopt(M_MMAP_THRESHOLD, 64 << 10)  # Until the peak is measured, a freed tensor leaves at once.
+        if not is_timed:  # Until the peak is measured, a freed tensor leaves at once.
+            LIBC.mallopt(M_MMAP_THRESHOLD, 64 << 10)
         self.model, self.loss_of = jobs.make(name)
         self.mapped_at_start = mapped_bytes()
         self.forward: Callable[..., Any] = self.model
@@ -49,13 +51,13 @@ class Worker:
 
 @contextmanager
 def in_process(
-    name: str, backend: str, options: Any = None, cache: str = ""
+    name: str, backend: str, options: Any = None, cache: str = "", is_timed: bool = False
 ) -> Iterator[ProcessPoolExecutor]:
     """Its caches are empty, unless it is given the folder of earlier ones."""
     spawn = multiprocessing.get_context("spawn")
     with (
         tempfile.TemporaryDirectory() as empty,
-        ProcessPoolExecutor(1, spawn, Worker, (name, backend, options, cache or empty)) as process,
+        ProcessPoolExecutor(1, spawn, Worker, (name, backend, options, cache or empty, is_timed)) as process,
     ):
         yield process
 
@@ -90,6 +92,25 @@ def peak_bytes() -> int:
     LIBC.mallopt(M_MMAP_THRESHOLD, 32 << 20)
     LIBC.mallopt(M_TRIM_THRESHOLD, 64 << 20)
     return peak
+
+
+def allocated_peak() -> int:
+    """Of the tensors that a step makes, by PyTorch's own record of its allocations."""
+    Worker.current.model.zero_grad()
+    return profiled_peak(step)
+
+
+def profiled_peak(run: Callable[[], object]) -> int:
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        run()
+    assert profile.kineto_results
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    changes: list[int] = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    return max(itertools.accumulate(changes))
+
+
+def weight_bytes() -> int:
+    return sum(each.nbytes for each in Worker.current.model.parameters())
 
 
 def gradients(model: torch.nn.Module) -> torch.Tensor:

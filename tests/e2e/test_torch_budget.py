@@ -1,14 +1,11 @@
-"""Training under a memory budget. Peaks are PyTorch's own record of its allocations, and results equal
+"""One graph under a memory budget. Peaks are PyTorch's own record of its allocations, and results equal
 aot_eager's, bit for bit."""
 
 import functools
-import gc
 import itertools
-import logging
 import re
 import subprocess
 import sys
-from logging.handlers import BufferingHandler
 
 import pytest
 import torch
@@ -16,49 +13,32 @@ import torch.distributed as dist
 from torch import nn
 from torch._dynamo.exc import BackendCompilerFailed
 from torch.distributed._functional_collectives import all_reduce
+from torch.nn.attention.flex_attention import flex_attention
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from browser import visit
-from graphkiln.pytorch import compiler
+from budget_harness import peaks_of
+from budget_harness import plans as plans
+from budget_harness import without_blas as without_blas
 from graphkiln.pytorch.memory.rehearsal import Product
+from graphkiln.pytorch.options import read_options
 from harness import BINARY
 from torch_harness import assert_near, assert_same, compiled, fused, planned_ops, smallest_budget, train
 from torch_harness import fresh_server as fresh_server
 from torch_harness import session_server as session_server
 from torch_harness import trusted_server as trusted_server
-from torch_models import Stack, with_break
+from torch_models import Stack
 
 aot_eager = functools.partial(torch.compile, backend="aot_eager")
 LARGE = 2**40
 
 
-@pytest.fixture(autouse=True)
-def like_history():
-    """A warning counts the forward passes that are still alive."""
-    gc.collect()
-
-
-@pytest.fixture
-def plans(caplog):
-    """The summaries of what has been planned so far."""
-    logger, handler = logging.getLogger("graphkiln"), BufferingHandler(capacity=1000)
-    logger.addHandler(handler)
-    with caplog.at_level(logging.INFO, logger.name):
-        yield lambda: [record.plan for record in handler.buffer if hasattr(record, "plan")]
-    logger.removeHandler(handler)
-
-
-def warnings_in(caplog):
-    return [r.getMessage() for r in caplog.records if (r.name, r.levelno) == ("graphkiln", logging.WARNING)]
-
-
 def peak_of_step(model, run, batch):
-    for _ in range(2):  # The first one compiles.
+    def step():
         model.zero_grad()
-        with torch.autograd.profiler.profile(profile_memory=True) as profile:
-            run(batch).square().mean().backward()
-    events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
-    return max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+        run(batch).square().mean().backward()
+
+    return max(peaks_of(step, 2))
 
 
 def least_for(model, server, batch, compile_it=compiled):
@@ -79,16 +59,14 @@ def convolutions():
     ],
 )
 @pytest.mark.parametrize("compile_it", [compiled, fused])
-def test_a_step_stays_within_the_smallest_budget(trusted, plans, monkeypatch, make, shape, compile_it):
-    monkeypatch.setattr(compiler, "rehearse", lambda _: 0)  # The profiler does not see the buffers of BLAS.
+def test_a_step_stays_within_the_smallest_budget(trusted, plans, without_blas, make, shape, compile_it):
     model, batches = make(), torch.randn(2, *shape)
     budget = least_for(model, trusted, batches[0], compile_it)
     assert budget < 0.6 * peak_of_step(model, model, batches[0])
     within = functools.partial(compile_it, server=trusted, options={"memory_budget": budget})
     peak = peak_of_step(model, within(model), batches[0])
-    assert peak <= plans()[-1].peak_bytes <= budget
+    assert 0.93 * budget < peak <= max(plan.peak_bytes for plan in plans()) <= budget
     if compile_it is compiled:
-        assert peak > 0.8 * budget
         assert_same(train(model, within, batches), train(model, aot_eager, batches))
     else:
         roomy = functools.partial(fused, server=trusted)
@@ -98,10 +76,51 @@ def test_a_step_stays_within_the_smallest_budget(trusted, plans, monkeypatch, ma
 def test_a_larger_budget_recomputes_less(server, plans):
     model, batch = Stack(depth=6), torch.randn(8, 256, 8)
     smallest = least_for(model, server, batch)
+    times = []
     for budget in (smallest, 1.5 * smallest // 1, LARGE):
-        compiled(model, server, {"memory_budget": budget})(batch)
-    tight, loose, unbounded = (plan.recomputation_nanoseconds for plan in plans())
-    assert tight > loose > unbounded == 0
+        peak_of_step(model, compiled(model, server, {"memory_budget": budget}), batch)
+        times.append(plans()[-1].recomputation_nanoseconds)
+    assert times[0] > times[1] > times[2] == 0
+
+
+def test_a_value_may_be_recomputed_more_than_once(server, without_blas):
+    """If none could, the least would be twice the root of the depth."""
+    depth, batch = 64, torch.randn(2**18)
+    weights = nn.ParameterList(torch.tensor(1.1) for _ in range(depth))
+    model = nn.Module()
+    model.weights, model.forward = weights, lambda x: functools.reduce(lambda y, w: (y * w).sin(), weights, x)
+    budget = least_for(model, server, batch)
+    assert budget < 2 * depth**0.5 * batch.nbytes
+    gradients = []
+    for run in (compiled(model, server, {"memory_budget": budget}), model):
+        peak = peak_of_step(model, run, batch)
+        assert run is model or peak <= budget
+        gradients.append([each.grad for each in weights])
+    assert_same(*gradients)
+    assert max(ops.count("sin") for ops in planned_ops(server)) > 2 * depth
+
+
+@pytest.mark.parametrize("compile_it", [compiled, fused])
+def test_pytorchs_own_budget_is_honoured(trusted, compile_it):
+    layers = (nn.Sequential(nn.Linear(64, 256), nn.GELU(), nn.Linear(256, 64)) for _ in range(8))
+    model, batch, peaks = nn.Sequential(*layers), torch.randn(4096, 64), []
+    for share in (1.0, 0.5, 0.0):
+        torch._dynamo.reset()
+        with torch._functorch.config.patch(activation_memory_budget=share):
+            peaks.append(peak_of_step(model, compile_it(model, trusted), batch))
+    assert peaks[1] < 0.8 * peaks[0]
+    assert peaks[2] < 0.8 * peaks[1]
+
+
+def test_a_higher_order_op_counts(server, without_blas):
+    def attend(q):
+        with torch.no_grad():
+            return flex_attention(q, q, q)
+
+    q = torch.randn(2, 4, 512, 16)
+    budget = least_for(attend, server, q)
+    run = compiled(attend, server, {"memory_budget": budget})
+    assert 0.95 * budget < peaks_of(lambda: run(q), 2)[1] <= budget
 
 
 def test_by_default_only_cheap_ops_run_twice(server, plans):
@@ -128,8 +147,8 @@ def test_a_collective_never_repeats(server):
         compiled(model, server, options)(batch).sum().backward()
     finally:
         dist.destroy_process_group()
-    [ops] = planned_ops(server)
-    assert ops.count("all_reduce") == 4 < ops.count("_softmax")
+    for ops in planned_ops(server):
+        assert ops.count("all_reduce") == 4 < ops.count("_softmax")
 
 
 @pytest.mark.parametrize("written", ["input", "output", "buffer"])
@@ -161,36 +180,6 @@ def test_memory_that_changes_between_the_passes_is_not_read_again(server, writte
         return compiled(function, server, {"memory_budget": budget})
 
     assert_same(step(tightly), step(lambda function, _: function))
-
-
-def test_a_graph_break_is_named(server, caplog):
-    compiled(Stack(call=with_break), server, {"memory_budget": LARGE})(torch.randn(2, 5, 8))
-    assert re.search(r"graph break at \S+\.py:\d+ splits the step.*each graph alone", warnings_in(caplog)[0])
-
-
-@pytest.mark.parametrize("cause", ["1 earlier forward passes wait", "gradients are held"])
-def test_a_step_that_outgrows_its_graph_is_warned_of_once(server, caplog, cause):
-    model, batch = Stack(), torch.randn(8, 64, 8)
-    run = compiled(model, server, {"memory_budget": least_for(model, server, batch)})
-    for _ in range(2):
-        run(batch).sum().backward()
-        model.zero_grad()
-    assert not warnings_in(caplog)
-    outputs = []
-    for _ in range(3):
-        outputs.append(run(batch))
-        if "gradients" in cause:
-            outputs.pop().sum().backward()
-    [warning] = warnings_in(caplog)
-    assert cause in warning
-
-
-def test_a_larger_batch_is_planned_anew(server, plans):
-    run = compiled(Stack(), server, {"memory_budget": LARGE}, dynamic=True)
-    for size in (6, 3, 9, 7):
-        run(torch.randn(size, 64, 8)).sum().backward()
-    for_six, for_nine = plans()
-    assert for_six.peak_bytes < for_nine.peak_bytes
 
 
 def test_a_declared_bound_is_planned_for_at_once(server, plans):
@@ -235,9 +224,24 @@ def test_what_a_rank_did_before_changes_no_request(server, monkeypatch, options)
     assert bool(rehearsed) == bool(options)
 
 
-def test_a_fraction_is_no_budget(server):
-    with pytest.raises(BackendCompilerFailed, match=r"needs a whole number of bytes, not 0\.5"):
-        compiled(Stack(), server, {"memory_budget": 0.5})(torch.randn(2, 5, 8))
+@pytest.mark.parametrize("given", [0.5, "0.5", "6 gigs", "-1GiB", "50%", "", "1e99", [1]])
+def test_what_is_no_budget(given):
+    with pytest.raises(ValueError, match=f"needs a whole number of bytes, not {re.escape(repr(given))}"):
+        read_options({"memory_budget": given})
+
+
+def test_a_budget_may_be_a_text(monkeypatch):
+    texts = {
+        "6GiB": 6 * 2**30,
+        " 1.5 gib ": 3 * 2**29,
+        "6GB": 6 * 10**9,
+        "512M": 512 * 10**6,
+        "8e9": 8 * 10**9,
+    }
+    for text, count in (texts | {"300": 300, "Auto": "auto"}).items():
+        assert read_options({"memory_budget": text}).memory_budget == count
+    monkeypatch.setenv("GRAPHKILN_OPTIONS", '{"memory_budget": "2KiB", "reserved_bytes": "1KiB"}')
+    assert (read_options({}).memory_budget, read_options({}).request) == (2048, {"reserved_bytes": 1024})
 
 
 def test_the_report_names_layers_and_source_lines(server, tmp_path):

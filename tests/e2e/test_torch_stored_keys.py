@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
+import graphkiln
 from restarts import log_of_starts as log_of_starts
 from restarts import start, step, traces_again
 from torch_harness import assert_near, assert_same, compiled, fused, planned
@@ -227,7 +228,7 @@ def test_what_only_the_trace_assumes_is_guarded_after_a_hit(trusted):
 def test_a_budget_still_holds_for_a_larger_size_after_a_hit(trusted):
     run = compiled(lambda x: x.sin().exp(), trusted, {"memory_budget": 40_000}, dynamic=True)
     assert [start(run, matrix())[0] for _ in range(2)] == [True, False]
-    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="memory_budget"):
+    with pytest.raises(graphkiln.MemoryBudgetError, match="memory_budget"):
         run(matrix(4000).detach().requires_grad_())
 
 

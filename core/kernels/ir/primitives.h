@@ -129,12 +129,11 @@ inline constexpr std::string_view kAxes = "axes";
 inline constexpr std::string_view kOffset = "offset";
 // On a view: it is for ATen or the caller, and not for one of these ops.
 inline constexpr std::string_view kOwns = "owns";
-// On a node whose code is generated: its position among the compiled kernels, the sizes that it takes,
-// the request's nodes that it computes, and pairs of an output and an input whose memory that may take.
+// On a node whose code is generated, beside the planner's kOverwrites: its position among the compiled
+// kernels, the sizes that it takes, and the request's nodes that it computes.
 inline constexpr std::string_view kKernelAttribute = "kernel";
 inline constexpr std::string_view kNumbers = "numbers";
 inline constexpr std::string_view kOrigins = "origins";
-inline constexpr std::string_view kOverwrites = "overwrites";
 // From the caller: why kernels must leave this ATen node alone. In the result: why they did.
 inline constexpr std::string_view kUnfusedAttribute = "graphkiln.unfused";
 // On an ATen node, until layouts are chosen: how many of its first inputs go channels last, or else the

@@ -107,13 +107,26 @@ bool SuitsProductKernel(const Graph& graph, const Node& product) {
   return std::ranges::min(sides) >= kLeastSide && sides[0] * sides[1] * sides[2] >= kLeastOperations;
 }
 
-double ThreadsOf(const Graph& graph) {
-  constexpr int64_t kUsualThreads = 2;
+constexpr int64_t kUsualThreads = 2;
+
+// What the job says of its machine, on the node that starts the backward pass.
+int64_t FactOfJob(const Graph& graph, std::string_view name) {
   const std::vector<NodeId>& nodes = graph.region(kMainRegion).nodes;
   const auto start = std::ranges::find_if(nodes, [&](NodeId id) { return StartsBackward(graph, id); });
-  return static_cast<double>(std::max<int64_t>(
-      start == nodes.end() ? 0 : IntOr(graph.node(*start).attributes, "graphkiln.threads", 0),
-      kUsualThreads));
+  return start == nodes.end() ? 0 : IntOr(graph.node(*start).attributes, name, 0);
+}
+
+// oneDNN takes its left operand only by rows. The job copies that, or the other two if they are much smaller.
+Dim BytesCopiedFor(const Graph& graph, const Node& product) {
+  const Strided left = Strided::Whole(graph, product.inputs[0]);
+  if (left.shape.size() != 2 || left.strides[1].Is(1) || graph.type(product.inputs[0]).dtype != DType::kF32)
+    return 0;
+  const Dim& columns = ShapeOf(graph, product.inputs[1])[1];
+  const Dim whole = Product(left.shape);
+  const Dim others = columns * (left.shape[0] + left.shape[1]);
+  constexpr double kLeastColumns = 256;
+  if (graph.Estimate(columns) < kLeastColumns) return 0;
+  return (2 * graph.Estimate(others) <= graph.Estimate(whole) ? others : whole) * sizeof(float);
 }
 
 class CodeGenerator {
@@ -131,6 +144,7 @@ class CodeGenerator {
       const Prim prim = PrimOf(graph_, id);
       if (status.ok() && prim == Prim::kKernel) status = Generate(id);
       if (KindOf(prim) == Kind::kTiled) GenerateTiled(id);
+      if (prim == Prim::kProduct && copies_operands_) CountCopies(id);
       if (IsHeadLoss(prim) && target_.HasTiled(prim)) GenerateHeadLoss(id);
       if ((prim == Prim::kProduct || IsHeadLoss(prim)) && target_.HasTiled(Prim::kProduct) &&
           SuitsProductKernel(graph_, graph_.node(id)))
@@ -186,6 +200,14 @@ class CodeGenerator {
     };
     const TiledKernel kernel{Prim::kHeadLoss, {{"logits", dtype_of("logits")}, {"added", dtype_of("added")}}};
     graph_.SetAttribute(id, kKernelAttribute, KeepTiled(kernel, node));
+  }
+
+  void CountCopies(NodeId id) {
+    const Dim bytes = BytesCopiedFor(graph_, graph_.node(id));
+    graph_.SetAttribute(id, kScratchAttribute,
+                        LargestValue(bytes, context_.planning.terms.bounds).value_or(0));
+    if (bytes.known() && !bytes.constant())
+      graph_.SetAttribute(id, kScratchSizeAttribute, SizeAttribute(bytes));
   }
 
   // Only the job knows its processor's make, and only a run its rows of zeros. So the job chooses.
@@ -250,7 +272,9 @@ class CodeGenerator {
   LoweringContext& context_;
   const Target& target_;
   const ValueSizes sizes_;
-  const double threads_ = ThreadsOf(graph_);
+  const double threads_ =
+      static_cast<double>(std::max(FactOfJob(graph_, "graphkiln.threads"), kUsualThreads));
+  const bool copies_operands_ = FactOfJob(graph_, "graphkiln.copies_operands") != 0;
   Editor editor_;
   std::vector<CompiledKernel> kernels_;
   std::vector<std::set<uint32_t>> origins_;             // By kernel: the request's nodes that it computes.

@@ -10,6 +10,7 @@ class FootprintMeter {
       : w_(workload),
         owners_(owners),
         is_live_(workload.storages.size()),
+        is_made_again_(workload.storages.size()),
         made_in_(workload.storages.size()) {
     for (uint32_t storage = 0; storage < w_.storages.size(); ++storage) {
       if (w_.storages[storage].is_returned) Hold(storage);
@@ -17,6 +18,10 @@ class FootprintMeter {
   }
 
   Footprint Run(std::span<const uint32_t> order) {
+    for (auto task = std::ranges::find(order, w_.backward_start); task != order.end(); ++task) {
+      for (const uint32_t storage : w_.defines[*task])
+        is_made_again_[storage] |= owners_[storage] == *task ? 1 : 0;
+    }
     for (size_t end = order.size(), first = 0; end > 0; end = first) {
       first = end - 1;
       const Task& last = w_.tasks[order[first]];
@@ -24,8 +29,9 @@ class FootprintMeter {
       const std::span<const uint32_t> step = order.subspan(first, end - first);
       if (step[0] == w_.backward_start) footprint_.saved_bytes = held_;
       ++step_number_;
+      const int64_t donated = DonatedTo(step.back());
       for (const uint32_t task : step) HoldOperands(task);
-      NoteHeight(held_ + last.scratch);
+      NoteHeight(held_ + last.scratch, donated);
       for (const uint32_t task : step) ReleaseOutputs(task);
       is_forward_ |= step[0] == w_.backward_start;
     }
@@ -49,10 +55,20 @@ class FootprintMeter {
     }
   }
 
-  void NoteHeight(int64_t height) {
+  // Nothing is written over what is saved.
+  int64_t DonatedTo(uint32_t task) const {
+    int64_t bytes = 0;
+    for (const uint32_t donor : w_.donors[task]) {
+      const bool is_saved = !is_forward_ && owners_[donor] != kNoIndex && is_made_again_[donor] == 0;
+      if (is_live_[donor] == 0 && !is_saved) bytes += w_.storages[donor].bytes;
+    }
+    return std::min(bytes, w_.tasks[task].overwritable);
+  }
+
+  void NoteHeight(int64_t height, int64_t donated) {
     footprint_.peak = std::max(footprint_.peak, height);
     int64_t& of_half = is_forward_ ? footprint_.halves.forward : footprint_.halves.backward;
-    of_half = std::max(of_half, is_forward_ ? height : height - w_.given_bytes);
+    of_half = std::max(of_half, height - donated - (is_forward_ ? 0 : w_.given_bytes));
     double pressure = static_cast<double>(height) / static_cast<double>(w_.peak + 1);
     for (int power = 1; power < kPressurePower; power *= 2) pressure *= pressure;
     footprint_.pressure += pressure;
@@ -74,7 +90,8 @@ class FootprintMeter {
   const Workload& w_;
   std::span<const uint32_t> owners_;
   std::vector<uint8_t> is_live_;
-  std::vector<uint32_t> made_in_;  // By storage: the number of the latest kernel that made it.
+  std::vector<uint8_t> is_made_again_;  // By storage: in the backward pass.
+  std::vector<uint32_t> made_in_;       // By storage: the number of the latest kernel that made it.
   uint32_t step_number_ = 0;
   bool is_forward_ = false;
   int64_t held_ = 0;

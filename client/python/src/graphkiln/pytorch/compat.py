@@ -1,6 +1,7 @@
 """The one door to PyTorch's private names, which any of its releases may move."""
 
 import inspect
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -181,6 +182,18 @@ def declared_maxima(inputs: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
+
+
+def sharded_weights() -> Iterator[tuple[Any, torch.Tensor]]:
+    """For each of FSDP2's weights: the whole one that graphs get, or None, and the shard that keeps its
+    gradient."""
+    for reference in list(
+        getattr(sys.modules.get("torch.distributed._composable_state"), "_module_state_mapping", {}).values()
+    ):
+        state = reference()
+        groups = getattr(state, "_fsdp_param_groups", None) or [getattr(state, "_fsdp_param_group", None)]
+        for each in (weight for group in groups if group for weight in group.fsdp_params):
+            yield getattr(each, "_unsharded_param", None), each.sharded_param
 
 
 def has_saved_tensor_hooks() -> bool:

@@ -15,9 +15,11 @@ from graphkiln.pytorch.capture import traits
 from graphkiln.pytorch.capture.arguments import Dimension
 from graphkiln.pytorch.capture.bounds import LargestSizes
 from graphkiln.pytorch.capture.export import Call, Export
+from graphkiln.pytorch.capture.higher_order import scratch_of
 from graphkiln.pytorch.capture.value_types import is_plain, is_row_major
 from graphkiln.pytorch.compat import aot_config, must_recompute, tree_leaves
 from graphkiln.pytorch.memory.rehearsal import Product
+from graphkiln.pytorch.runtime.products import prefers_onednn
 from graphkiln.pytorch.runtime.tensors import snapshot
 from graphkiln.v1 import graph_pb2 as pb
 
@@ -37,7 +39,7 @@ _WORK = {
 _WORK_OF_OTHERS = 200
 _CHANNEL_BLOCK = 16  # oneDNN pads channels to this.
 _OVERHEAD_OF_CALL = 2560  # Small objects land in the heap's holes, each on a page of its own.
-_BYTES_FOR_BYTE_OF_GAPS, _MOST_GAPS = 256, 5 * 2**20
+_BYTES_FOR_BYTE_OF_GAPS, _PEAK_FOR_BYTE_OF_GAPS, _MOST_GAPS = 256, 64, 5 * 2**20
 
 
 def add_hints(export: Export, sizes: LargestSizes, has_budget: bool) -> None:
@@ -50,11 +52,14 @@ def add_hints(export: Export, sizes: LargestSizes, has_budget: bool) -> None:
             hints["scratch_bytes"] = 2 * sum(map(sizes.bytes, tangents))
             # Each holds memory in a tiled kernel. Without a budget, ranks on unlike machines send one graph.
             hints["threads"] = torch.get_num_threads() if has_budget else 0
+            hints["copies_operands"] = int(has_budget and prefers_onednn())
         elif call.node.target is snapshot:
             hints["snapshot"] = 1
         elif "peak_bytes" in call.node.meta:  # Of a nested region, with its results.
             results = sizes.number(sum(map(sizes.bytes, _tensors_in(call.node.meta["val"]))))
             hints["scratch_bytes"] = max(call.node.meta["peak_bytes"] - results, 0)
+        elif scratch := scratch_of(call.node, export.slots):
+            hints["scratch_bytes"] = sizes.hint(scratch)
         elif proto.domain == "aten" and pb.TRAIT_VIEW not in call.traits:
             kernel = _Kernel(call, proto.op.partition(".")[0], sizes)
             hints |= {
@@ -90,7 +95,7 @@ def keep_eager_draws(export: Export) -> None:
             proto.attributes.append(make_attribute("graphkiln.unfused", "fallback_random is set"))
 
 
-def overhead_of(export: Export, sizes: LargestSizes) -> int:
+def overhead_of(export: Export, sizes: LargestSizes, peak: int | None = None) -> int:
     """For what a run holds besides tensors' elements: their objects, and gaps in the heap."""
     calls = [call for call in export.calls.values() if call.node.target is not snapshot]
     made = (
@@ -99,8 +104,10 @@ def overhead_of(export: Export, sizes: LargestSizes) -> int:
         if pb.TRAIT_VIEW not in call.traits
         for t in _tensors_in(call.node.meta.get("val"))
     )
-    gaps = min(sum(map(sizes.bytes, made)) // _BYTES_FOR_BYTE_OF_GAPS, _MOST_GAPS)
-    return _OVERHEAD_OF_CALL * len(calls) + gaps
+    gaps: int = min(sum(map(sizes.bytes, made)) // _BYTES_FOR_BYTE_OF_GAPS, _MOST_GAPS)
+    return _OVERHEAD_OF_CALL * len(calls) + (
+        gaps if peak is None else min(gaps, peak // _PEAK_FOR_BYTE_OF_GAPS)
+    )
 
 
 def products_on_cpu(export: Export, sizes: LargestSizes) -> Iterator[Product]:

@@ -83,6 +83,9 @@ class BudgetedGraph:
                 ledger.holdings.note_results(results := returned[:count], given)
                 for storage in set(storages_of(returned[count:])).difference(given, storages_of(results)):
                     call.saved.add(storage)
+                for storage in storages_of(values.values()):
+                    if storage in ledger.holdings.activations:
+                        ledger.holdings.saved_activations.add(storage)
                 call.can_park = self._can_park and not has_hooks
                 ledger.calls[slots[0].untyped_storage()] = call
                 if largest != symbols:

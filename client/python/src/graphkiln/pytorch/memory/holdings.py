@@ -1,8 +1,8 @@
 """What a step holds between routines, as far as graphs have seen it: results, tangents and gradients."""
 
 import weakref
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -47,42 +47,70 @@ class Tally:
         self._bytes.pop(reference, None)
 
 
+class _Weight(NamedTuple):
+    shape: torch.Size | None  # None for an input that is no parameter.
+    learnt_bytes: int  # Of what an optimiser updates.
+
+
+def _described(weights: Sequence[Tensor]) -> Any:
+    """Under FSDP2 they stand for shards, which graphs never see."""
+    described: Any = WeakIdKeyDictionary()
+
+    def add(weight: Tensor, is_learnt: bool) -> None:
+        is_parameter = isinstance(weight, torch.nn.Parameter)
+        count = sum(each.nbytes() for each in storages_of([weight])) if is_parameter and is_learnt else 0
+        described[weight] = _Weight(weight.shape if is_parameter else None, count)
+
+    pairs = list(compat.sharded_weights()) if weights else []
+    wholes = {id(whole) for whole, _ in pairs}
+    for weight in weights:
+        add(weight, id(weight) not in wholes)
+    for _, shard in pairs if not wholes.isdisjoint(map(id, weights)) else ():
+        add(shard, shard.requires_grad)
+    return described
+
+
 class Holdings:
     def __init__(self) -> None:
         self.gradients, self.activations = Tally(), Tally()
-        self._weights: Any = WeakIdKeyDictionary()  # The step's, as far as they are known, with their shapes.
+        self.saved_activations = Tally()  # Those that will still be there in the backward pass.
+        self._weights: Any = WeakIdKeyDictionary()  # The step's, as far as they are known.
         self._companions: Any = WeakIdKeyDictionary()  # By weight: those of the steps that it was in.
+        self._shapes: set[torch.Size | None] = set()
+        self.weight_bytes = 0
 
     @property
     def total(self) -> int:
         return self.gradients.total + self.activations.total
 
-    @property
-    def weight_bytes(self) -> int:
-        return sum(each.nbytes for each in self._weights if isinstance(each, torch.nn.Parameter))
-
     def forget(self) -> None:
         """What a job keeps of a step that has ended is its own affair. Gradients count again with their
         weights."""
-        self.gradients, self.activations, self._weights = Tally(), Tally(), WeakIdKeyDictionary()
+        self.gradients, self.activations, self.saved_activations = Tally(), Tally(), Tally()
+        self._weights = WeakIdKeyDictionary()
 
     def note_arguments(self, arguments: Iterable[Any]) -> None:
+        """A weight's companions come with it, so that a step knows all its old gradients from the start."""
+        leaves = []
         for argument in arguments:
-            if not (isinstance(argument, Tensor) and argument.requires_grad):
-                continue
-            if not (base := compat.base_of(argument)).is_leaf:
-                self.note_results([argument], ())
-            elif base not in self._weights:
-                self._add_weight(base)
-
-    def _add_weight(self, weight: Tensor) -> None:
-        """Its companions come with it, so that a step knows all its old gradients from the start."""
-        is_parameter = isinstance(weight, torch.nn.Parameter)
-        found = self._companions.get(weight) or {weight: weight.shape if is_parameter else None}
-        self._weights.update(found)
-        for each in list(found):
-            self._companions[each] = self._weights
-            self._add_gradient(each.grad)
+            if isinstance(argument, Tensor) and argument.requires_grad:
+                if not (base := compat.base_of(argument)).is_leaf:
+                    self.note_results([argument], ())
+                elif base not in self._weights:
+                    leaves.append(base)
+        if not leaves:
+            return
+        families = {id(known): known for each in leaves if (known := self._companions.get(each))}
+        for family in [
+            *families.values(),
+            _described([each for each in leaves if each not in self._companions]),
+        ]:
+            self._weights.update(family)
+            for weight in list(family):
+                self._companions[weight] = self._weights
+                self._add_gradient(weight.grad)
+        self._shapes = {each.shape for each in self._weights.values()}
+        self.weight_bytes = sum(each.learnt_bytes for each in self._weights.values())
 
     def note_results(self, results: Iterable[Any], given: Iterable[UntypedStorage]) -> None:
         """Those that view what was `given` add nothing."""
@@ -91,9 +119,8 @@ class Holdings:
                 self.activations.add(storage)
 
     def note_gradients(self, gradients: Iterable[Any]) -> None:
-        shapes = set(self._weights.values())
         for gradient in gradients:
-            if isinstance(gradient, Tensor) and not gradient.is_nested and gradient.shape in shapes:
+            if isinstance(gradient, Tensor) and not gradient.is_nested and gradient.shape in self._shapes:
                 self._add_gradient(gradient)
             else:
                 self.note_results([gradient], ())

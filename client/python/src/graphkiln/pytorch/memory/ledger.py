@@ -101,7 +101,9 @@ class Ledger:
     def height(self, needs: Needs) -> int:
         """What a graph that starts now is certain to bring the step to. By its backward pass, the job may
         have let go of results and of old gradients."""
-        return self.reserved + self.saved + max(self.holdings.total + needs.early_peak, needs.certain_peak)
+        early = self.holdings.total + needs.early_peak
+        late = self.holdings.saved_activations.total + needs.backward + needs.tangents
+        return self.reserved + self.saved + max(early, late)
 
     def leanest_that_fits(self, graph: Plans, sizes: Sizes) -> Plan:
         budget = self.budget

@@ -22,14 +22,13 @@ def budgeted_graph(compiler: Compiler, export: Export, first: Compiled, is_final
     """A graph that `is_final` will never meet the server again, and is taken to be the whole step."""
     options, now = compiler.options, LargestSizes(export, compiler.declared_bounds, are_rounded=False)
     budget = options.memory_budget if isinstance(options.memory_budget, int) else None
-    reserved = (
-        int(options.request.get("reserved_bytes", 0)) + overhead_of(export, now) + workspaces_on_gpu(export)
-    )
     gpus = (each.device for each in export.traced_values() if is_plain(each) and each.is_cuda)
     terms = Terms(
         source=next(filter(None, (source_of(call.node) for call in export.calls.values())), ""),
         device=next(gpus, torch.device("cpu")),
-        reserved=reserved + rehearse(products_on_cpu(export, now)),
+        reserved=options.request.get("reserved_bytes", 0)
+        + workspaces_on_gpu(export)
+        + rehearse(products_on_cpu(export, now)),
         declared={str(symbol): most for symbol, most in compiler.declared_bounds.items()},
         effects=Effects.of(export),
         unchecked=[name for name, meta in export.metas.items() if meta.get("saved_tensor_with_no_vc_check")],
@@ -39,6 +38,7 @@ def budgeted_graph(compiler: Compiler, export: Export, first: Compiled, is_final
     sizes = tuple(
         now.bounds.get(name, most) for name, most in zip(plans.first.names, plans.first.bounds, strict=True)
     )
+    terms.reserved += overhead_of(export, now, plans.first.needs(sizes).peak)
     plan = check_alone(plans, sizes, budget)
     plans.log(plan, terms.reserved + (needs := plan.needs(sizes)).peak)
     if is_final and budget is not None and plan.executable.HasField("backward"):

@@ -33,6 +33,10 @@ def _is_amd_with(capability: str) -> bool:
     return is_amd and torch.backends.cpu.get_cpu_capability() == capability
 
 
+def prefers_onednn() -> bool:
+    return _is_amd_with("AVX512") and torch.backends.mkldnn.is_available() and is_onednn_enabled()
+
+
 def _on_onednn(left: Tensor, right: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     result = onednn_linear(left, right.t(), bias)
     return result if out is None else out.copy_(result)
@@ -64,9 +68,7 @@ def _choose_library(left: Operand, right: Operand, *bias: Operand) -> Product:
     if (
         not batch
         and left.dtype is torch.float32
-        and _is_amd_with("AVX512")
-        and torch.backends.mkldnn.is_available()
-        and is_onednn_enabled()
+        and prefers_onednn()
         and rows * summed * columns >= _LEAST_FOR_ONEDNN
         and (left.strides == (summed, 1) or columns >= _LEAST_TO_REPAY_A_COPY)  # It copies any other.
         and right.strides in ((columns, 1), (1, summed))
