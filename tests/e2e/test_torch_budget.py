@@ -65,8 +65,9 @@ def test_a_step_stays_within_the_smallest_budget(trusted, plans, without_blas, m
     assert budget < 0.6 * peak_of_step(model, model, batches[0])
     within = functools.partial(compile_it, server=trusted, options={"memory_budget": budget})
     peak = peak_of_step(model, within(model), batches[0])
-    assert 0.93 * budget < peak <= max(plan.peak_bytes for plan in plans()) <= budget
-    if compile_it is compiled:
+    assert peak <= max(plan.peak_bytes for plan in plans()) <= budget
+    if compile_it is compiled:  # Nor does the profiler see what tiled kernels hold.
+        assert peak > 0.95 * budget
         assert_same(train(model, within, batches), train(model, aot_eager, batches))
     else:
         roomy = functools.partial(fused, server=trusted)

@@ -39,7 +39,7 @@ _WORK = {
 _WORK_OF_OTHERS = 200
 _CHANNEL_BLOCK = 16  # oneDNN pads channels to this.
 _OVERHEAD_OF_CALL = 2560  # Small objects land in the heap's holes, each on a page of its own.
-_BYTES_FOR_BYTE_OF_GAPS, _PEAK_FOR_BYTE_OF_GAPS, _MOST_GAPS = 256, 64, 5 * 2**20
+_BYTES_FOR_BYTE_OF_GAPS, _MOST_GAPS = 256, 5 * 2**20
 
 
 def add_hints(export: Export, sizes: LargestSizes, has_budget: bool) -> None:
@@ -95,7 +95,7 @@ def keep_eager_draws(export: Export) -> None:
             proto.attributes.append(make_attribute("graphkiln.unfused", "fallback_random is set"))
 
 
-def overhead_of(export: Export, sizes: LargestSizes, peak: int | None = None) -> int:
+def overhead_of(export: Export, sizes: LargestSizes) -> int:
     """For what a run holds besides tensors' elements: their objects, and gaps in the heap."""
     calls = [call for call in export.calls.values() if call.node.target is not snapshot]
     made = (
@@ -105,9 +105,7 @@ def overhead_of(export: Export, sizes: LargestSizes, peak: int | None = None) ->
         for t in _tensors_in(call.node.meta.get("val"))
     )
     gaps: int = min(sum(map(sizes.bytes, made)) // _BYTES_FOR_BYTE_OF_GAPS, _MOST_GAPS)
-    return _OVERHEAD_OF_CALL * len(calls) + (
-        gaps if peak is None else min(gaps, peak // _PEAK_FOR_BYTE_OF_GAPS)
-    )
+    return _OVERHEAD_OF_CALL * len(calls) + gaps
 
 
 def products_on_cpu(export: Export, sizes: LargestSizes) -> Iterator[Product]:

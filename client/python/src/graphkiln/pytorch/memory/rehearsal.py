@@ -9,6 +9,7 @@ import torch
 
 from graphkiln.pytorch.compat import NATIVE_LIBRARY, unset_fake_temporarily
 from graphkiln.pytorch.runtime.pages import unbacked_zeros
+from graphkiln.pytorch.runtime.products import suits_onednn
 
 # Larger matrices are multiplied in blocks, which need no larger buffers.
 _LONGEST_SIDE, _LONGEST_SUM = 4096, 1024
@@ -21,6 +22,11 @@ class Product:
     summed: int
     columns: int
     dtype: torch.dtype
+
+    @property
+    def is_left_to_onednn(self) -> bool:
+        """In a graph with kernels."""
+        return self.batch == 1 and suits_onednn(self.rows, self.summed, self.columns, self.dtype)
 
     def capped(self) -> "Product":
         rows, columns = min(self.rows, _LONGEST_SIDE), min(self.columns, _LONGEST_SIDE)

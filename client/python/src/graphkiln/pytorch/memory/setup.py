@@ -16,19 +16,23 @@ from graphkiln.pytorch.memory.plans import Plans, Terms
 from graphkiln.pytorch.memory.rehearsal import rehearse
 
 _SPARE_SLOTS = 16
+_MOST_OVERHEAD = 0.025  # Of the peak.
 
 
 def budgeted_graph(compiler: Compiler, export: Export, first: Compiled, is_final: bool) -> BudgetedGraph:
     """A graph that `is_final` will never meet the server again, and is taken to be the whole step."""
     options, now = compiler.options, LargestSizes(export, compiler.declared_bounds, are_rounded=False)
     budget = options.memory_budget if isinstance(options.memory_budget, int) else None
+    has_kernels = bool(first.program.executable.kernel_target)
     gpus = (each.device for each in export.traced_values() if is_plain(each) and each.is_cuda)
     terms = Terms(
         source=next(filter(None, (source_of(call.node) for call in export.calls.values())), ""),
         device=next(gpus, torch.device("cpu")),
         reserved=options.request.get("reserved_bytes", 0)
         + workspaces_on_gpu(export)
-        + rehearse(products_on_cpu(export, now)),
+        + rehearse(
+            each for each in products_on_cpu(export, now) if not (has_kernels and each.is_left_to_onednn)
+        ),
         declared={str(symbol): most for symbol, most in compiler.declared_bounds.items()},
         effects=Effects.of(export),
         unchecked=[name for name, meta in export.metas.items() if meta.get("saved_tensor_with_no_vc_check")],
@@ -38,7 +42,7 @@ def budgeted_graph(compiler: Compiler, export: Export, first: Compiled, is_final
     sizes = tuple(
         now.bounds.get(name, most) for name, most in zip(plans.first.names, plans.first.bounds, strict=True)
     )
-    terms.reserved += overhead_of(export, now, plans.first.needs(sizes).peak)
+    terms.reserved += min(overhead_of(export, now), int(_MOST_OVERHEAD * plans.first.needs(sizes).peak))
     plan = check_alone(plans, sizes, budget)
     plans.log(plan, terms.reserved + (needs := plan.needs(sizes)).peak)
     if is_final and budget is not None and plan.executable.HasField("backward"):

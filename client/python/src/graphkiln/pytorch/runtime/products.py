@@ -37,6 +37,10 @@ def prefers_onednn() -> bool:
     return _is_amd_with("AVX512") and torch.backends.mkldnn.is_available() and is_onednn_enabled()
 
 
+def suits_onednn(rows: int, summed: int, columns: int, dtype: torch.dtype) -> bool:
+    return dtype is torch.float32 and rows * summed * columns >= _LEAST_FOR_ONEDNN and prefers_onednn()
+
+
 def _on_onednn(left: Tensor, right: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     result = onednn_linear(left, right.t(), bias)
     return result if out is None else out.copy_(result)
@@ -67,9 +71,7 @@ def _choose_library(left: Operand, right: Operand, *bias: Operand) -> Product:
     (*batch, rows, summed), columns = left.shape, right.shape[-1]
     if (
         not batch
-        and left.dtype is torch.float32
-        and prefers_onednn()
-        and rows * summed * columns >= _LEAST_FOR_ONEDNN
+        and suits_onednn(rows, summed, columns, left.dtype)
         and (left.strides == (summed, 1) or columns >= _LEAST_TO_REPAY_A_COPY)  # It copies any other.
         and right.strides in ((columns, 1), (1, summed))
         and all(each.strides == (1,) for each in bias)
