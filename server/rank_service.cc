@@ -195,7 +195,7 @@ std::vector<Reading> RankService::ReadLevels() const {
       {"graphkiln_jobs", "Jobs whose rank reports are held.", board_.job_count()},
       {"graphkiln_jobs_size_bytes", "Memory that rank reports take.", board_.bytes()},
       {"graphkiln_held_rank_calls", "Calls that are held open for a verdict.", room_.calls()},
-      {"graphkiln_rank_judging_seconds_total", "Time spent judging jobs.",
+      {"graphkiln_rank_judging_seconds_total", "CPU time spent judging jobs.",
        std::chrono::duration<double>(board_.judging_time()).count()},
   };
 }

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <memory>
 #include <mutex>
-#include <unordered_map>
+
+#include <absl/container/flat_hash_map.h>
 
 namespace graphkiln {
 
@@ -25,7 +26,7 @@ class Interner {
   std::shared_ptr<const Value> Add(size_t hash, std::shared_ptr<const Value> value, const auto& is_equal) {
     const std::scoped_lock lock(mutex_);
     if (by_hash_.size() >= next_sweep_) {
-      std::erase_if(by_hash_, [](const auto& entry) { return entry.second.expired(); });
+      absl::erase_if(by_hash_, [](const auto& entry) { return entry.second.expired(); });
       next_sweep_ = std::max(kFirstSweep, 2 * by_hash_.size());
     }
     std::weak_ptr<const Value>& known = by_hash_[hash];
@@ -38,7 +39,7 @@ class Interner {
   static constexpr size_t kFirstSweep = 64;
 
   mutable std::mutex mutex_;  // Guards all below.
-  std::unordered_map<size_t, std::weak_ptr<const Value>> by_hash_;
+  absl::flat_hash_map<size_t, std::weak_ptr<const Value>> by_hash_;
   size_t next_sweep_ = kFirstSweep;
 };
 

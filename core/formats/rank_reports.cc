@@ -159,7 +159,8 @@ StatusOr<ranks::Report> ReportReader::Read(const Pieces& report, const Check& ch
 
 StatusOr<std::shared_ptr<const ranks::Program>> ReportReader::ReadProgram(std::string_view encoding,
                                                                           const Check& check) {
-  const size_t hash = absl::HashOf(encoding);
+  // Several times as fast as std::hash, to which Debian's Abseil hands a std::string_view.
+  const size_t hash = absl::HashOf(absl::Span<const char>(encoding));
   const auto is_equal = [&](const ranks::Program& program) { return program.encoding() == encoding; };
   if (std::shared_ptr<const ranks::Program> known = programs_.Find(hash, is_equal)) return known;
 
@@ -193,15 +194,22 @@ StatusOr<ranks::Report> ReportReader::Join(const v1::RankReport& head,
                        .program = std::move(program),
                        .roots = std::move(roots)};
   report.channels.reserve(head.channels_size());
-  for (const v1::Channel& proto : head.channels()) {
-    const auto channel = std::make_shared<const ranks::Channel>(
-        ranks::Channel{proto.name(), {proto.ranks().begin(), proto.ranks().end()}, proto.point_to_point()});
-    const size_t hash = absl::HashOf(channel->name, channel->ranks, channel->point_to_point);
-    const auto is_equal = [&](const ranks::Channel& other) { return other == *channel; };
-    report.channels.push_back({channels_.Add(hash, channel, is_equal), proto.issued()});
-  }
+  for (const v1::Channel& channel : head.channels())
+    report.channels.push_back({ReadChannel(channel), channel.issued()});
   if (const Status valid = Validate(report); !valid.ok()) return at_rank(valid);
   return report;
+}
+
+std::shared_ptr<const ranks::Channel> ReportReader::ReadChannel(const v1::Channel& proto) {
+  const absl::Span<const ranks::Rank> members(proto.ranks());
+  const size_t hash = absl::HashOf(proto.name(), members, proto.point_to_point());
+  const auto is_equal = [&](const ranks::Channel& channel) {
+    return channel.name == proto.name() && channel.point_to_point == proto.point_to_point() &&
+           members == channel.ranks;
+  };
+  if (std::shared_ptr<const ranks::Channel> known = channels_.Find(hash, is_equal)) return known;
+  ranks::Channel channel{proto.name(), {members.begin(), members.end()}, proto.point_to_point()};
+  return channels_.Add(hash, std::make_shared<const ranks::Channel>(std::move(channel)), is_equal);
 }
 
 void ToProtoWithoutCollectives(const ranks::Report& report, v1::RankReport& proto) {

@@ -12,6 +12,7 @@
 namespace graphkiln {
 
 namespace v1 {
+class Channel;
 class RankReport;
 class Verdict;
 }  // namespace v1
@@ -36,6 +37,8 @@ class ReportReader {
                                std::vector<ranks::Rank> roots);
 
  private:
+  std::shared_ptr<const ranks::Channel> ReadChannel(const v1::Channel& proto);
+
   const size_t max_bytes_;
   Interner<ranks::Program> programs_;
   Interner<ranks::Channel> channels_;

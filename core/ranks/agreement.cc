@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/container/flat_hash_set.h>
 
 namespace graphkiln::ranks {
 namespace {
@@ -100,19 +100,21 @@ std::optional<Breach> FindBreach(const Lineup& lineup, Meeting meeting) {
 std::vector<uint64_t> FindFirstBreaches(const Lineup& lineup) {
   std::vector<uint64_t> first;
   absl::flat_hash_map<Fingerprint, uint64_t> compared;  // By those of a line's distinct stretches.
+  absl::flat_hash_map<Fingerprint, const Lineup::Line*> last_seen_on;
   Fingerprint print;
+  Fingerprint all;
+  Stretches distinct;
   for (const Lineup::Line& line : lineup.lines()) {
-    absl::flat_hash_set<Fingerprint> seen;
-    Stretches distinct;
-    Fingerprint all;
+    distinct.clear();
+    all.clear();
     for (const Lineup::Stretch* stretch : line.stretches) {
       TakeFingerprint(*stretch, *line.channel, print);
-      if (!seen.insert(print).second) continue;
+      if (std::exchange(last_seen_on[print], &line) == &line) continue;
       distinct.push_back(stretch);
       all.insert(all.end(), print.begin(), print.end());
     }
-    const auto [entry, is_new] = compared.try_emplace(std::move(all));
-    if (is_new) entry->second = FirstBreachAmong(std::move(distinct), line.channel->point_to_point);
+    const auto [entry, is_new] = compared.try_emplace(all);
+    if (is_new) entry->second = FirstBreachAmong(distinct, line.channel->point_to_point);
     first.push_back(entry->second);
   }
   return first;

@@ -22,8 +22,6 @@ struct Channel {
   std::string name;
   std::vector<Rank> ranks;  // Ascending. Empty for all of the job's.
   bool point_to_point = false;
-
-  friend bool operator==(const Channel&, const Channel&) = default;
 };
 
 struct ChannelCount {

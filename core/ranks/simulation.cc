@@ -4,61 +4,81 @@
 #include <utility>
 
 namespace graphkiln::ranks {
-namespace {
 
-std::span<const Program::Move> MovesOf(const Lineup::Member& member) {
-  if (member.ahead.empty()) return {};
-  return member.ahead[0].report->program->moves();
+Simulation::Simulation(const Lineup& lineup, Folding folding, const std::vector<uint64_t>& first_faulty)
+    : lineup_(lineup),
+      folding_(std::move(folding)),
+      seat_of_(lineup.seats().size()),
+      lines_(lineup.lines().size()) {
+  for (uint32_t index = 0; index < lines_.size(); ++index) {
+    Line& line = lines_[folding_.lines[index]];
+    line.first_faulty = std::min(line.first_faulty, first_faulty[index]);
+    line.lacks_ranks |= lineup.lines()[index].seats.size() < lineup.lines()[index].size;
+  }
+  SeatPlayers();
+  PlayAll();
 }
 
-}  // namespace
-
-Simulation::Simulation(const Lineup& lineup, std::vector<uint64_t> first_faulty)
-    : lineup_(lineup),
-      first_faulty_(std::move(first_faulty)),
-      lines_(lineup.lines().size()),
-      next_move_(lineup.members().size()) {
-  seats_.reserve(lineup.seats().size());
-  for (const Lineup::Seat& seat : lineup.seats()) seats_.push_back({.reached = seat.reached});
-  PlayAll();
+void Simulation::SeatPlayers() {
+  for (const uint32_t member : folding_.members) {
+    for (const uint32_t seat : lineup_.members()[member].seats) ++lines_[LineOf(seat)].end_seat;
+  }
+  uint32_t seats = 0;
+  for (Line& line : lines_) {
+    line.first_seat = seats;
+    seats += std::exchange(line.end_seat, seats);
+  }
+  seats_.resize(seats);
+  for (uint32_t player = 0; player < folding_.members.size(); ++player) {
+    const Lineup::Member& member = MemberOf(player);
+    for (const uint32_t seat : member.seats) {
+      seat_of_[seat] = lines_[LineOf(seat)].end_seat++;
+      const Lineup::Seat& given = lineup_.seats()[seat];
+      seats_[seat_of_[seat]] = {.reached = given.reached, .player = player, .is_current = given.is_current};
+    }
+    players_.push_back({.first_lane = lanes_.size()});
+    if (!member.ahead.empty()) players_.back().moves = member.ahead[0].report->program->moves();
+    for (const Lineup::Stretch& stretch : member.ahead)
+      lanes_.push_back({stretch.from, seat_of_[stretch.seat], LineOf(stretch.seat)});
+  }
 }
 
 void Simulation::LetAllCome() {
   all_come_ = true;
-  for (size_t seat = 0; seat < seats_.size(); ++seat) {
-    seats_[seat].awaited = 0;
-    if (!lineup_.seats()[seat].is_current) seats_[seat].reached = kNever;
+  for (Line& line : lines_) line.lacks_ranks = false;
+  for (Seat& seat : seats_) {
+    seat.awaited = kNever;
+    if (!seat.is_current) seat.reached = kNever;
   }
   PlayAll();
 }
 
 void Simulation::PlayAll() {
   for (uint32_t line = 0; line < lines_.size(); ++line) HoldMeetings(line);
-  for (uint32_t member = next_move_.size(); member-- > 0;) runnable_.push_back(member);
+  for (uint32_t player = players_.size(); player-- > 0;) runnable_.push_back(player);
   while (!runnable_.empty() && !faulty_meeting_) {
-    const uint32_t member = runnable_.back();
+    const uint32_t player = runnable_.back();
     runnable_.pop_back();
-    Play(member);
+    Play(player);
   }
 }
 
-void Simulation::Play(uint32_t member) {
-  const Lineup::Member& own = lineup_.members()[member];
-  const std::span<const Program::Move> moves = MovesOf(own);
-  for (uint32_t& next = next_move_[member]; next < moves.size(); ++next) {
-    const Program::Move move = moves[next];
-    const Lineup::Stretch& stretch = own.ahead[move.lane];
-    Reach(stretch.seat, stretch.line, stretch.from + move.issued);
-    if (move.awaited > 0 && lines_[stretch.line].first_not_held < stretch.from + move.awaited) {
-      seats_[stretch.seat].awaited = stretch.from + move.awaited;
+void Simulation::Play(uint32_t player) {
+  auto& [moves, first_lane] = players_[player];
+  for (; !moves.empty(); moves = moves.subspan(1)) {
+    const Program::Move move = moves.front();
+    const Lane lane = lanes_[first_lane + move.lane];
+    Reach(lane.seat, lane.line, lane.from + move.issued);
+    if (move.awaited > 0 && lines_[lane.line].first_not_held < lane.from + move.awaited) {
+      seats_[lane.seat].awaited = lane.from + move.awaited - 1;
       return;
     }
   }
   if (!all_come_) return;
-  for (const uint32_t seat : own.seats) Reach(seat, lineup_.seats()[seat].line, kNever);
+  for (const uint32_t seat : MemberOf(player).seats) Reach(seat_of_[seat], LineOf(seat), kNever);
 }
 
-void Simulation::Reach(uint32_t seat, uint32_t line, uint64_t number) {
+inline void Simulation::Reach(uint32_t seat, uint32_t line, uint64_t number) {
   uint64_t& reached = seats_[seat].reached;
   if (number <= reached) return;
   if (std::exchange(reached, number) == lines_[line].first_not_held && --lines_[line].absent == 0)
@@ -66,43 +86,51 @@ void Simulation::Reach(uint32_t seat, uint32_t line, uint64_t number) {
 }
 
 void Simulation::HoldMeetings(uint32_t line) {
-  const Lineup::Line& own = lineup_.lines()[line];
-  const bool lacks_ranks = !all_come_ && own.seats.size() < own.size;
-  LineState state = lacks_ranks ? LineState{0, 1} : LineState{kNever, 0};
-  for (const uint32_t seat : own.seats) {
-    if (seats_[seat].reached < state.first_not_held) state = {seats_[seat].reached, 0};
-    state.absent += static_cast<size_t>(seats_[seat].reached == state.first_not_held);
+  Line& own = lines_[line];
+  uint64_t first = own.lacks_ranks ? 0 : kNever;
+  for (const Seat& seat : SeatsOf(own)) first = std::min(first, seat.reached);
+  auto absent = static_cast<uint32_t>(own.lacks_ranks);
+  for (Seat& seat : SeatsOf(own)) {
+    absent += static_cast<uint32_t>(seat.reached == first);
+    if (seat.awaited >= first) continue;
+    seat.awaited = kNever;
+    runnable_.push_back(seat.player);
   }
-  lines_[line] = state;
-  if (state.first_not_held > first_faulty_[line] && !faulty_meeting_)
-    faulty_meeting_ = {line, first_faulty_[line]};
-  for (const uint32_t seat : own.seats) {
-    if (uint64_t& awaited = seats_[seat].awaited; awaited != 0 && awaited <= state.first_not_held) {
-      awaited = 0;
-      runnable_.push_back(lineup_.seats()[seat].member);
-    }
-  }
+  own.first_not_held = first;
+  own.absent = absent;
+  if (first > own.first_faulty && !faulty_meeting_) faulty_meeting_ = {line, own.first_faulty};
+}
+
+std::vector<uint64_t> Simulation::FirstNotHeld() const {
+  std::vector<uint64_t> first;
+  first.reserve(lines_.size());
+  for (const uint32_t line : folding_.lines) first.push_back(lines_[line].first_not_held);
+  return first;
+}
+
+std::optional<uint32_t> Simulation::FirstStuck() const {
+  const auto stuck =
+      std::ranges::find_if(players_, [](const Player& player) { return !player.moves.empty(); });
+  return stuck != players_.end() ? std::optional<uint32_t>(stuck - players_.begin()) : std::nullopt;
 }
 
 // Of the move's collectives whose meetings are not held, it is the one that is waited for first.
-std::optional<Visit> Simulation::Awaited(uint32_t member) const {
-  const Lineup::Member& own = lineup_.members()[member];
-  if (next_move_[member] == MovesOf(own).size()) return std::nullopt;
-  const Program::Move move = MovesOf(own)[next_move_[member]];
-  const Lineup::Stretch& stretch = own.ahead[move.lane];
+Visit Simulation::Awaited(uint32_t player) const {
+  const Program::Move move = players_[player].moves.front();
+  const Lineup::Stretch& stretch = MemberOf(player).ahead[move.lane];
   const auto due = [](const Visit& visit) { return uint64_t{visit.position} + visit.shared().overlap; };
-  std::optional<Visit> first;
-  for (uint64_t number = std::max(stretch.from, first_not_held(stretch.line));
-       number < stretch.from + move.awaited; ++number) {
-    if (const Visit visit = stretch.VisitAt(number); !first || due(visit) < due(*first)) first = visit;
-  }
+  uint64_t number = std::max(stretch.from, lines_[LineOf(stretch.seat)].first_not_held);
+  Visit first = stretch.VisitAt(number);
+  while (++number < stretch.from + move.awaited)
+    first = std::ranges::min(first, stretch.VisitAt(number), {}, due);
   return first;
 }
 
 uint32_t Simulation::Laggard(uint32_t line) const {
-  const auto seat =
-      std::ranges::min(lineup_.lines()[line].seats, {}, [&](uint32_t each) { return seats_[each].reached; });
-  return lineup_.seats()[seat].member;
+  const Line& own = lines_[folding_.lines[line]];
+  return std::ranges::min_element(seats_.begin() + own.first_seat, seats_.begin() + own.end_seat, {},
+                                  &Seat::reached)
+      ->player;
 }
 
 }  // namespace graphkiln::ranks

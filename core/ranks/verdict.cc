@@ -59,20 +59,34 @@ class Judger {
  public:
   explicit Judger(const Lineup& lineup) : lineup_(lineup) {}
 
+  // The folded job shows most correct jobs to be so. Each rank plays for itself only where that leaves doubt.
   Judgement Run() const {
-    Simulation simulation(lineup_, FindFirstFaulty());
-    std::vector<uint64_t> first_unsure(lineup_.lines().size());
-    for (uint32_t line = 0; line < first_unsure.size(); ++line)
-      first_unsure[line] = simulation.first_not_held(line);
-    if (!simulation.faulty_meeting()) simulation.LetAllCome();
-    if (simulation.faulty_meeting()) return {Fault(*simulation.faulty_meeting())};
-    for (uint32_t member = 0; member < lineup_.members().size(); ++member) {
-      if (simulation.Awaited(member)) return {Cycle(simulation, member)};
+    const std::vector<uint64_t> first_faulty = FindFirstFaulty();
+    bool may_have_fault = std::ranges::any_of(first_faulty, [](uint64_t number) { return number != kNever; });
+    if (!may_have_fault) {
+      Simulation folded(lineup_, Fold(lineup_), first_faulty);
+      if (const std::vector<uint64_t> first_unsure = folded.FirstNotHeld(); HoldsAll(first_unsure))
+        return {WithoutFault(first_unsure), Cleared(first_unsure)};
+      folded.LetAllCome();
+      may_have_fault = folded.FirstStuck().has_value();
+    }
+    Simulation exact(lineup_, Unfolded(lineup_), first_faulty);
+    const std::vector<uint64_t> first_unsure = exact.FirstNotHeld();
+    if (may_have_fault) {
+      if (!exact.faulty_meeting()) exact.LetAllCome();
+      if (exact.faulty_meeting()) return {Fault(*exact.faulty_meeting())};
+      if (const std::optional<uint32_t> member = exact.FirstStuck()) return {Cycle(exact, *member)};
     }
     return {WithoutFault(first_unsure), Cleared(first_unsure)};
   }
 
  private:
+  bool HoldsAll(const std::vector<uint64_t>& first_not_held) const {
+    return std::ranges::equal(lineup_.lines(), first_not_held, [](const Lineup::Line& line, uint64_t first) {
+      return line.NextReported(first) == kNever;
+    });
+  }
+
   // By line: the first meeting that has a breach, or that a finished rank never came to.
   std::vector<uint64_t> FindFirstFaulty() const {
     std::vector<uint64_t> first = FindFirstBreaches(lineup_);
@@ -160,7 +174,7 @@ class Judger {
   Verdict Cycle(const Simulation& simulation, uint32_t member) const {
     const auto& members = lineup_.members();
     const auto next = [&](uint32_t waiter) {
-      return simulation.Laggard(simulation.Awaited(waiter)->meeting.line);
+      return simulation.Laggard(simulation.Awaited(waiter).meeting.line);
     };
     for (std::vector<bool> seen(members.size()); !seen[member]; member = next(member)) seen[member] = true;
     std::vector<uint32_t> cycle = {member};
@@ -168,7 +182,7 @@ class Judger {
 
     VerdictWriter writer(Finding::kWaitCycle, fmt::format("{} ranks", cycle.size()));
     for (const uint32_t waiter : cycle) {
-      const Visit visit = *simulation.Awaited(waiter);
+      const Visit visit = simulation.Awaited(waiter);
       writer.Add({{visit.rank()}, visit.collective()},
                  fmt::format("waits for rank {} in {}: {}", members[next(waiter)].rank,
                              Describe(lineup_, visit.meeting), Describe(visit.collective())));

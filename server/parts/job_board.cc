@@ -1,6 +1,7 @@
 #include "server/parts/job_board.h"
 
 #include <algorithm>
+#include <ctime>
 #include <utility>
 
 #include "core/base/text.h"
@@ -12,14 +13,20 @@ using namespace std::chrono_literals;
 
 constexpr size_t kJobBytes = 4096;
 constexpr int kRestPerJudgement = 4;
-// While reports keep coming, the rest is this long, up to a second.
-constexpr int kRestInAStream = 32;
+// While reports keep coming, the rest is this long.
+constexpr int kRestInAStream = 64;
 constexpr auto kShortestPause = 5ms;
 // A few milliseconds of judging.
 constexpr size_t kMostWorkAtOnce = 200'000;
 
 // A caller's faults share its memory as one more job, which no real one's name is.
 JobId FaultsOf(const std::string& caller) { return {"", caller}; }
+
+std::chrono::nanoseconds ThreadTime() {
+  timespec time = {};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
 
 size_t MemoryOf(const ranks::Verdict& verdict) {
   size_t bytes = kJobBytes + 2 * verdict.message.size();
@@ -55,7 +62,7 @@ JobBoard::Clock::time_point JobBoard::Job::rested() const {
 
 JobBoard::Clock::time_point JobBoard::Job::due() const {
   const Clock::duration pause = std::max<Clock::duration>(judging_time, kShortestPause);
-  const Clock::duration patience = std::min<Clock::duration>(pause * kRestInAStream, 1s);
+  const Clock::duration patience = std::min<Clock::duration>(pause * kRestInAStream, 5s);
   return std::max(rested(), std::min(last_unjudged + pause, first_unjudged + patience));
 }
 
@@ -126,9 +133,11 @@ std::shared_ptr<const Ruling> JobBoard::Judge(const JobId& id, Pace pace,
   const size_t lost_reports = job->lost_reports;
 
   lock.unlock();
+  const std::chrono::nanoseconds used_before = ThreadTime();
   auto ruling = std::make_shared<const Ruling>(RulingOn(judged, serial, lost_reports));
+  const std::chrono::nanoseconds used = ThreadTime() - used_before;
   lock.lock();
-  job->judging_time = now_() - start;
+  job->judging_time = std::min(used, now_() - start);
   judging_time_ += job->judging_time;
   if (ruling->is_fault()) {
     if (job->is_held) Close(*job, judged, ruling->verdict);

@@ -101,7 +101,7 @@ class JobBoard {
     Clock::time_point first_unjudged;  // When the first and the last report came that no judgement has seen.
     Clock::time_point last_unjudged;
     Clock::time_point last_judged;
-    Clock::duration judging_time{};  // The last time.
+    Clock::duration judging_time{};  // The last time, without what other threads took.
 
     bool has_fault() const { return fault_bytes > 0; }
     Clock::time_point rested() const;

@@ -99,7 +99,7 @@ TEST(RankCheck, AgreesWithBruteForce) {
   for (uint32_t seed = 0; seed < kSeeds; ++seed) {
     SCOPED_TRACE(seed);
     JobMaker maker(seed);
-    Job job = maker.Correct();
+    Job job = seed % 3 == 0 ? maker.Symmetric() : maker.Correct();
     for (size_t count = maker.Below(3); count > 0; --count) maker.Damage(job);
     const Judgement judgement = JudgeAll(job.AllAhead());
     const Finding finding = judgement.verdict.finding;

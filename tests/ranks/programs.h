@@ -89,6 +89,42 @@ class JobMaker {
     return job;
   }
 
+  // Two stages, whose ranks all run their stage's program. Its transfers go round a ring through both.
+  Job Symmetric() {
+    const Rank stage_size = 2 + Below(2);
+    Job job{.channels = {{.name = "all"}, {.name = "first"}, {.name = "second"}},
+            .by_rank = std::vector<Collectives>(size_t{2} * stage_size)};
+    const Rank size = job.by_rank.size();
+    for (Rank rank = 0; rank < size; ++rank) {
+      job.channels[0].ranks.push_back(rank);
+      job.channels[1 + rank % 2].ranks.push_back(rank);
+      const Rank next = (rank + 1) % size;
+      job.channels.push_back({std::to_string(rank), {std::min(rank, next), std::max(rank, next)}, true});
+    }
+    for (size_t count = Below(8); count > 0; --count) {
+      const size_t kind = Below(4);
+      const std::array<uint32_t, 2> overlaps = {static_cast<uint32_t>(Below(2)),
+                                                static_cast<uint32_t>(Below(2))};
+      const std::array<bool, 2> sends_first = {Below(2) == 0, Below(2) == 0};
+      for (Rank rank = 0; rank < size; ++rank) {
+        Collectives& own = job.by_rank[rank];
+        if (kind < 3) {
+          own.push_back(
+              {.channel = kind == 0 ? 0 : 1 + rank % 2, .op = "barrier", .overlap = overlaps[rank % 2]});
+          continue;
+        }
+        own.push_back({.channel = 3 + rank, .op = "send"});
+        own.push_back({.channel = 3 + (rank + size - 1) % size, .op = "recv"});
+        if (!sends_first[rank % 2]) std::swap(own.back(), own[own.size() - 2]);
+        own[own.size() - 2].overlap = overlaps[rank % 2];
+      }
+    }
+    for (Collectives& own : job.by_rank) {
+      for (Collective& collective : own) collective.shape = "[2]";
+    }
+    return job;
+  }
+
   void Damage(Job& job) {
     Collectives& own = job.by_rank[Below(job.by_rank.size())];
     if (own.empty()) return;

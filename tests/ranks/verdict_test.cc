@@ -1,4 +1,5 @@
 #include "core/ranks/difference.h"
+#include "core/ranks/folding.h"
 #include "tests/ranks/programs.h"
 #include "tests/support/testing.h"
 
@@ -71,6 +72,22 @@ TEST(Verdict, RanksShareAProgramWhoseRootsDifferByGroup) {
             "ranks name different roots: collective 1 of \"b\"\n"
             "  rank 2: broadcast with root 2\n"
             "  rank 3: broadcast with root 3");
+}
+
+TEST(Folding, RanksWithOneProgramPlayAsOne) {
+  const Job job{{{"a", {0, 1}}, {"b", {2, 3}}, {"c", {4, 5}}},
+                {{AllReduce(0)},
+                 {AllReduce(0)},
+                 {AllReduce(1)},
+                 {AllReduce(1)},
+                 {AllReduce(2), AllReduce(2)},
+                 {AllReduce(2), AllReduce(2)}}};
+  const std::vector<Report> reports = job.AllAhead();
+  std::vector<const Report*> pointers(reports.size());
+  std::iota(pointers.begin(), pointers.end(), reports.data());
+  const Folding folding = Fold(Lineup(pointers));
+  EXPECT_THAT(folding.members, ElementsAre(0, 4));
+  EXPECT_THAT(folding.lines, ElementsAre(0, 0, 2));
 }
 
 TEST(Verdict, AnExtraCollectiveIsToldFromADifferentOne) {
