@@ -113,13 +113,21 @@ def test_flex_attention(differentiable, name):
     assert_predicted(calls, ["flex_attention", "flex_attention_backward"])
 
 
-def test_a_prediction_in_symbols_serves_other_sizes_without_a_new_trace(differentiable):
+@pytest.mark.parametrize("dynamic", [None, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_prediction_from_short_sequences_serves_long_ones_without_a_new_trace(differentiable, dynamic):
     calls = []
-    run = metered(lambda *qkv: flex_attention(*qkv, score_mod=lambda s, b, h, q, k: s + (q - k)), calls, True)
-    attend(run, (2, 4, 200, 32))
+    run = metered(lambda *qkv: flex_attention(*qkv, score_mod=lambda s, b, h, q, k: s * q), calls, dynamic)
+
+    def of_any_length(*qkv):
+        for each in qkv:
+            torch._dynamo.maybe_mark_dynamic(each, 2)
+        return run(*qkv)
+
+    attend(of_any_length, (2, 4, 10, 32))
+    calls.clear()
     with torch.compiler.set_stance("fail_on_recompile"):
-        attend(run, (3, 4, 330, 32))
-    assert_predicted(calls, ["flex_attention", "flex_attention_backward"] * 2)
+        attend(of_any_length, (2, 4, 512, 32))
+    assert_predicted(calls, ["flex_attention", "flex_attention_backward"])
 
 
 def widen(x):

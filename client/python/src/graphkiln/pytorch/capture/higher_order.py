@@ -1,9 +1,11 @@
 """What a call of a higher-order op holds while it runs. The figures follow PyTorch's dense implementations,
 which are what an executable calls. Sizes are ints or sympy expressions, so nothing here adds a guard."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from operator import methodcaller
 from typing import Any
 
 import sympy
@@ -15,11 +17,11 @@ from graphkiln.pytorch.compat import HigherOrderOperator, OpOverload, tree_leave
 
 Size = Any
 _INDEX_BYTES = 8
+_GROWTH = 1024
 
 
 def scratch_of(node: Node, slots: Mapping[str, Any]) -> Size:
-    """The most bytes beyond its arguments and results. Where symbols leave open at which moment that is,
-    their present values decide. A size that depends on data counts as 0."""
+    """The most bytes beyond its arguments and results. A size that depends on data counts as 0."""
     if not isinstance(node.target, HigherOrderOperator):
         return 0
     scratch = sympy.expand(_Call(node, lambda each: slots.get(each.name), {}).scratch())
@@ -49,7 +51,16 @@ class _Sizes:
         return sum(self.elements(each) * each.dtype.itemsize for each in _tensors_of(nodes))
 
     def most(self, *sizes: Size) -> Size:
-        return max(sizes, key=lambda size: sympy.sympify(size).xreplace(self.hints))
+        """The largest at the present sizes. A plan serves longer inputs too, so each term is raised to that
+        of any size which would overtake it."""
+        expanded = [sympy.expand(size) for size in sizes]
+        grown = {symbol: _GROWTH * hint for symbol, hint in self.hints.items()}
+        # Two symbols may grow together, as the queries and the keys do.
+        pairs = itertools.combinations_with_replacement(grown.items(), 2)
+        points = [self.hints, *(self.hints | dict(pair) for pair in pairs)]
+        largest = {max(expanded, key=methodcaller("xreplace", point)) for point in points}
+        terms = [size.as_coefficients_dict() for size in largest]
+        return sum(term * max(each.get(term, 0) for each in terms) for term in set().union(*terms))
 
 
 class _Body(_Sizes):
