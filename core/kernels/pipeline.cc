@@ -32,6 +32,9 @@ constexpr auto kKernelPasses = std::to_array<KernelPass>({
      true},
     {{"product_merging", "Merges matrix products of one input with several weights", Caught<MergeProducts>},
      true},
+    {{"row_slicing", "Runs an MLP on one slice of the batch at a time, if a memory budget needs that",
+      Caught<SliceRows>},
+     true},
     {{"layouts", "Chooses each tensor's strides, and channels last for convolutions", Caught<ChooseLayouts>}},
     // After layouts, so that it sees every copy. Before clustering, so that what it repeats is fused.
     {{"fused_recomputation", "Repeats in backward kernels what costs more to save",
@@ -66,12 +69,16 @@ Pipeline ChooseKernelPipeline(std::vector<std::string>& disabled) {
   return pipeline;
 }
 
-// The planner chose by an estimate of the peak, which may have been too low. Nor does it foresee that
-// clustering joins a repeated formula with its neighbours, into a kernel that holds all their operands at
-// once.
+// The planner chose by an estimate of the peak, which may have been too low. Slices come next, since they
+// take time. Last, the planner does not foresee that clustering joins a repeated formula with its neighbours,
+// into a kernel that holds all their operands at once.
 bool PrepareLeanerKernels(Pipeline& pipeline, LoweringContext& context) {
   if (std::exchange(context.could_be_leaner, false)) {
     context.planning.memory_budget = 0;
+    return true;
+  }
+  if (std::exchange(context.could_slice_rows, false)) {
+    context.slices_rows = true;
     return true;
   }
   return std::erase_if(pipeline.passes,

@@ -87,10 +87,11 @@ Expr ReindexInputs(const Expr& x, int allowance, const std::function<Expr(const 
   return ReindexInputs(x, reindex, allowance);
 }
 
-Expr PlainSlice(const Expr& x, int64_t axis, int64_t start, const Dim& count, int64_t step) {
+Expr PlainSlice(const Expr& x, int64_t axis, const Dim& start, const Dim& count, int64_t step) {
   Dims shape = x.shape();
   shape[axis] = count;
-  return Reindex(Prim::kSlice, x, std::move(shape), {{"slice", Axes{axis, start, step}}});
+  return Reindex(Prim::kSlice, x, std::move(shape),
+                 {{"axis", axis}, {"start", SizeAttribute(start)}, {"step", step}});
 }
 
 Dims JoinedShape(const std::vector<Expr>& parts, int64_t axis) {
@@ -257,8 +258,8 @@ Expr Transpose(const Expr& x, int64_t first, int64_t second) {
   return Permute(x, std::move(axes));
 }
 
-Expr Slice(const Expr& x, int64_t axis, int64_t start, const Dim& count, int64_t step) {
-  if (start == 0 && step == 1 && ProvablyEqual(count, x.size(axis))) return x;
+Expr Slice(const Expr& x, int64_t axis, const Dim& start, const Dim& count, int64_t step) {
+  if (start.Is(0) && step == 1 && ProvablyEqual(count, x.size(axis))) return x;
   return ReindexInputs(x, 2, [&](const Expr& input) { return PlainSlice(input, axis, start, count, step); });
 }
 

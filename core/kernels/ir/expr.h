@@ -119,7 +119,7 @@ Expr Broadcast(const Expr& x, const Dims& shape);
 Expr Permute(const Expr& x, Axes axes);
 Expr Transpose(const Expr& x, int64_t first, int64_t second);
 // The caller has seen to it that this lies within the axis.
-Expr Slice(const Expr& x, int64_t axis, int64_t start, const Dim& count, int64_t step = 1);
+Expr Slice(const Expr& x, int64_t axis, const Dim& start, const Dim& count, int64_t step = 1);
 // The parts have one element type. Where they are a few of one shape, this is arithmetic and so fuses.
 Expr Concat(const std::vector<Expr>& parts, int64_t axis);
 Expr LibraryConcat(const std::vector<Expr>& parts, int64_t axis);

@@ -64,7 +64,7 @@ enum class Prim : uint8_t {
   kPermute,    // "axes"
   kReshape,    // To its type's shape, as is the next.
   kBroadcast,  //
-  kSlice,      // "slice": the axis, the start and the step.
+  kSlice,      // "axis", "start" and "step"
   kProduct,    // Of two matrices or batches, and with a row to add.
   kConcat,     // "axis"
   kRelayout,   // A copy, for elements that kernels do not store.
@@ -129,6 +129,8 @@ inline constexpr std::string_view kAxes = "axes";
 inline constexpr std::string_view kOffset = "offset";
 // On a view: it is for ATen or the caller, and not for one of these ops.
 inline constexpr std::string_view kOwns = "owns";
+// On a fusible node that works on a slice of the rows: a number from 1. No kernel has two such slices.
+inline constexpr std::string_view kSliceAttribute = "row_slice";
 // On a node whose code is generated: its position among the compiled kernels, the sizes that it takes,
 // the request's nodes that it computes, and pairs of an output and an input whose memory that may take.
 inline constexpr std::string_view kKernelAttribute = "kernel";

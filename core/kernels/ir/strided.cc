@@ -83,7 +83,7 @@ Strided Strided::BroadcastTo(const Dims& wider) const {
   return {graph, buffer, wider, std::move(spread), offset};
 }
 
-Strided Strided::Sliced(int64_t axis, int64_t start, int64_t step, const Dims& narrower) const {
+Strided Strided::Sliced(int64_t axis, const Dim& start, int64_t step, const Dims& narrower) const {
   Strided sliced{graph, buffer, narrower, strides, offset + strides[axis] * start};
   sliced.strides[axis] = strides[axis] * step;
   return sliced;

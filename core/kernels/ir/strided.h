@@ -28,7 +28,7 @@ struct Strided {
 
   Strided Permuted(const Axes& axes) const;
   Strided BroadcastTo(const Dims& wider) const;
-  Strided Sliced(int64_t axis, int64_t start, int64_t step, const Dims& narrower) const;
+  Strided Sliced(int64_t axis, const Dim& start, int64_t step, const Dims& narrower) const;
   // Nothing if no strides can do it.
   std::optional<Strided> Reshaped(const Dims& other) const;
   // An order in which a copy could be reshaped, as near as can be to the present one.

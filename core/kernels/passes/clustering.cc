@@ -133,6 +133,14 @@ class Clusterer {
     return streams.size();
   }
 
+  // 0 for none.
+  int64_t SliceOf(std::span<const Member> members) const {
+    int64_t slice = 0;
+    for (const Member& member : members)
+      slice = IntOr(graph_.node(member.node).attributes, kSliceAttribute, slice);
+    return slice;
+  }
+
   std::optional<size_t> TryJoin(size_t first, size_t second, ValueId shared) {
     const std::vector<Member>& ours = clusters_[first].members();
     const std::vector<Member>& theirs = clusters_[second].members();
@@ -141,6 +149,9 @@ class Clusterer {
         is_backward != (second > backward_start_) ||
         (!is_backward &&
          RecomputePolicyOf(graph_.node(ours[0].node)) != RecomputePolicyOf(graph_.node(theirs[0].node))))
+      return std::nullopt;
+    // One kernel that added up the results of all slices would hold them all at once.
+    if (const auto [low, high] = std::minmax({SliceOf(ours), SliceOf(theirs)}); low > 0 && low != high)
       return std::nullopt;
     const size_t place = CanStandAt(std::max(first, second), first, second) ? std::max(first, second)
                                                                             : std::min(first, second);

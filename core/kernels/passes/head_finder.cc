@@ -75,7 +75,7 @@ class HeadFinder : Matcher {
       case Prim::kReshape:
       case Prim::kBroadcast: keeps_rows = true; break;
       case Prim::kPermute: keeps_rows = IntsOf(node, kAxes).back() == LastAxisOf(value); break;
-      case Prim::kSlice: keeps_rows = IntsOf(node, "slice")[0] != LastAxisOf(value); break;
+      case Prim::kSlice: keeps_rows = IntOr(node.attributes, "axis", 0) != LastAxisOf(value); break;
       case Prim::kGatherOr:
         keeps_rows = node.inputs.size() == 3 && ByRow(node.inputs[1]) && NumberIn(node.inputs[2]) == 0;
         break;

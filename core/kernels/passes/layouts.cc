@@ -117,8 +117,8 @@ class LayoutChooser {
     } else if (prim == Prim::kBroadcast) {
       tensor = tensor.BroadcastTo(shape);
     } else if (prim == Prim::kSlice) {
-      const Axes slice = IntsOf(node, "slice");
-      tensor = tensor.Sliced(slice[0], slice[1], slice[2], shape);
+      tensor = tensor.Sliced(IntOr(node.attributes, "axis", 0), SizeOf(node.attributes, "start"),
+                             IntOr(node.attributes, "step", 1), shape);
     } else {
       std::optional<Strided> reshaped = tensor.Reshaped(shape);
       if (!reshaped) reshaped = Copy(tensor, tensor.OrderToReshape(shape)).Reshaped(shape);

@@ -28,16 +28,19 @@ struct LoweringContext : PassContext {
   std::set<std::string> defined_symbols;  // A run can work these out, although no input gives them.
   std::set<std::string> updated_inputs;   // As updates.h says.
   std::set<uint32_t> kept_origins;  // These ATen nodes stay. A kernel that fails to compile adds its own.
+  bool slices_rows = false;         // Only a missed budget is worth the time that it takes.
 
   SideTable<ValueId, ValueId> formulas{0};  // What lowering made of each ATen value.
   std::vector<CompiledKernel> kernels;      // As kernel nodes number them.
   bool could_be_leaner = false;             // A smaller memory budget might give kernels with a lower peak.
+  bool could_slice_rows = false;            // So might `slices_rows`.
 };
 
 StatusOr<bool> LowerOps(Graph& graph, LoweringContext& context);
 StatusOr<bool> FuseAttention(Graph& graph, LoweringContext& context);
 StatusOr<bool> FuseHeadAndLoss(Graph& graph, LoweringContext& context);
 StatusOr<bool> MergeProducts(Graph& graph, LoweringContext& context);
+StatusOr<bool> SliceRows(Graph& graph, LoweringContext& context);
 StatusOr<bool> ChooseLayouts(Graph& graph, LoweringContext& context);
 StatusOr<bool> RecomputeInKernels(Graph& graph, LoweringContext& context);
 StatusOr<bool> FormClusters(Graph& graph, LoweringContext& context);
