@@ -29,7 +29,8 @@ void AnswerAll(const std::vector<WaitingRoom::Call>& calls) {
 
 RankService::RankService(JobLimits limits, FlightRecorder& recorder, DumpDirectory* dumps,
                          OnEviction on_eviction, const Metrics& metrics, spdlog::logger& log)
-    : reader_(limits.max_bytes),
+    : longest_hold_(std::min(kLongestHold, std::chrono::milliseconds(limits.expiry) / 2)),
+      reader_(limits.max_bytes),
       board_(limits, std::move(on_eviction)),
       recorder_(recorder),
       dumps_(dumps),
@@ -63,7 +64,7 @@ StatusOr<RankService::Question> RankService::Take(std::string_view request, cons
     return Invalid("a job needs an id of 1 to {} bytes", ranks::kMaxTextBytes);
   Question question{.job = {fields.job(), caller.name},
                     .until_cleared = fields.hold().until_cleared(),
-                    .hold = std::min(std::chrono::milliseconds(fields.hold().milliseconds()), kLongestHold)};
+                    .hold = std::min(std::chrono::milliseconds(fields.hold().milliseconds()), longest_hold_)};
   if (fields.has_waiting_rank()) question.rank = fields.waiting_rank();
   question.is_waiting = fields.has_waiting_rank() || (!pieces->empty() && question.hold.count() > 0);
   if (pieces->empty()) return question;

@@ -64,6 +64,7 @@ class RankService {
   bool exports() const { return dumps_ != nullptr && recorder_.is_on(); }
   bool WarnIfFailed(const JobId& job, const Status& saved);
 
+  const std::chrono::milliseconds longest_hold_;  // A job must not expire while its ranks wait.
   ReportReader reader_;
   JobBoard board_;
   FlightRecorder& recorder_;

@@ -328,11 +328,21 @@ def service() -> Dashboard:
             "bytes",
             {"memory": gauge("records_size_bytes"), "disk": gauge("dump_directory_size_bytes")},
         ),
+        lines(
+            "Evicted records",
+            "From memory and from disk. early: less than an hour old, and if in memory, never exported.",
+            "short",
+            {
+                "{{kind}}, {{timing}}": increase(
+                    "job_evictions_total", "kind, timing", f'{SERVERS}, kind!="report"'
+                )
+            },
+        ),
     ]
     ranks = [
         lines(
             "Verdicts",
-            "Every answer to a rank. One that waits asks again, and hears undecided.",
+            "Every answer to a rank. Most hear undecided while others have yet to report.",
             "reqps",
             {"{{finding}}": rate("rank_verdicts_total", "finding")},
         ),
@@ -345,9 +355,33 @@ def service() -> Dashboard:
         lines("Jobs", "Jobs whose reports are held.", "short", {"{{instance}}": gauge("jobs", "instance")}),
         lines(
             "Reports' size",
-            "Past --jobs-max-bytes, reports are forgotten.",
+            "Past --jobs-max-bytes, reports are evicted.",
             "bytes",
             {"{{instance}}": gauge("jobs_size_bytes", "instance")},
+        ),
+        lines(
+            "Evicted reports",
+            "early: a verdict may have needed it.",
+            "short",
+            {"{{timing}}": increase("job_evictions_total", "timing", f'{SERVERS}, kind="report"')},
+        ),
+        lines(
+            "Undecided checks",
+            "Times that a job's ranks stopped waiting, and went on unchecked.",
+            "short",
+            {"{{instance}}": increase("undecided_rank_checks_total", "instance")},
+        ),
+        lines(
+            "Waiting ranks",
+            "Calls that are held open for a verdict, up to --max-held-calls.",
+            "short",
+            {"{{instance}}": gauge("held_rank_calls", "instance")},
+        ),
+        lines(
+            "Judging",
+            "As a part of one core. A job takes at most a fifth.",
+            "percentunit",
+            {"{{instance}}": rate("rank_judging_seconds_total", "instance")},
         ),
     ]
     process = [

@@ -117,6 +117,24 @@ groups:
         annotations:
           summary: "A job on {{ $labels.instance }} has collectives that cannot complete: {{ $labels.finding }}."
           runbook: docs/runbook.md#graphkilnrankfault
+      - alert: GraphkilnRankCheckUndecided
+        expr: increase(graphkiln_undecided_rank_checks_total[15m]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A job's ranks on {{ $labels.instance }} waited in vain, and went on unchecked.
+          runbook: docs/runbook.md#graphkilnrankcheckundecided
+      - alert: GraphkilnRankReportsEvicted
+        expr: increase(graphkiln_job_evictions_total{kind="report", timing="early"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} evicted rank reports that a verdict may need."
+          runbook: docs/runbook.md#graphkilnrankreportsevicted
+      - alert: GraphkilnRecordsEvicted
+        expr: increase(graphkiln_job_evictions_total{kind!="report", timing="early"}[15m]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} evicted a {{ $labels.kind }} that was less than an hour old."
+          runbook: docs/runbook.md#graphkilnrecordsevicted
       - alert: GraphkilnFixedPointLimit
         expr: increase(graphkiln_fixed_point_limit_total[1h]) > 0
         labels: {severity: info}

@@ -164,6 +164,41 @@ tests:
               runbook: docs/runbook.md#graphkilnfixedpointlimit
       - {eval_time: 65m, alertname: GraphkilnFixedPointLimit, exp_alerts: []}
 
+  - name: large jobs
+    interval: 1m
+    input_series:
+      - {series: 'graphkiln_undecided_rank_checks_total{job="graphkiln", instance="a"}', values: 0 0 1x20}
+      - {series: 'graphkiln_undecided_rank_checks_total{job="graphkiln", instance="b"}', values: 3x22}
+      - {series: 'graphkiln_job_evictions_total{job="graphkiln", instance="a", kind="report", timing="early"}', values: 0 0 9x20}
+      - {series: 'graphkiln_job_evictions_total{job="graphkiln", instance="a", kind="dump", timing="early"}', values: 0 0 9x20}
+      - {series: 'graphkiln_job_evictions_total{job="graphkiln", instance="b", kind="report", timing="routine"}', values: 0+9x22}
+      - {series: 'graphkiln_job_evictions_total{job="graphkiln", instance="b", kind="record", timing="routine"}', values: 0+9x22}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: GraphkilnRankCheckUndecided
+        exp_alerts:
+          - exp_labels: {severity: info, job: graphkiln, instance: a}
+            exp_annotations:
+              summary: A job's ranks on a waited in vain, and went on unchecked.
+              runbook: docs/runbook.md#graphkilnrankcheckundecided
+      - {eval_time: 20m, alertname: GraphkilnRankCheckUndecided, exp_alerts: []}
+      - eval_time: 3m
+        alertname: GraphkilnRankReportsEvicted
+        exp_alerts:
+          - exp_labels: {severity: warning, job: graphkiln, instance: a, kind: report, timing: early}
+            exp_annotations:
+              summary: a evicted rank reports that a verdict may need.
+              runbook: docs/runbook.md#graphkilnrankreportsevicted
+      - {eval_time: 20m, alertname: GraphkilnRankReportsEvicted, exp_alerts: []}
+      - eval_time: 3m
+        alertname: GraphkilnRecordsEvicted
+        exp_alerts:
+          - exp_labels: {severity: info, job: graphkiln, instance: a, kind: dump, timing: early}
+            exp_annotations:
+              summary: a evicted a dump that was less than an hour old.
+              runbook: docs/runbook.md#graphkilnrecordsevicted
+      - {eval_time: 20m, alertname: GraphkilnRecordsEvicted, exp_alerts: []}
+
   - name: denied calls
     interval: 1m
     input_series:

@@ -16,6 +16,7 @@ import yaml
 import graphkiln
 from cluster import Cluster
 from deployment import DEPLOY, daemon, fetch, final_finding, load_yaml, rank_report, rules
+from graphkiln.v1.compiler_pb2 import CheckRanksRequest
 from graphkiln.v1.traces_pb2 import ReportStartRequest
 from harness import BINARY, ROOT, chain, vacant_address, wait_until
 from store import Replicas
@@ -70,8 +71,11 @@ def scraping(server, proxy, directory):
 def load(server, prometheus, token_file):
     """A little of all that the panels show."""
     client = graphkiln.Client(server.address, token_file=token_file)
+    for job in range(5):  # More than there is room for.
+        client.check_ranks(rank_report(str(job), 0, 2))
+    client.check_ranks(CheckRanksRequest(job="4", waiting_rank=0, hold={"milliseconds": 1100}))
     # The first graph is too large for the memory cache, so its second request is a hit on disk.
-    for length in (1000, 1000, 1):
+    for length in (1000, 1000, 1, 2, 3):
         client.compile(chain(["Relu", "Neg"] * length).graph)
     build = graphkiln.GraphBuilder()
     result = build.op("aten::exp", build.input("x", "f32[9]"), type="f32[9]", traits=["pure"])
@@ -88,6 +92,7 @@ def load(server, prometheus, token_file):
     flags = ["--concurrency=8", "--duration=60", "--nodes=2000", "--graphs=8", "--cache=bypass"]
     with daemon(BINARY, "bench", "--server", server.address, "--token-file", token_file, *flags):
         wait_until(lambda: prometheus.now("count_over_time((graphkiln_queue_depth > 0)[1m:200ms]) > 4"))
+    wait_until(lambda: any(prometheus.now("graphkiln_undecided_rank_checks_total")))
 
 
 def lose_a_replica(cluster, proxy, replica):
@@ -154,6 +159,7 @@ def test_every_query_has_data(tmp_path):
     token_file = tmp_path / "token"
     token_file.write_text("tester a-token-for-the-callers-in-this-test")
     flags = ["--threads=1", "--token-file", token_file, "--memory-cache-max-bytes=10000"]
+    flags += ["--record-max-bytes=2500", "--jobs-max-bytes=20000"]
     flags += ["--dump-dir", tmp_path / "dumps", "--cache-dir", tmp_path / "cache"]
     with Replicas(tmp_path) as replicas, Cluster(tmp_path) as cluster:
         store = replicas.store("--maxmemory", "100mb")
