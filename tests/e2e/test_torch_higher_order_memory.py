@@ -104,7 +104,7 @@ def differentiable(monkeypatch):
     monkeypatch.setattr(torch.nn.attention.flex_attention, "_validate_device", lambda *_: None)
 
 
-@pytest.mark.parametrize("name", slow_but_for(["alibi", "grouped heads", "bfloat16"], ATTENTIONS))
+@pytest.mark.parametrize("name", slow_but_for(["alibi", "bfloat16"], ATTENTIONS))
 def test_flex_attention(differentiable, name):
     (settings, tensors), calls = map(dict, ATTENTIONS[name]), []
     if mask_mod := settings.pop("mask_mod", None):
@@ -165,7 +165,7 @@ CONTROL = {
 }
 
 
-@pytest.mark.parametrize("name", CONTROL)
+@pytest.mark.parametrize("name", slow_but_for(["cond", "while_loop", "scan", "map_impl"], CONTROL))
 def test_control_flow(name):
     if name == "associative_scan" and torch.__version__ < "2.16":
         pytest.skip("older releases have it only on a GPU")

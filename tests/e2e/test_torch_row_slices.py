@@ -6,8 +6,11 @@ import itertools
 
 import pytest
 import torch
+import torch.distributed as dist
 from torch import nn
+from torch.distributed._functional_collectives import all_reduce
 from torch.nn import functional as F
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from graphkiln.pytorch import compiler
 from torch_harness import assert_as_exact_as_eager, assert_near, fused, latest_ops, smallest_budget
@@ -76,7 +79,7 @@ def slow(*values, name):
     ("make", "rows"),
     [
         pytest.param(Mlp, (ROWS + 5,), id="rows that do not divide"),
-        pytest.param(lambda: Mlp(gate, (512, 512), 512), (4, ROWS // 4), id="merged gate"),
+        slow(lambda: Mlp(gate, (512, 512), 512), (4, ROWS // 4), name="merged gate"),
         slow(lambda: Mlp(gate, (WIDE, WIDE)), (1, ROWS), name="gate"),
         slow(lambda: Mlp(lambda h: gate(*h.chunk(2, -1)), hidden=512), (4, ROWS // 4), name="one weight"),
         slow(lambda: Mlp(lambda h: h[..., :700].sin(), hidden=700), (3, 1367), name="a part of the features"),
@@ -110,6 +113,7 @@ def test_a_budget_that_whole_values_fit_gets_no_slices(trusted):
     assert "concat" not in latest_ops(trusted)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_inference_is_sliced_too(trusted):
     model, x = Mlp(), torch.randn(ROWS, 2, NARROW).transpose(0, 1)
@@ -175,6 +179,27 @@ def test_what_mixes_rows_is_left_whole(trusted, name):
     assert budget > WHOLE // 2
     assert_near(step(model, fused(model, trusted, {"memory_budget": budget}), x), step(model, model, x), 1e-4)
     assert "concat" not in latest_ops(trusted)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("is_collective", [False, True])
+def test_a_reader_between_two_ends_waits_for_the_slices_unless_it_has_an_effect(trusted, is_collective):
+    model, x = Mlp(), torch.randn(ROWS, NARROW)
+
+    def two_ends(x):
+        hidden = model.ups[0](x).relu()
+        first = model.down(hidden)
+        first = all_reduce(first, "sum", dist.group.WORLD) if is_collective else first.softmax(0)
+        return first + hidden.amax(-1, keepdim=True)
+
+    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    try:
+        alone = {"check_ranks": False}
+        budget = smallest_budget(lambda options: fused(two_ends, trusted, alone | options)(x))
+        assert (budget > WHOLE) == is_collective
+        assert_near(fused(two_ends, trusted, alone | {"memory_budget": budget})(x), two_ends(x))
+    finally:
+        dist.destroy_process_group()
 
 
 @pytest.mark.slow
