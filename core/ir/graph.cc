@@ -126,6 +126,7 @@ void Graph::AddConstant(RegionId region, ValueId value, Tensor tensor) {
 
 NodeId Graph::AddNode(RegionId region, Node node) {
   node.region = region;
+  node.attributes.shrink_to_fit();
   const NodeId id = nodes_.Add(std::move(node));
   regions_[region].nodes.push_back(id);
   LinkInputs(id);
@@ -143,15 +144,21 @@ void Graph::CopyLabels(const Node& from, NodeId to) {
 
 void Graph::SetInputs(NodeId node, ValueList inputs) {
   UnlinkInputs(node);
+  const bool needs_more_uses = inputs.size() > nodes_[node].inputs.size();
   nodes_[node].inputs = std::move(inputs);
-  LinkInputs(node);
+  if (needs_more_uses) return LinkInputs(node);
+  for (size_t i = 0; i < nodes_[node].inputs.size(); ++i) {
+    if (const ValueId input = nodes_[node].inputs[i]) Link(UseId(nodes_[node].first_use.index() + i), input);
+  }
 }
 
 void Graph::SetAttribute(NodeId node, std::string_view name, AttributeValue value) {
   Attributes& attributes = nodes_[node].attributes;
   const auto found = std::ranges::find(attributes, name, &Attribute::name);
   if (found == attributes.end()) {
-    attributes.push_back({std::string(name), std::move(value)});
+    Attribute added{std::string(name), std::move(value)};  // `name` may be an attribute's.
+    attributes.reserve(attributes.size() + 1);
+    attributes.push_back(std::move(added));
   } else {
     found->value = std::move(value);
   }

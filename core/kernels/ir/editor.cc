@@ -42,14 +42,22 @@ void Editor::InheritFrom(NodeId node) {
   recompute_policy_ = RecomputePolicyOf(model);
 }
 
-ValueId Editor::NewValue(const Type& type, std::string_view stem) {
-  const ValueId value = graph_.AddValue(graph_.names().Fresh(stem));
+Name Editor::NameInBody(std::string_view stem, RegionId body) {
+  BodyNames& known = body_names_[absl::string_view(stem.data(), stem.size())];
+  if (std::exchange(known.latest_body, body) != body) known.used = 0;
+  if (known.used == known.names.size()) known.names.push_back(graph_.names().Fresh(stem));
+  return known.names[known.used++];
+}
+
+ValueId Editor::NewValue(const Type& type, std::string_view stem, RegionId region) {
+  const ValueId value =
+      graph_.AddValue(region == kMainRegion ? graph_.names().Fresh(stem) : NameInBody(stem, region));
   graph_.SetType(value, type);
   return value;
 }
 
 ValueId Editor::Emit(Prim prim, ValueList inputs, const Type& type, Attributes attributes, RegionId region) {
-  const ValueId output = NewValue(type, InfoOf(prim).name);
+  const ValueId output = NewValue(type, InfoOf(prim).name, region);
   Define(prim, std::move(inputs), {output}, std::move(attributes), region);
   return output;
 }

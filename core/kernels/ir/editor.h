@@ -26,7 +26,7 @@ class Editor {
   void InheritFrom(NodeId node);
   const std::string& recompute_policy() const { return recompute_policy_; }
 
-  ValueId NewValue(const Type& type, std::string_view stem);
+  ValueId NewValue(const Type& type, std::string_view stem, RegionId region = kMainRegion);
   ValueId Emit(Prim prim, ValueList inputs, const Type& type, Attributes attributes = {},
                RegionId region = kMainRegion);
   // The outputs are undefined so far.
@@ -37,9 +37,19 @@ class Editor {
   NodeId Add(RegionId region, Node node);
 
  private:
+  // No body sees into another, so all use the same few names.
+  struct BodyNames {
+    std::vector<Name> names;
+    RegionId latest_body;
+    size_t used = 0;  // In that one.
+  };
+
+  Name NameInBody(std::string_view stem, RegionId body);
+
   Graph& graph_;
   PassContext& context_;
   std::vector<NodeId> order_;
+  absl::flat_hash_map<std::string, BodyNames> body_names_;  // By stem.
   Node labels_;
   std::string recompute_policy_;
   size_t first_of_half_ = graph_.value_capacity();

@@ -17,13 +17,15 @@ class Clusterer {
         context_(context),
         limits_(context.target->limits()),
         nodes_(graph.region(kMainRegion).nodes),
-        clusters_(nodes_.size()) {
+        clusters_(nodes_.size()),
+        original_places_(graph.node_capacity()),
+        places_(graph.node_capacity()),
+        readers_(graph.value_capacity()) {
     for (size_t place = 0; place < nodes_.size(); ++place) {
       const NodeId id = nodes_[place];
       original_places_[id] = places_[id] = place;
       if (StartsBackward(graph, id)) backward_start_ = place;
       const Prim prim = PrimOf(graph, id);
-      if (IsFusible(prim)) clusters_[place] = Cluster(graph, id);
       for (const ValueId input : graph.node(id).inputs) {
         if (input && prim != Prim::kView) readers_[RootOf(graph, input)].push_back(id);
       }
@@ -44,32 +46,37 @@ class Clusterer {
                           return places_[reader] != places_[id];
                         });
     }
+    readers_ = Readers();
     // Views go last, and sorting brings each to its first reader. Where they stand, they might be too early.
     std::vector<NodeId> order = nodes_;
     std::ranges::stable_partition(order, [&](NodeId id) { return PrimOf(graph_, id) != Prim::kView; });
     graph_.Reorder(kMainRegion, std::move(order));
     Editor editor(graph_, context_);
     const bool has_kernels = editor.Sweep([&](NodeId id) {
-      Cluster& cluster = clusters_[original_places_[id]];
-      if (cluster.members().empty()) return;
-      cluster.SortMembers([&](NodeId member) { return original_places_[member]; });
-      ReplaceByKernel(editor, std::move(cluster), limits_, [&](ValueId value) { return is_kept[value]; });
+      const std::unique_ptr<Cluster> cluster = std::move(clusters_[original_places_[id]]);
+      if (!cluster) return;
+      cluster->SortMembers([&](NodeId member) { return original_places_[member]; });
+      ReplaceByKernel(editor, std::move(*cluster), limits_, [&](ValueId value) { return is_kept[value]; });
     });
     return has_kernels || graph_.region(kMainRegion).nodes != nodes_;
   }
 
  private:
-  // `join` gives the cluster's new place, or nothing once it is done with it.
+  using Readers = SideTable<ValueId, absl::InlinedVector<NodeId, 4>>;
+
+  // `join` gives the cluster's new place, or nothing once it is done with it. It looks at no later one, so a
+  // primitive needs no cluster until it is reached.
   void ForEachCluster(const std::function<std::optional<size_t>(size_t)>& join) {
     for (size_t start = 0; start < nodes_.size() && !context_.stop.stop_requested(); ++start) {
-      for (std::optional<size_t> place = start; place && !clusters_[*place].members().empty();)
-        place = join(*place);
+      if (start == reached_ && IsFusible(PrimOf(graph_, nodes_[reached_++])))
+        clusters_[start] = std::make_unique<Cluster>(graph_, nodes_[start]);
+      for (std::optional<size_t> place = start; place && clusters_[*place];) place = join(*place);
     }
   }
 
   std::vector<ValueId> InputsOf(size_t place) const {
     std::vector<ValueId> inputs;
-    for (const Member& member : clusters_[place].members()) {
+    for (const Member& member : clusters_[place]->members()) {
       for (const Access& read : member.reads()) {
         const NodeId producer = graph_.value(read.buffer).producer;
         const bool is_outside =
@@ -91,12 +98,12 @@ class Clusterer {
 
   std::optional<size_t> JoinSibling(size_t place) {
     const auto covers = [&](size_t at, ValueId buffer) {
-      const Access* access = clusters_[at].AccessTo(buffer);
-      return access && std::ranges::count(access->strides, 0) == 0;
+      const AccessPattern* pattern = clusters_[at]->AccessTo(buffer);
+      return pattern && pattern->moves_with_every_loop();
     };
     for (const ValueId input : InputsOf(place)) {
       if (!covers(place, input)) continue;
-      const NodeId sibling = std::exchange(latest_readers_[input], clusters_[place].members()[0].node);
+      const NodeId sibling = std::exchange(latest_readers_[input], clusters_[place]->members()[0].node);
       if (!sibling || places_[sibling] == place || !covers(places_[sibling], input)) continue;
       if (const auto joined = TryJoin(places_[sibling], place, input)) return joined;
     }
@@ -111,7 +118,7 @@ class Clusterer {
              KindOf(PrimOf(graph_, producer)) == Kind::kLeaf;
     };
     const auto can_wait = [&](NodeId reader) { return is_inside(reader) || places_[reader] > place; };
-    return std::ranges::all_of(clusters_[place == first ? second : first].members(),
+    return std::ranges::all_of(clusters_[place == first ? second : first]->members(),
                                [&](const Member& member) {
                                  return std::ranges::all_of(member.reads(), is_ready) &&
                                         std::ranges::all_of(readers_[member.write().buffer], can_wait);
@@ -123,8 +130,8 @@ class Clusterer {
     absl::flat_hash_set<ValueId> streams;
     for (const Member& member : cluster.members()) {
       for (const Access& read : member.reads()) {
-        if (std::ranges::count(read.strides, 0) == 0 || !read.indexed_sizes.empty())
-          streams.insert(read.buffer);
+        const AccessPattern& pattern = cluster.pattern(read);
+        if (pattern.moves_with_every_loop() || !pattern.indexed_sizes.empty()) streams.insert(read.buffer);
       }
     }
     for (const Member& member : cluster.members()) {
@@ -142,11 +149,11 @@ class Clusterer {
   }
 
   std::optional<size_t> TryJoin(size_t first, size_t second, ValueId shared) {
-    const std::vector<Member>& ours = clusters_[first].members();
-    const std::vector<Member>& theirs = clusters_[second].members();
+    if (!clusters_[first]) return std::nullopt;
+    const std::vector<Member>& ours = clusters_[first]->members();
+    const std::vector<Member>& theirs = clusters_[second]->members();
     const bool is_backward = first > backward_start_;
-    if (ours.empty() || ours.size() + theirs.size() > limits_.most_primitives ||
-        is_backward != (second > backward_start_) ||
+    if (ours.size() + theirs.size() > limits_.most_primitives || is_backward != (second > backward_start_) ||
         (!is_backward &&
          RecomputePolicyOf(graph_.node(ours[0].node)) != RecomputePolicyOf(graph_.node(theirs[0].node))))
       return std::nullopt;
@@ -156,11 +163,11 @@ class Clusterer {
     const size_t place = CanStandAt(std::max(first, second), first, second) ? std::max(first, second)
                                                                             : std::min(first, second);
     if (!CanStandAt(place, first, second)) return std::nullopt;
-    std::optional<Cluster> joined = Cluster::Join(clusters_[first], clusters_[second], shared);
+    std::optional<Cluster> joined = Cluster::Join(*clusters_[first], *clusters_[second], shared);
     if (!joined || CountStreams(*joined) > limits_.most_streams) return std::nullopt;
-    clusters_[first] = clusters_[second] = {};
-    clusters_[place] = *std::move(joined);
-    for (const Member& member : clusters_[place].members()) places_[member.node] = place;
+    clusters_[place == first ? second : first].reset();
+    *clusters_[place] = *std::move(joined);
+    for (const Member& member : clusters_[place]->members()) places_[member.node] = place;
     return place;
   }
 
@@ -168,11 +175,12 @@ class Clusterer {
   LoweringContext& context_;
   const FusionLimits limits_;
   const std::vector<NodeId> nodes_;
-  std::vector<Cluster> clusters_;  // By place. Empty where none stands.
+  std::vector<std::unique_ptr<Cluster>> clusters_;  // By place. Null where none stands.
+  size_t reached_ = 0;
   size_t backward_start_ = SIZE_MAX;
-  SideTable<NodeId, size_t> original_places_;
-  SideTable<NodeId, size_t> places_;
-  SideTable<ValueId, std::vector<NodeId>> readers_;  // Of buffers, through any views.
+  SideTable<NodeId, uint32_t> original_places_;
+  SideTable<NodeId, uint32_t> places_;
+  Readers readers_;  // Of buffers, through any views.
   SideTable<ValueId, NodeId> latest_readers_;
   SideTable<ValueId, bool> is_result_;
 };

@@ -10,14 +10,14 @@ constexpr size_t kMostLoopsInNest = 16;
 // Along any other loop than its table's rows, a gather goes element by element. It counts as so many loads.
 constexpr double kWeightOfGather = 8;
 
-Access AccessFor(const Graph& graph, ValueId value) {
-  Access access{.buffer = RootOf(graph, value), .strides = Strided::Whole(graph, value).strides};
-  if (access.buffer != value)
-    access.offset = SizeOf(graph.node(graph.value(value).producer).attributes, kOffset);
-  return access;
+AccessPattern PatternFor(const Graph& graph, ValueId value) {
+  AccessPattern pattern{.strides = Strided::Whole(graph, value).strides};
+  if (RootOf(graph, value) != value)
+    pattern.offset = SizeOf(graph.node(graph.value(value).producer).attributes, kOffset);
+  return pattern;
 }
 
-void SplitOffIndexedAxes(Access& table, const Dims& shape, size_t loops) {
+void SplitOffIndexedAxes(AccessPattern& table, const Dims& shape, size_t loops) {
   const auto count = static_cast<ptrdiff_t>(shape.size() - loops);
   table.indexed_sizes.assign(shape.begin(), shape.begin() + count);
   table.indexed_strides.assign(table.strides.begin(), table.strides.begin() + count);
@@ -29,12 +29,16 @@ void SplitOffIndexedAxes(Access& table, const Dims& shape, size_t loops) {
 Cluster::Cluster(const Graph& graph, NodeId id) : graph_(&graph) {
   const Node& node = graph.node(id);
   Member member{.node = id};
-  for (const ValueId input : node.inputs) member.accesses.push_back(AccessFor(graph, input));
-  member.accesses.push_back(AccessFor(graph, node.outputs[0]));
+  ValueList touched = node.inputs;
+  touched.push_back(node.outputs[0]);
+  for (const ValueId value : touched) {
+    member.accesses.push_back({RootOf(graph, value), static_cast<uint32_t>(patterns_.size())});
+    patterns_.push_back(PatternFor(graph, value));
+  }
 
   const bool gathers = KindOf(PrimOf(graph, id)) == Kind::kIndexing;
   const Strided input = Strided::Whole(graph, gathers ? node.outputs[0] : node.inputs[0]);
-  if (gathers) SplitOffIndexedAxes(member.accesses[0], ShapeOf(graph, node.inputs[0]), input.shape.size());
+  if (gathers) SplitOffIndexedAxes(patterns_[0], ShapeOf(graph, node.inputs[0]), input.shape.size());
   for (const Dim& size : input.shape) loops_.push_back({size});
   Axes order = input.Order();
   std::erase_if(order, [&](int64_t axis) { return input.shape[axis].Is(1); });
@@ -42,25 +46,41 @@ Cluster::Cluster(const Graph& graph, NodeId id) : graph_(&graph) {
     member.reduces = std::ranges::count(reduced, order.back()) > 0 ? Role::kRow : Role::kColumn;
     for (const int64_t axis : reduced) {
       loops_[axis].role = member.reduces;
-      member.accesses.back().strides[axis] = 0;
+      patterns_.back().strides[axis] = 0;
     }
   }
   members_.push_back(std::move(member));
   Reorder(order);
+  TidyPatterns();
   Coalesce();
 }
 
-void Cluster::ForEachAccess(const std::function<void(Access&)>& visit) {
-  for (Member& member : members_) std::ranges::for_each(member.accesses, visit);
+uint32_t Cluster::Intern(AccessPattern pattern) {
+  const size_t index = std::ranges::find(patterns_, pattern) - patterns_.begin();
+  if (index == patterns_.size()) patterns_.push_back(std::move(pattern));
+  return index;
 }
 
-const Access* Cluster::AccessTo(ValueId buffer) const {
-  const Access* first = nullptr;
+void Cluster::TidyPatterns() {
+  const std::vector<AccessPattern> all = std::exchange(patterns_, {});
+  for (Member& member : members_) {
+    for (Access& access : member.accesses) access.pattern = Intern(all[access.pattern]);
+  }
+}
+
+void Cluster::ForEachAccess(const std::function<void(const AccessPattern&)>& visit) const {
+  for (const Member& member : members_) {
+    for (const Access& access : member.accesses) visit(pattern(access));
+  }
+}
+
+const AccessPattern* Cluster::AccessTo(ValueId buffer) const {
+  const AccessPattern* first = nullptr;
   for (const Member& member : members_) {
     for (const Access& access : member.accesses) {
       if (access.buffer != buffer) continue;
-      if (std::ranges::count(access.strides, 0) == 0) return &access;
-      if (!first) first = &access;
+      if (pattern(access).moves_with_every_loop()) return &pattern(access);
+      if (!first) first = &pattern(access);
     }
   }
   return first;
@@ -74,7 +94,7 @@ void Cluster::Reorder(const Axes& order) {
     items = std::move(picked);
   };
   pick(loops_, Loop{1});
-  ForEachAccess([&](Access& access) { pick(access.strides, Dim(0)); });
+  for (AccessPattern& pattern : patterns_) pick(pattern.strides, Dim(0));
 }
 
 // The loop keeps its strides and gets the inner size. The rest of it becomes a new last loop.
@@ -84,8 +104,8 @@ bool Cluster::Split(size_t loop, const Dim& inner) {
   loops_[loop].size = inner;
   loops_.push_back({outer, loops_[loop].role});
   bool is_known = true;
-  ForEachAccess(
-      [&](Access& access) { is_known &= access.strides.emplace_back(access.strides[loop] * inner).known(); });
+  for (AccessPattern& pattern : patterns_)
+    is_known &= pattern.strides.emplace_back(pattern.strides[loop] * inner).known();
   return is_known;
 }
 
@@ -93,10 +113,8 @@ void Cluster::Coalesce() {
   const auto continues = [&](size_t outer, size_t inner) {
     return outer != inner && loops_[outer].role == loops_[inner].role &&
            (loops_[outer].size * loops_[inner].size).known() &&
-           std::ranges::all_of(members_, [&](const Member& member) {
-             return std::ranges::all_of(member.accesses, [&](const Access& access) {
-               return ProvablyEqual(access.strides[outer], access.strides[inner] * loops_[inner].size);
-             });
+           std::ranges::all_of(patterns_, [&](const AccessPattern& pattern) {
+             return ProvablyEqual(pattern.strides[outer], pattern.strides[inner] * loops_[inner].size);
            });
   };
   for (size_t outer = loops_.size(); outer-- > 0;) {
@@ -115,8 +133,8 @@ void Cluster::Coalesce() {
 // Splits loops until each that moves through `shared` in the first has a partner in the second, with its size
 // and its stride. `partners` is by loop of the first, and negative for the others.
 bool Cluster::PairLoops(Cluster& first, Cluster& second, ValueId shared, Axes& partners) {
-  const Access& ours = *first.AccessTo(shared);
-  const Access& theirs = *second.AccessTo(shared);
+  const AccessPattern& ours = *first.AccessTo(shared);
+  const AccessPattern& theirs = *second.AccessTo(shared);
   if (ours.offset != theirs.offset) return false;
   partners.assign(first.loops_.size(), -1);
   for (size_t loop = 0; loop < partners.size();) {
@@ -136,7 +154,7 @@ bool Cluster::PairLoops(Cluster& first, Cluster& second, ValueId shared, Axes& p
     partners[loop] = partner;
     loop = 0;
   }
-  const auto moving = [](const Access& access) {
+  const auto moving = [](const AccessPattern& access) {
     return std::ssize(access.strides) - std::ranges::count(access.strides, 0);
   };
   const int64_t paired = std::ssize(partners) - std::ranges::count(partners, -1);
@@ -176,7 +194,14 @@ std::optional<Cluster> Cluster::Join(Cluster first, Cluster second, ValueId shar
     if (role != Role::kPlain && other != Role::kPlain && role != other) return std::nullopt;
     role = std::max(role, other);
   }
-  std::ranges::move(second.members_, std::back_inserter(first.members_));
+  std::vector<uint32_t> renumbered;
+  renumbered.reserve(second.patterns_.size());
+  for (AccessPattern& pattern : second.patterns_) renumbered.push_back(first.Intern(std::move(pattern)));
+  first.members_.reserve(first.members_.size() + second.members_.size());
+  for (Member& member : second.members_) {
+    for (Access& access : member.accesses) access.pattern = renumbered[access.pattern];
+    first.members_.push_back(std::move(member));
+  }
   first.Coalesce();
   return first.IsSound() ? std::optional(std::move(first)) : std::nullopt;
 }
@@ -199,7 +224,7 @@ size_t Cluster::ChooseVectorLoop(double widest_vector) {
   for (size_t loop = 0; loop < loops_.size(); ++loop) {
     if (loops_[loop].role != (Has(Role::kRow) ? Role::kRow : Role::kPlain)) continue;
     double score = 0;
-    ForEachAccess([&](const Access& access) {
+    ForEachAccess([&](const AccessPattern& access) {
       if (access.strides[loop].Is(1)) score += access.indexed_sizes.empty() ? 1 : kWeightOfGather;
     });
     best =
@@ -212,9 +237,13 @@ Cluster::Nesting Cluster::Arrange(const FusionLimits& limits,
                                   const std::function<bool(const Member&, const Access&)>& goes_to_memory) {
   for (Member& member : members_) {
     for (Access& access : member.accesses) {
-      if (!goes_to_memory(member, access)) std::ranges::fill(access.strides, 0);
+      if (goes_to_memory(member, access)) continue;
+      AccessPattern still = pattern(access);
+      std::ranges::fill(still.strides, 0);
+      access.pattern = Intern(std::move(still));
     }
   }
+  TidyPatterns();
   Coalesce();
   if (loops_.empty()) Reorder({-1});
 
@@ -226,7 +255,7 @@ Cluster::Nesting Cluster::Arrange(const FusionLimits& limits,
                              ? 3
                              : static_cast<int>(role != Role::kPlain) + static_cast<int>(role == Role::kRow);
     ForEachAccess(
-        [&](const Access& access) { places[loop].second -= graph_->Estimate(access.strides[loop]); });
+        [&](const AccessPattern& access) { places[loop].second -= graph_->Estimate(access.strides[loop]); });
   }
   Axes order = AxesBetween(0, std::ssize(loops_));
   std::ranges::stable_sort(order, {}, [&](int64_t loop) { return places[loop]; });

@@ -21,29 +21,37 @@ struct Loop {
   friend bool operator==(const Loop&, const Loop&) = default;
 };
 
-struct Access {
-  ValueId buffer;
+// Which element of a buffer belongs to each point of the loops.
+struct AccessPattern {
   Dim offset = 0;
   Dims strides;  // By loop.
   // Of a gather's table: the axes along which its indices move.
   Dims indexed_sizes;
   Dims indexed_strides;
 
+  bool moves_with_every_loop() const { return std::ranges::count(strides, 0) == 0; }
+
+  friend bool operator==(const AccessPattern&, const AccessPattern&) = default;
+};
+
+struct Access {
+  ValueId buffer;
+  uint32_t pattern = 0;  // Among its cluster's, which are few and distinct.
+
   friend bool operator==(const Access&, const Access&) = default;
 };
 
 struct Member {
   NodeId node;
-  std::vector<Access> accesses;  // What it reads, in order, and last what it writes.
   Role reduces = Role::kPlain;
+  absl::InlinedVector<Access, 3> accesses;  // What it reads, in order, and last what it writes.
 
   const Access& write() const { return accesses.back(); }
-  std::span<const Access> reads() const { return std::span(accesses).first(accesses.size() - 1); }
+  std::span<const Access> reads() const { return {accesses.data(), accesses.size() - 1}; }
 };
 
 class Cluster {
  public:
-  Cluster() = default;
   // Of one elementwise op, gather or reduction, whose layouts are chosen.
   Cluster(const Graph& graph, NodeId id);
 
@@ -62,14 +70,18 @@ class Cluster {
 
   const std::vector<Loop>& loops() const { return loops_; }
   const std::vector<Member>& members() const { return members_; }
+  const AccessPattern& pattern(const Access& access) const { return patterns_[access.pattern]; }
   // The first that has a stride in every loop; or else the first. Null if none touches the buffer.
-  const Access* AccessTo(ValueId buffer) const;
+  const AccessPattern* AccessTo(ValueId buffer) const;
   void SortMembers(const std::function<size_t(NodeId)>& place) {
     std::ranges::sort(members_, {}, [&](const Member& m) { return place(m.node); });
   }
 
  private:
-  void ForEachAccess(const std::function<void(Access&)>& visit);
+  uint32_t Intern(AccessPattern pattern);
+  void ForEachAccess(const std::function<void(const AccessPattern&)>& visit) const;
+  // Leaves only the patterns that are in use, each once.
+  void TidyPatterns();
   bool Has(Role role) const { return std::ranges::count(members_, role, &Member::reduces) > 0; }
   // Loop i becomes old loop order[i], or a new one that nothing moves along where that is negative.
   void Reorder(const Axes& order);
@@ -82,6 +94,7 @@ class Cluster {
 
   const Graph* graph_ = nullptr;
   std::vector<Loop> loops_;
+  std::vector<AccessPattern> patterns_;
   std::vector<Member> members_;
 };
 

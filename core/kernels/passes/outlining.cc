@@ -28,7 +28,7 @@ class BodyBuilder {
       for (const int64_t loop : axes) (*type.shape)[loop] = 1;
       attributes.push_back({std::string(kAxes), std::move(axes)});
     }
-    if (const Access& table = member.accesses[0]; !table.indexed_sizes.empty()) {
+    if (const AccessPattern& table = cluster_.pattern(member.accesses[0]); !table.indexed_sizes.empty()) {
       attributes.push_back({std::string(kIndexedSizes), SizesAttribute(table.indexed_sizes)});
       attributes.push_back({std::string(kIndexedStrides), SizesAttribute(table.indexed_strides)});
     }
@@ -51,7 +51,7 @@ class BodyBuilder {
 
  private:
   Type TypeOf(const Access& access) const {
-    return StridedType(graph_.type(access.buffer).dtype, loops_, access.strides);
+    return StridedType(graph_.type(access.buffer).dtype, loops_, cluster_.pattern(access).strides);
   }
 
   ValueId Emit(Prim prim, ValueList operands, const Type& type, Attributes attributes = {}) {
@@ -74,24 +74,25 @@ class BodyBuilder {
 
   ValueId Read(const Access& access) {
     if (const auto found = computed_.find(access.buffer); found != computed_.end()) return found->second;
+    const AccessPattern& pattern = cluster_.pattern(access);
     if (const auto found = std::ranges::find(read_, access, &std::pair<Access, ValueId>::first);
-        found != read_.end() && access.indexed_sizes.empty())
+        found != read_.end() && pattern.indexed_sizes.empty())
       return found->second;
     const Prim prim = ProducerOf(graph_, access.buffer);
     ValueId value;
     if (KindOf(prim) == Kind::kLeaf) {
       Attributes attributes = graph_.node(graph_.value(access.buffer).producer).attributes;
       if (prim == Prim::kPosition)
-        attributes = {{std::string(kOffset), SizeAttribute(SizeOf(attributes, "start") + access.offset)}};
+        attributes = {{std::string(kOffset), SizeAttribute(SizeOf(attributes, "start") + pattern.offset)}};
       if (prim == Prim::kScalar && !IsInteger(graph_.type(access.buffer).dtype))
         return Scalar(AttributeOr(attributes, "value", 0.0));
       value = Emit(prim, {}, prim == Prim::kPosition ? TypeOf(access) : graph_.type(access.buffer),
                    std::move(attributes));
     } else {
-      value = editor_.NewValue(TypeOf(access), "load");
+      value = editor_.NewValue(TypeOf(access), "load", body_);
       graph_.AddParam(body_, value);
       inputs_.push_back(access.buffer);
-      offsets_.push_back(access.offset);
+      offsets_.push_back(pattern.offset);
     }
     return read_.emplace_back(access, value).second;
   }
