@@ -4,6 +4,7 @@
 
 #include <spdlog/logger.h>
 
+#include "core/base/build_name.h"
 #include "core/base/digest.h"
 #include "core/base/text.h"
 #include "core/formats/execution_order.h"
@@ -14,6 +15,7 @@
 #include "server/compilation.h"
 #include "server/compile_request.h"
 #include "server/graph_saver.h"
+#include "server/memory_forecast.h"
 #include "server/service.h"
 #include "server/unknown_fields.h"
 
@@ -39,6 +41,14 @@ std::string RawDigest(const Pieces& graph) {
   return graph.size() == 1 ? digests : "pieces " + Digest(digests);
 }
 
+// A crash is a fault of one build. A job may try one graph with several budgets and sizes.
+RequestKeys KeysOf(const std::string& raw_digest, const std::string& options, CompileSettings settings) {
+  settings.planning = {.memory_budget = settings.planning.memory_budget ? std::optional(0) : std::nullopt};
+  settings.executable.Clear();
+  return {.request = Digest(BuildName() + raw_digest + options),
+          .family = Digest(BuildName() + raw_digest + DigestOf(settings) + "family")};
+}
+
 // Running out of memory ends one request, not the server.
 template <typename Step>
 auto Guarded(Step step) -> decltype(step()) {
@@ -51,97 +61,202 @@ auto Guarded(Step step) -> decltype(step()) {
 
 }  // namespace
 
-class Service::Call : public std::enable_shared_from_this<Call> {
+class Service::Call : public CompileCall, public std::enable_shared_from_this<Call> {
  public:
-  Call(Service& service, CallContext context, size_t request_size, Respond respond)
+  Call(Service& service, std::string_view bytes, CallContext context, Respond respond)
       : service_(service),
         context_(std::move(context)),
         log_(service.log_->clone(context_.request_id)),
-        request_size_(request_size),
-        respond_(std::move(respond)) {
+        bytes_(bytes),
+        respond_(std::move(respond)),
+        lease_(service.admission_.budget(), bytes.size()) {
     response_.set_request_id(context_.request_id);
   }
 
-  // Nothing looks at `bytes` once this has returned.
-  void Start(std::string_view bytes) {
-    const StatusOr<ReceivedRequest> request =
-        Guarded([&] { return ReceiveRequest(bytes, service_.max_nodes_); });
-    if (!request.ok()) return Finish(request.status());
-    key_ = {request->fields.module(), request->fields.name()};
-    if (key_.module.empty()) key_.module = kDefaultModule;
-    dump_stem_ = DumpStem(key_.module, key_.name, context_.request_id);
-    const WorkInProgress::Entry in_progress(service_.work_, dump_stem_);
+  bool AnswerFromMemory() override {
+    if (const Status received = Guarded([&] { return Receive(); }); !received.ok()) return Fail(received);
+    return Step([&] {
+      if (identity_ && has_compiler_ && cache_mode_ == CacheMode::kUse && AnswerIfAtHand()) return true;
+      if (!service_.admission_.is_on()) return false;
+      request_keys_ = KeysOf(raw_digest_, cache_key_.options, settings_);
+      return RefuseIfKnownBad(may_be_stored() ? Admission::Step::kRead : Admission::Step::kCompile);
+    });
+  }
 
-    std::optional<Graph> graph;  // Not read until it is needed.
-    if (const Status prepared = Guarded([&] { return Prepare(*request, graph); }); !prepared.ok())
-      return Finish(prepared);
-    const auto compile = [&](const std::stop_token& stop) {
-      const ResultCache::Outcome outcome = Guarded([&]() -> ResultCache::Outcome {
-        if (!graph) {
-          GK_ASSIGN_OR_RETURN(graph, DecodeGraph(request->graph, StandardOps(), stop));
-        }
-        return Compile(*std::move(graph), stop);
-      });
-      if (!outcome.ok() && !absl::IsCancelled(outcome.status())) SaveReproducer(bytes);
-      return outcome;
-    };
-    service_.cache_.Get(cache_key_, cache_mode_, context_.stop, compile,
-                        std::bind_front(&Call::Deliver, shared_from_this()));
+  bool may_be_stored() const override {
+    return cache_mode_ == CacheMode::kUse && (service_.disk_cache_ || service_.store_ || !has_compiler_);
+  }
+
+  bool AnswerFromStorage() override {
+    return Step([&] {
+      if (const Status known = Guarded([&] { return Identify(false); }); !known.ok())
+        return !absl::IsUnavailable(known) && Fail(known);
+      GiveBackMemory();
+      if (AnswerIfAtHand()) return true;
+      const std::optional<ResultCache::Delivery> hit = service_.cache_.Lookup(cache_key_);
+      if (hit) Deliver(*hit);
+      return hit || RefuseIfKnownBad(Admission::Step::kCompile);
+    });
+  }
+
+  void Compile() override {
+    Step([&] {
+      if (const Status known = Guarded([&] { return Identify(true); }); !known.ok()) return Fail(known);
+      Announce();
+      service_.cache_.Get(cache_key_, cache_mode_, context_.stop, std::bind_front(&Call::Produce, this),
+                          Deliverer());
+      return true;
+    });
   }
 
  private:
-  Status Prepare(const ReceivedRequest& request, std::optional<Graph>& graph) {
+  // Once a step has merged the call into another, that one's thread may be answering it. So what comes after
+  // `step` touches nothing that an answer uses.
+  bool Step(const std::function<bool()>& step) {
+    if (left_at_) start_ += std::chrono::steady_clock::now() - *left_at_;
+    const WorkInProgress::Entry in_progress(service_.work_, dump_stem_);
+    const bool is_answered = step();
+    GiveBackMemory();
+    left_at_ = std::chrono::steady_clock::now();
+    return is_answered;
+  }
+
+  void GiveBackMemory() {
+    graph_.reset();
+    lease_.Release();
+  }
+
+  ResultCache::Deliver Deliverer() { return std::bind_front(&Call::Deliver, shared_from_this()); }
+
+  bool AnswerIfAtHand() {
+    CompleteKey();
+    const bool is_answered = service_.cache_.GetIfAtHand(cache_key_, context_.stop, Deliverer());
+    if (is_answered) Announce();
+    return is_answered;
+  }
+
+  bool RefuseIfKnownBad(Admission::Step step) {
+    const Status admitted = service_.admission_.CheckKnown(request_keys_, step);
+    return !admitted.ok() && Fail(admitted);
+  }
+
+  bool Fail(const Status& status) {
+    Finish(status);
+    return true;
+  }
+
+  Status Receive() {
+    GK_ASSIGN_OR_RETURN(ReceivedRequest request, ReceiveRequest(bytes_, service_.max_nodes_));
+    graph_bytes_ = std::move(request.graph);
     const v1::CompileRequest& fields = request.fields;
+    key_ = {fields.module(), fields.name()};
+    if (key_.module.empty()) key_.module = kDefaultModule;
+    dump_stem_ = DumpStem(key_.module, key_.name, context_.request_id);
     GK_RETURN_IF_ERROR(RefuseUnknownFields({fields.SerializeAsString()}, *v1::CompileRequest::descriptor(),
                                            context_.caller.user_agent));
-    if (fields.save_graphs() && !service_.dumps_) {
+    saves_graphs_ = fields.save_graphs();
+    if (saves_graphs_ && !service_.dumps_) {
       return absl::FailedPreconditionError(
           "save_graphs needs a dump directory; start the server with --dump-dir");
     }
     GK_ASSIGN_OR_RETURN(settings_, ReadOptions(fields));
     eager_ = fields.eager();
     includes_order_ = fields.include_order();
-    if (!fields.save_graphs() && service_.cache_.is_on())
-      cache_mode_ = static_cast<CacheMode>(fields.cache());
+    if (!saves_graphs_ && service_.cache_.is_on()) cache_mode_ = static_cast<CacheMode>(fields.cache());
 
-    GK_ASSIGN_OR_RETURN(const GraphIdentity identity, Identify(request.graph, graph));
-    if (cache_mode_ != CacheMode::kBypass)
-      cache_key_ = {.graph = identity.digest, .options = DigestOf(settings_), .caller = context_.caller.name};
+    cache_key_ = {.options = DigestOf(settings_), .caller = context_.caller.name};
+    if (cache_mode_ != CacheMode::kBypass || service_.admission_.is_on())
+      raw_digest_ = RawDigest(graph_bytes_);
+    identity_ = service_.known_graphs_.Find(raw_digest_);
+    if (settings_.kernel_target != nullptr)
+      cache_key_.compiler =
+          service_.kernels_.compilers().Find(settings_.kernel_target->compiler()).value_or("");
+    has_compiler_ = settings_.kernel_target == nullptr || !cache_key_.compiler.empty();
+    return OkStatus();
+  }
+
+  // Finds what the cache's key lacks. That reads the graph, unless its bytes have come before.
+  Status Identify(bool may_wait) {
+    if (!identity_) identity_ = service_.known_graphs_.Find(raw_digest_);
+    if (!identity_) {
+      GK_RETURN_IF_ERROR(Admit({.keys = request_keys_,
+                                .step = Admission::Step::kRead,
+                                .likely_bytes = LikelyBytesToRead(bytes_.size()),
+                                .may_wait = may_wait,
+                                .run = std::bind_front(&Call::ReadGraph, this)},
+                               context_.stop));
+    }
     if (settings_.kernel_target != nullptr) {
       GK_ASSIGN_OR_RETURN(cache_key_.compiler, service_.kernels_.compilers().Get(
                                                    settings_.kernel_target->compiler(), context_.stop));
     }
-    if (key_.name.empty()) {
-      key_.name = identity.name;
-      dump_stem_ = DumpStem(key_.module, key_.name, context_.request_id);
-    }
-    if (fields.save_graphs())
-      saver_.emplace(*service_.dumps_, dump_stem_ + std::string(kGraphsSuffix),
-                     JobId{key_.module, context_.caller.name});
-    const std::string& caller = context_.caller.name;
-    log_->info("compiling module {}, name {}{}: {} bytes", Cite(key_.module), Cite(key_.name),
-               caller.empty() ? "" : " for " + Cite(caller), request_size_);
+    CompleteKey();
     return OkStatus();
   }
 
-  // Reads the graph, unless its bytes have come before.
-  StatusOr<GraphIdentity> Identify(const Pieces& bytes, std::optional<Graph>& graph) {
-    const bool needs_digest = cache_mode_ != CacheMode::kBypass;
-    const std::string raw_digest = needs_digest ? RawDigest(bytes) : "";
-    if (std::optional<GraphIdentity> known = service_.known_graphs_.Find(raw_digest))
-      return *std::move(known);
-    GK_RETURN_IF_ERROR(RefuseUnknownFields(bytes, *v1::Graph::descriptor(), context_.caller.user_agent));
-    GK_ASSIGN_OR_RETURN(graph, DecodeGraph(bytes, StandardOps(), context_.stop));
-    GraphIdentity identity{.name = Shorten(graph->text(graph->region(kMainRegion).name), kMaxKeyBytes)};
-    if (needs_digest) {
-      identity.digest = DigestOf(*graph);
-      service_.known_graphs_.Add(raw_digest, identity);
-    }
-    return identity;
+  Status ReadGraph(const std::stop_token& stop) {
+    GK_RETURN_IF_ERROR(
+        RefuseUnknownFields(graph_bytes_, *v1::Graph::descriptor(), context_.caller.user_agent));
+    GK_RETURN_IF_ERROR(Decode(stop));
+    identity_ = {.name = Shorten(graph_->text(graph_->region(kMainRegion).name), kMaxKeyBytes),
+                 .nodes = graph_->node_capacity()};
+    if (cache_mode_ == CacheMode::kBypass) return OkStatus();
+    identity_->digest = DigestOf(*graph_);
+    service_.known_graphs_.Add(raw_digest_, *identity_);
+    return OkStatus();
   }
 
-  ResultCache::Outcome Compile(Graph graph, const std::stop_token& stop) {
+  Status Decode(const std::stop_token& stop) {
+    GK_ASSIGN_OR_RETURN(graph_, DecodeGraph(graph_bytes_, StandardOps(), stop));
+    return OkStatus();
+  }
+
+  void CompleteKey() {
+    cache_key_.graph = identity_->digest;
+    if (key_.name.empty()) {
+      key_.name = identity_->name;
+      dump_stem_ = DumpStem(key_.module, key_.name, context_.request_id);
+    }
+  }
+
+  // Not before the request is accepted, since a flood must not fill the log.
+  void Announce() {
+    std::call_once(announced_, [&] {
+      const std::string& caller = context_.caller.name;
+      log_->info("compiling module {}, name {}{}: {} bytes", Cite(key_.module), Cite(key_.name),
+                 caller.empty() ? "" : " for " + Cite(caller), bytes_.size());
+    });
+  }
+
+  Status Admit(Admission::Work work, const std::stop_token& stop) {
+    work.request = bytes_;
+    work.give_back = [this] { graph_.reset(); };
+    return service_.admission_.Run(work, lease_, stop, *log_);
+  }
+
+  ResultCache::Outcome Produce(const std::stop_token& wanted) {
+    ResultCache::Outcome outcome;
+    const auto run = [&](const std::stop_token& stop) {
+      outcome = Guarded([&]() -> ResultCache::Outcome {
+        if (!graph_) GK_RETURN_IF_ERROR(Decode(stop));
+        return CompileGraph(*std::exchange(graph_, {}), stop);
+      });
+      if (!outcome.ok() && !absl::IsCancelled(outcome.status())) SaveReproducer(bytes_);
+      if (lease_.is_outgrown()) outcome = ResultCache::Outcome();
+      return outcome.status();
+    };
+    const size_t likely = LikelyBytesToCompile(bytes_.size(), identity_->nodes, settings_.kernel_target);
+    GK_RETURN_IF_ERROR(Guarded([&] {
+      return Admit(
+          {.keys = request_keys_, .step = Admission::Step::kCompile, .likely_bytes = likely, .run = run},
+          wanted);
+    }));
+    return outcome;
+  }
+
+  ResultCache::Outcome CompileGraph(Graph graph, const std::stop_token& stop) {
     GK_ASSIGN_OR_RETURN(const Compilation compilation, CompileObserved(std::move(graph), stop));
+    GK_RETURN_IF_ERROR(lease_.Expect(LeastBytesToEncode(compilation.graph)));
     service_.metrics_.GraphCompiled(Total(compilation.before), Total(compilation.after));
     if (!compilation.outcome.still_changing.empty()) service_.metrics_.FixedPointMissed(compilation.pipeline);
     if (!compilation.fusion.fault.ok()) service_.metrics_.FusionFellBack();
@@ -163,8 +278,14 @@ class Service::Call : public std::enable_shared_from_this<Call> {
 
   StatusOr<Compilation> CompileObserved(Graph graph, const std::stop_token& stop) {
     PassTimer timer([&](const PassRun& run, microseconds duration) { NotePass(run, duration); });
-    std::vector<PassObserver*> observers = {&timer};
-    if (saver_) observers.push_back(&*saver_);
+    FusionForecast forecast(lease_);
+    std::vector<PassObserver*> observers = {&timer, &forecast};
+    // A compile that starts again leaves the graphs of its first try alone.
+    if (saver_) dump_stem_ = DumpStem(key_.module, key_.name, context_.request_id);
+    if (saves_graphs_)
+      observers.push_back(&saver_.emplace(*service_.dumps_, dump_stem_ + std::string(kGraphsSuffix),
+                                          JobId{key_.module, context_.caller.name}));
+    response_.clear_pass_runs();
     std::chrono::nanoseconds planning{};
     const CompileHelp help{.observers = observers,
                            .stop = stop,
@@ -213,6 +334,7 @@ class Service::Call : public std::enable_shared_from_this<Call> {
   }
 
   void Deliver(const ResultCache::Delivery& delivery) {
+    Announce();
     service_.metrics_.CacheAnswered(delivery);
     response_.set_cache(static_cast<v1::CacheResult>(delivery.source));
     response_.set_miss_reason(static_cast<v1::MissReason>(delivery.reason));
@@ -254,7 +376,7 @@ class Service::Call : public std::enable_shared_from_this<Call> {
       Kept("the flight records", service_.recorder_.ExportUnwritten());
     }
     const auto elapsed = std::chrono::ceil<microseconds>(std::chrono::steady_clock::now() - start_);
-    service_.metrics_.RequestServed(request_size_, elapsed);
+    service_.metrics_.RequestServed(bytes_.size(), elapsed);
     service_.metrics_.RequestEnded(answer.status().code());
     if (answer.ok()) {
       const std::string_view reason = NameOf(static_cast<MissReason>(response_.miss_reason()));
@@ -283,9 +405,17 @@ class Service::Call : public std::enable_shared_from_this<Call> {
   Service& service_;
   const CallContext context_;
   const std::shared_ptr<spdlog::logger> log_;
-  const size_t request_size_;
+  const std::string_view bytes_;  // Valid during the steps.
   const Respond respond_;
-  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();  // As if it never queued.
+  std::optional<std::chrono::steady_clock::time_point> left_at_;  // When the latest step ended.
+  std::once_flag announced_;
+  Pieces graph_bytes_;
+  std::string raw_digest_;
+  RequestKeys request_keys_;
+  std::optional<GraphIdentity> identity_;
+  MemoryLease lease_;
+  std::optional<Graph> graph_;  // Not read until it is needed, and held for one step.
   v1::CompileResponse response_;
   RecordKey key_;
   std::string dump_stem_;
@@ -294,12 +424,14 @@ class Service::Call : public std::enable_shared_from_this<Call> {
   CacheMode cache_mode_ = CacheMode::kBypass;
   std::string reproducer_;  // Its path is for this caller alone, since it has the module and name in it.
   std::optional<GraphSaver> saver_;
+  bool has_compiler_ = false;
+  bool saves_graphs_ = false;
   bool eager_ = false;
   bool includes_order_ = false;
 };
 
-void Service::Compile(std::string_view request, CallContext context, Respond respond) {
-  std::make_shared<Call>(*this, std::move(context), request.size(), std::move(respond))->Start(request);
+std::shared_ptr<CompileCall> Service::Begin(std::string_view request, CallContext context, Respond respond) {
+  return std::make_shared<Call>(*this, request, std::move(context), std::move(respond));
 }
 
 }  // namespace graphkiln

@@ -12,6 +12,7 @@ namespace graphkiln {
 struct GraphIdentity {
   std::string digest;  // Of the graph as we would encode it.
   std::string name;
+  size_t nodes = 0;
 };
 
 // By the digest of a graph's bytes as they came. Thread-safe.

@@ -7,6 +7,7 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include "core/base/build_name.h"
 #include "core/kernels/pipeline.h"
 
 namespace graphkiln {
@@ -76,8 +77,8 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
       family(BuildCounter(), "denied_calls_total", "Calls of any method that lacked a credential.");
   for (const StatusCode code : {StatusCode::kUnauthenticated, StatusCode::kPermissionDenied})
     denied_calls_[code] = &denied.Add({{"status", StatusLabel(code)}});
-  family(BuildGauge(), "build_info", "Always 1, with the server's version as a label.")
-      .Add({{"version", GRAPHKILN_VERSION}})
+  family(BuildGauge(), "build_info", "Always 1, with the server's version and build as labels.")
+      .Add({{"version", GRAPHKILN_VERSION}, {"build", BuildName()}})
       .Set(1);
   dump_failures_ =
       &family(BuildCounter(), "dump_failures_total", "Records and other dumps that could not be kept.")
@@ -142,11 +143,14 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
 std::string Metrics::Page(const std::vector<Reading>& readings) const {
   using prometheus::MetricType;
   std::vector<prometheus::MetricFamily> families = registry_->Collect();
-  for (const auto& [name, help, value] : readings) {
-    families.push_back({.name = name,
-                        .help = help,
-                        .type = name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge,
-                        .metric = {{.counter = {value}, .gauge = {value}}}});
+  for (const auto& [name, help, value, labels] : readings) {
+    auto family = std::ranges::find(families, name, &prometheus::MetricFamily::name);
+    if (family == families.end()) {
+      const MetricType type = name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge;
+      family = families.insert(family, {.name = name, .help = help, .type = type});
+    }
+    family->metric.push_back({.counter = {value}, .gauge = {value}});
+    for (const auto& [label, text] : labels) family->metric.back().label.push_back({label, text});
   }
   return prometheus::TextSerializer().Serialize(families);
 }

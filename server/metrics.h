@@ -1,4 +1,4 @@
-// What Prometheus sees. Every series exists from the start, and no label comes from a caller's text.
+// What Prometheus sees. Every metric exists from the start, and no label comes from a request's text.
 #pragma once
 
 #include <chrono>
@@ -34,6 +34,7 @@ struct Reading {
   std::string name;
   std::string help;
   double value;
+  std::map<std::string, std::string> labels;  // Readings of one name differ in these.
 };
 
 // Thread-safe.

@@ -58,6 +58,8 @@ Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> 
                 evictions_.listener()),
       disk_cache_(OpenDiskCache(options, *log_)),
       store_(std::move(store)),
+      admission_(options.admission, options.dump_dir.empty() ? options.cache_dir : options.dump_dir,
+                 dumps_.get(), store_ ? &store_->crash_marks() : nullptr, *log_),
       cache_(options.memory_cache_max_bytes, disk_cache_.get(), store_.get()),
       kernels_(options.toolchain, options.kernel_cache_max_bytes,
                std::bind_front(&Metrics::KernelAsked, &metrics_), store_.get()),
@@ -80,7 +82,9 @@ Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> 
 
 StatusOr<std::string> Service::Compile(std::string_view request) {
   const auto promise = std::make_shared<std::promise<StatusOr<CompileAnswer>>>();
-  Compile(request, {}, [promise](StatusOr<CompileAnswer> answer) { promise->set_value(std::move(answer)); });
+  const std::shared_ptr<CompileCall> call = Begin(
+      request, {}, [promise](StatusOr<CompileAnswer> answer) { promise->set_value(std::move(answer)); });
+  if (!call->AnswerFromMemory()) call->Compile();
   GK_ASSIGN_OR_RETURN(const CompileAnswer answer, promise->get_future().get());
   return answer.head + answer.rest->result;
 }
@@ -164,6 +168,7 @@ StatusOr<v1::PurgeCacheResponse> Service::PurgeCache(const Caller& caller) {
 
 // Kernels go first, since results are made of them.
 StatusOr<Purged> Service::EmptyCaches() {
+  admission_.quarantine().Clear();
   kernels_.Clear();
   return cache_.Purge();
 }
@@ -179,6 +184,10 @@ std::vector<Reading> Service::ReadLevels() const {
       {"graphkiln_memory_cache_size_bytes", "Size of the cached results in memory.", cache_.bytes()},
       {"graphkiln_disk_cache_size_bytes", "Size of the cached results on disk.",
        disk_cache_ ? disk_cache_->bytes() : 0},
+      {"graphkiln_memory_cache_evictions_total", "Results that left memory for want of room.",
+       cache_.evictions()},
+      {"graphkiln_disk_cache_evictions_total", "Results that left the disk for want of room.",
+       disk_cache_ ? disk_cache_->evictions() : 0},
       {"graphkiln_records", "Flight records held in memory.", recorder_.size()},
       {"graphkiln_records_size_bytes", "Memory that flight records take.", recorder_.bytes()},
       {"graphkiln_dumps_total", "Files written to the dump directory.", dumps_ ? dumps_->files_written() : 0},
@@ -187,7 +196,12 @@ std::vector<Reading> Service::ReadLevels() const {
   };
   std::ranges::move(ranks_.ReadLevels(), std::back_inserter(readings));
   std::ranges::move(StoreKeeper::Read(store_keeper_.get()), std::back_inserter(readings));
+  std::ranges::move(admission_.Read(), std::back_inserter(readings));
   return readings;
+}
+
+CacheShare Service::CacheShareOf(const std::string& caller) const {
+  return {cache_.bytes_of(caller), disk_cache_ ? disk_cache_->bytes_of(caller) : 0};
 }
 
 }  // namespace graphkiln

@@ -12,6 +12,7 @@
 #include <spdlog/fwd.h>
 
 #include "graphkiln/v1/compiler.pb.h"
+#include "server/admission.h"
 #include "server/caller.h"
 #include "server/eviction_log.h"
 #include "server/known_graphs.h"
@@ -40,6 +41,7 @@ struct ServiceOptions {
   size_t cache_max_bytes = size_t{4} << 30U;
   std::vector<std::string> no_uploads_from;  // Callers.
   size_t max_nodes = 2'000'000;
+  AdmissionOptions admission;
   JobLimits jobs;
   kernels::Toolchain toolchain;
   size_t kernel_cache_max_bytes = size_t{64} << 20U;
@@ -64,17 +66,37 @@ struct CompileAnswer {
   std::shared_ptr<const CachedResult> rest;
 };
 
+// One request, on its way through ever slower steps. Each may be taken on another thread, and the first that
+// gives true is the last.
+class CompileCall {
+ public:
+  virtual ~CompileCall() = default;
+
+  // Comes first. It waits for nothing, and reads no graph.
+  virtual bool AnswerFromMemory() = 0;
+  // May be left out, and is of no use unless `may_be_stored`. It waits for no compile.
+  virtual bool AnswerFromStorage() = 0;
+  virtual void Compile() = 0;
+
+  virtual bool may_be_stored() const = 0;
+};
+
+struct CacheShare {
+  size_t memory_bytes = 0;
+  size_t disk_bytes = 0;
+};
+
 // Thread-safe.
 class Service {
  public:
   Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> log,
           std::unique_ptr<SharedStore> store = nullptr);
 
-  // Takes a serialised CompileRequest. One that is merged into another gets its answer after this has
-  // returned, on that one's thread.
+  // Takes a serialised CompileRequest, which outlives the call's steps. One that is merged into another gets
+  // its answer after its last step, on that one's thread.
   using Respond = std::function<void(StatusOr<CompileAnswer>)>;
-  void Compile(std::string_view request, CallContext context, Respond respond);
-  // The same, and waits for the serialised CompileResponse.
+  std::shared_ptr<CompileCall> Begin(std::string_view request, CallContext context, Respond respond);
+  // Takes all the steps, and waits for the serialised CompileResponse.
   StatusOr<std::string> Compile(std::string_view request);
 
   RankService& ranks() { return ranks_; }
@@ -93,6 +115,8 @@ class Service {
   const Metrics& metrics() const { return metrics_; }
   // How full the caches, the recorder and the job board are.
   std::vector<Reading> ReadLevels() const;
+  CacheShare CacheShareOf(const std::string& caller) const;
+  Quarantine& quarantine() { return admission_.quarantine(); }
   spdlog::logger& log() const { return *log_; }
   const WorkInProgress& work_in_progress() const { return work_; }
   const DumpDirectory* dumps() const { return dumps_.get(); }  // Null if there is none.
@@ -107,12 +131,13 @@ class Service {
   std::shared_ptr<spdlog::logger> log_;
   Metrics metrics_;
   EvictionLog evictions_{metrics_, *log_};
-  WorkInProgress work_{kMaxThreads + 1};
+  WorkInProgress work_{2 * kMaxThreads};
   std::unique_ptr<DumpDirectory> dumps_;
   FlightRecorder recorder_;
   KnownGraphs known_graphs_;
   std::unique_ptr<DiskCache> disk_cache_;
   std::unique_ptr<SharedStore> store_;  // Null if there is none.
+  Admission admission_;
   ResultCache cache_;
   KernelCache kernels_;
   RankService ranks_;

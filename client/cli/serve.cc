@@ -5,12 +5,14 @@
 #include <thread>
 
 #include <absl/cleanup/cleanup.h>
+#include <grpc/grpc.h>
 #include <spdlog/logger.h>
 
 #include "client/cli/commands.h"
 #include "core/base/build_name.h"
 #include "server/crash_report.h"
 #include "server/edge/library_logs.h"
+#include "server/edge/memory_division.h"
 #include "server/line_writer.h"
 
 namespace graphkiln::cli {
@@ -71,26 +73,33 @@ Status Run(const ServeCommand& command) {
   const std::shared_ptr<spdlog::logger> log = MakeNonBlockingLog(command.log_level, command.log_format);
   const absl::Cleanup flush = [&] { log->flush(); };
   TakeOverLibraryLogs(log);
+  grpc_init();  // Never undone: after a write that had to wait, gRPC takes ten seconds to shut down.
   GK_ASSIGN_OR_RETURN(std::unique_ptr<SharedStore> store, SharedStore::Open(command.store));
-  Service service(command.service, log, std::move(store));
+  ServerOptions server_options = command.server;
+  ServiceOptions service_options = command.service;
+  DivideMemory(server_options, service_options, *log);
+  // A private server is killed with its job, which is no request's fault.
+  service_options.admission.quarantines = server_options.listen != "private";
+  Service service(service_options, log, std::move(store));
   const DumpName crash_file{.file =
                                 DumpStem("graphkiln", "crash", NewRequestId()) + std::string(kOrderSuffix)};
   const CrashReport crash_report(service.work_in_progress(), command.log_format,
                                  service.dumps() != nullptr ? service.dumps()->PathOf(crash_file) : "");
-  GK_ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server, GrpcServer::Start(command.server, service));
+  GK_ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server, GrpcServer::Start(server_options, service));
   LineWriter output(STDOUT_FILENO);
   output.Write(fmt::format("listening on {}\n", server->address()));
   if (!server->metrics_address().empty())
     output.Write(fmt::format("metrics on http://{}/metrics\n", server->metrics_address()));
   output.Flush();  // So that they come before the log, where both go to one place.
-  log->info("serving on {} with {} threads, as {}", server->address(), command.server.pool.threads,
-            BuildName());
+  log->info("serving on {} with {} threads and {} MiB for compiles, as {}", server->address(),
+            server_options.pool.threads, service_options.admission.memory_bytes >> 20U, BuildName());
 
   if (command.stop_with_stdin) StopAtEndOfStdin();
   int received = 0;
   sigwait(&stop_signals, &received);
   ExitAtNextSignal(stop_signals);
   server->Withdraw();
+  service.quarantine().StopNoting();
   log->info("stopping: accepted requests will be answered, unless a second signal comes");
   std::this_thread::sleep_for(command.drain_delay);
   server.reset();

@@ -7,7 +7,7 @@
 #include "client/cli/flags.h"
 #include "core/base/files.h"
 #include "core/base/settings_file.h"
-#include "server/parts/cpu_limit.h"
+#include "server/parts/machine_limits.h"
 
 namespace graphkiln::cli {
 namespace {
@@ -49,6 +49,10 @@ void AddLoadFlags(CLI::App& app, ServerOptions& server, ServiceOptions& service)
   app.option_defaults()->group("Load");
   server.pool.threads = std::min(UsableCores(), kMaxThreads);
   AddCount(app, "--threads", server.pool.threads, kMaxThreads, "How many compiles run at once");
+  server.max_memory_bytes = UsableMemory();
+  AddSize(app, "--max-memory-bytes", server.max_memory_bytes,
+          "Memory for the whole server. By default its cgroup's limit, or the machine's")
+      ->check(CLI::Range(size_t{64} << 20U, size_t{1} << 50U).description(""));
   AddCount(app, "--max-queue", server.pool.queue.requests, 65536, "How many may wait");
   AddSize(app, "--max-queue-bytes", server.pool.queue.bytes, "Their size in all")->default_str("1GiB");
   AddSize(app, "--max-request-bytes", server.max_request_bytes, "The largest request")

@@ -1,7 +1,5 @@
 #include "server/edge/compile_endpoint.h"
 
-#include <malloc.h>
-
 #include <absl/strings/numbers.h>
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/wire_format_lite.h>
@@ -96,7 +94,7 @@ CompileEndpoint::CompileEndpoint(PoolLimits limits, size_t max_request_bytes, Se
       service_(service),
       authenticator_(authenticator),
       refusals_(refusals),
-      pool_(limits) {}
+      lanes_(limits, service) {}
 
 void CompileEndpoint::Close() {
   if (const std::scoped_lock lock(events_mutex_); events_ && !std::exchange(events_closed_, true))
@@ -142,6 +140,7 @@ void CompileEndpoint::Poll() {
 }
 
 void CompileEndpoint::Welcome(Call& call) {
+  NameBuild(call.grpc);
   if (call.grpc.method() != kCompileMethod) {
     call.Finish(absl::UnimplementedError("this server has no method " + Cite(call.grpc.method())));
   } else if (const Status admitted = Admit(call); !admitted.ok()) {
@@ -152,6 +151,7 @@ void CompileEndpoint::Welcome(Call& call) {
 Status CompileEndpoint::Admit(Call& call) {
   GK_ASSIGN_OR_RETURN(call.context.caller, authenticator_.Identify(call.grpc));
   call.context.deadline = call.grpc.deadline();
+  lanes_.callers().NoteRequest(call.context.caller.name);
   const auto& headers = call.grpc.client_metadata();
   if (const auto header = headers.find(kRequestBytesHeader); header != headers.end()) {
     call.is_announced = true;
@@ -166,9 +166,8 @@ Status CompileEndpoint::Admit(Call& call) {
   // Large requests share the queue's room as they travel. Small ones have as much again, so that they still
   // get in.
   const bool is_small = call.announced_bytes <= kSmallRequestBytes;
-  const size_t held = arriving_bytes_ + (is_small ? 0 : pool_.load().queued_bytes);
-  const size_t room =
-      is_small ? std::max(2 * max_queue_bytes_, max_queue_bytes_ + max_request_bytes_) : max_queue_bytes_;
+  const size_t held = arriving_bytes_ + lanes_.queued_bytes();
+  const size_t room = is_small ? RoomForRequests(max_queue_bytes_, max_request_bytes_) : max_queue_bytes_;
   // What a caller has under way counts twice against it, so that one who stalls leaves room for the others.
   const auto own = arrivals_.find(call.context.caller.name);
   if (held > 0 && held + (own == arrivals_.end() ? 0 : own->second.bytes) + call.announced_bytes > room) {
@@ -177,11 +176,11 @@ Status CompileEndpoint::Admit(Call& call) {
   }
   arriving_bytes_ += call.announced_bytes;
   arrivals_[call.context.caller.name].bytes += call.announced_bytes;
-  Read(call);
+  StartReading(call);
   return OkStatus();
 }
 
-void CompileEndpoint::Read(Call& call) {
+void CompileEndpoint::StartReading(Call& call) {
   Arrivals& own = arrivals_[call.context.caller.name];
   if (!call.is_announced) {
     if (own.unannounced == kMostUnannounced) return own.waiting.push_back(&call);
@@ -199,7 +198,7 @@ void CompileEndpoint::Receive(Call& call, bool has_read_one) {
     return Refuse(call, absl::CancelledError("no whole request came within the limit of size"));
   if (call.requests > 1)
     return Refuse(call, absl::UnimplementedError("Compile takes one request, not a stream"));
-  if (const Status queued = Enqueue(call); !queued.ok()) Refuse(call, queued);
+  Enqueue(call);
 }
 
 void CompileEndpoint::NoteRead(const Call& call) {
@@ -209,43 +208,39 @@ void CompileEndpoint::NoteRead(const Call& call) {
   if (!call.is_announced) {
     --own.unannounced;
     if (!own.waiting.empty()) {
-      Read(*own.waiting.front());
+      StartReading(*own.waiting.front());
       own.waiting.pop_front();
     }
   }
   if (own.bytes == 0) arrivals_.erase(call.context.caller.name);
 }
 
-Status CompileEndpoint::Enqueue(Call& call) {
-  const Status queued =
-      pool_.Submit({.caller = call.context.caller.name,
-                    .job = PeekAtJob(call.request),
-                    .bytes = call.request.Length(),
-                    .run = [this, &call, now = std::chrono::steady_clock::now()] { Answer(call, now); }});
-  return absl::IsResourceExhausted(queued) ? Busy(call, queued) : queued;
+void CompileEndpoint::Enqueue(Call& call) {
+  const auto take_bytes = [&call] {
+    grpc::Slice bytes;
+    std::ignore = call.request.DumpToSingleSlice(&bytes);  // It has been read, and so cannot fail.
+    call.request.Clear();
+    return bytes;
+  };
+  const auto respond = [&call](const StatusOr<CompileAnswer>& answer) {
+    if (!answer.ok()) return call.Finish(answer.status());
+    call.stream.WriteAndFinish(ToBuffer(*answer), {}, grpc::Status::OK, &call.answered);
+  };
+  const auto refuse = [this, &call](const Status& status) {
+    Refuse(call, absl::IsResourceExhausted(status) ? Busy(call, status) : status);
+  };
+  lanes_.Submit({.context = call.context,
+                 .job = PeekAtJob(call.request),
+                 .size = call.request.Length(),
+                 .take_bytes = take_bytes,
+                 .respond = respond,
+                 .refuse = refuse});
 }
 
-Status CompileEndpoint::Busy(Call& call, const Status& status) const {
-  call.retry_after = pool_.load().retry_after;
+Status CompileEndpoint::Busy(Call& call, const Status& status) {
+  lanes_.callers().NoteRefusal(call.context.caller.name);
+  call.retry_after = lanes_.load().retry_after;
   return status;
-}
-
-void CompileEndpoint::Answer(Call& call, std::chrono::steady_clock::time_point queued_at) {
-  service_.metrics().RequestWaited(std::chrono::steady_clock::now() - queued_at);
-  if (const Status wanted = call.context.CheckWanted(); !wanted.ok())
-    return Refuse(call, At("in the queue", wanted));
-  grpc::Slice request;
-  if (!call.request.DumpToSingleSlice(&request).ok())
-    return Refuse(call, Invalid("the call carries no request"));
-  call.request.Clear();
-  call.context.spread = std::bind_front(&ThreadPool::Share, &pool_);
-  service_.Compile({reinterpret_cast<const char*>(request.begin()), request.size()}, call.context,
-                   [&call](const StatusOr<CompileAnswer>& answer) {
-                     if (!answer.ok()) return call.Finish(answer.status());
-                     call.stream.WriteAndFinish(ToBuffer(*answer), {}, grpc::Status::OK, &call.answered);
-                   });
-  // Or each thread would keep the memory of the largest graph that it has ever had.
-  if (request.size() > kSmallRequestBytes) malloc_trim(0);
 }
 
 void CompileEndpoint::Refuse(Call& call, const Status& status) {

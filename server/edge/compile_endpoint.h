@@ -1,8 +1,8 @@
-// Takes Compile calls from gRPC to the pool, and their answers back.
+// Takes Compile calls from gRPC to the lanes, and their answers back.
 //
 // It uses gRPC's generic, asynchronous API. That shows a call before its request has travelled, so that one
-// can be refused for free; and it gives raw bytes, so that parsing happens on the pool and a bad request gets
-// a real message.
+// can be refused for free; and it gives raw bytes, so that parsing happens on other threads and a bad request
+// gets a real message.
 #pragma once
 
 #include <deque>
@@ -15,11 +15,16 @@
 #include <grpcpp/server_builder.h>
 
 #include "server/edge/authenticator.h"
+#include "server/edge/lanes.h"
 #include "server/edge/refusal_log.h"
-#include "server/parts/thread_pool.h"
 #include "server/service.h"
 
 namespace graphkiln {
+
+// The most that requests take while they travel or wait.
+inline size_t RoomForRequests(size_t max_queue_bytes, size_t max_request_bytes) {
+  return max_queue_bytes + std::max(max_queue_bytes, max_request_bytes);
+}
 
 class CompileEndpoint {
  public:
@@ -32,11 +37,12 @@ class CompileEndpoint {
   // Once that server has started.
   void Start();
   // Refuses new calls, and returns when every accepted one has its answer.
-  void Drain() { pool_.Drain(); }
+  void Drain() { lanes_.Drain(); }
   // After gRPC's server has shut down, and before it is destroyed: the last events still refer to it.
   void Close();
 
-  PoolLoad load() const { return pool_.load(); }
+  PoolLoad load() const { return lanes_.load(); }
+  std::vector<Reading> Read() const { return lanes_.Read(); }
 
  private:
   struct Call;
@@ -51,20 +57,19 @@ class CompileEndpoint {
   void Poll();
   void Welcome(Call& call);
   Status Admit(Call& call);
-  void Read(Call& call);
+  void StartReading(Call& call);
   void Receive(Call& call, bool has_read_one);
   void NoteRead(const Call& call);
-  Status Enqueue(Call& call);
-  void Answer(Call& call, std::chrono::steady_clock::time_point queued_at);
+  void Enqueue(Call& call);
   void Refuse(Call& call, const Status& status);
-  Status Busy(Call& call, const Status& status) const;
+  Status Busy(Call& call, const Status& status);
 
   const size_t max_queue_bytes_;
   const size_t max_request_bytes_;
   Service& service_;
   Authenticator& authenticator_;
   RefusalLog& refusals_;
-  ThreadPool pool_;
+  Lanes lanes_;
   grpc::AsyncGenericService generic_;
   std::unique_ptr<grpc::ServerCompletionQueue> events_;
   std::map<std::string, Arrivals> arrivals_;  // By caller. For the poller alone.

@@ -135,7 +135,8 @@ class RunningServer final : public GrpcServer {
     std::vector<Reading> readings = {
         {"graphkiln_ready", "1 while the server wants new calls.", is_ready_.load()},
         {"graphkiln_threads", "Threads for compiles.", options_.pool.threads},
-        {"graphkiln_busy_threads", "Threads that are at work on a compile.", load.running},
+        {"graphkiln_busy_threads", "Threads that are at work on a compile or its kernels.", load.busy},
+        {"graphkiln_max_memory_bytes", "Memory for the whole server.", options_.max_memory_bytes},
         {"graphkiln_queue_depth", "Compile requests that wait for a thread.", load.queued},
         {"graphkiln_queue_max_depth", "How many compile requests may wait.", options_.pool.queue.requests},
         {"graphkiln_queue_size_bytes", "Size of the compile requests that wait.", load.queued_bytes},
@@ -144,6 +145,7 @@ class RunningServer final : public GrpcServer {
         {"graphkiln_dropped_log_lines_total", "Lines of the log that standard error did not take.",
          DroppedLines(service_.log())},
     };
+    std::ranges::move(compiles_.Read(), std::back_inserter(readings));
     std::ranges::move(service_.ReadLevels(), std::back_inserter(readings));
     std::ranges::move(ReadProcess(), std::back_inserter(readings));
     return service_.metrics().Page(readings);

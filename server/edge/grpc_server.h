@@ -16,6 +16,7 @@ struct ServerOptions {
   std::string metrics_listen = "127.0.0.1:9447";  // "off" or empty for none.
   PoolLimits pool;
   int max_request_bytes = 512 << 20;
+  size_t max_memory_bytes = 0;  // For DivideMemory.
   SecurityOptions security;
 };
 

@@ -62,6 +62,7 @@ void RankEndpoint::Poll() {
 }
 
 void RankEndpoint::Serve(const std::shared_ptr<Call>& call) {
+  NameBuild(call->grpc);
   const auto respond = [this, call](const StatusOr<v1::CheckRanksResponse>& answer) {
     const std::shared_lock lock(closing_);
     if (is_closed_) return;

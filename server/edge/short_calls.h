@@ -82,6 +82,7 @@ class ShortCalls final : public v1::Compiler::WithRawMethod_CheckRanks<
   template <typename Response>
   grpc::Status Serve(grpc::ServerContext& context, const google::protobuf::Message& request,
                      Response& response, const auto& call) {
+    NameBuild(context);
     const StatusOr<Caller> caller = Admit(context, request);
     StatusOr<Response> answer = caller.ok() ? StatusOr<Response>(call(*caller)) : caller.status();
     if (!answer.ok()) return Refuse(context, answer.status());

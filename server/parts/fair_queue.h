@@ -35,6 +35,10 @@ class FairQueue {
 
   size_t size() const { return total_.requests; }
   size_t bytes() const { return total_.bytes; }
+  size_t size_of(const std::string& caller) const {
+    const auto found = callers_.find(caller);
+    return found != callers_.end() ? found->second.requests : 0;
+  }
 
   // RESOURCE_EXHAUSTED if there is no room. An empty queue takes any size, which could otherwise never run.
   Status Push(Task task);

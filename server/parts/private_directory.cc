@@ -105,6 +105,10 @@ StatusOr<std::string> PrivateDirectory::Read(const std::string& name, size_t max
   return file.Read(max_bytes);
 }
 
+bool PrivateDirectory::IsInUse(const std::string& name) const {
+  return flock(OpenFile(name).get(), LOCK_SH | LOCK_NB) != 0;
+}
+
 bool PrivateDirectory::Remove(const std::string& name) const {
   return unlinkat(descriptor_.get(), name.c_str(), 0) == 0 || errno == ENOENT;
 }
@@ -130,7 +134,7 @@ std::vector<fs::directory_entry> PrivateDirectory::TakeStock() const {
   for (const fs::directory_entry& entry : List()) {
     if (const std::string name = entry.path().filename(); !IsPartialFileName(name)) {
       entries.push_back(entry);
-    } else if (flock(OpenFile(name).get(), LOCK_SH | LOCK_NB) == 0) {
+    } else if (!IsInUse(name)) {
       Remove(name);
     }
   }

@@ -31,6 +31,8 @@ class PrivateDirectory {
   size_t Shortfall(const Status& written, size_t space) const;
   // Only a file that this user owns, and not through a link.
   StatusOr<std::string> Read(const std::string& name, size_t max_bytes) const;
+  // Whether some process holds a lock on it.
+  bool IsInUse(const std::string& name) const;
   // True if it is gone.
   bool Remove(const std::string& name) const;
   void RemoveFolderIfEmpty(const std::string& name) const;

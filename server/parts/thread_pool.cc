@@ -13,9 +13,14 @@ constexpr double kWeightOfLatest = 0.1;
 
 }  // namespace
 
-ThreadPool::ThreadPool(PoolLimits limits) : thread_count_(limits.threads), queue_(limits.queue) {
-  for (size_t i = 0; i < limits.threads; ++i) threads_.emplace_back([this] { Work(); });
-  threads_.emplace_back([this] { WorkAsSpare(); });
+ThreadPool::ThreadPool(PoolLimits limits, const std::function<void()>& prepare)
+    : thread_count_(limits.threads), queue_(limits.queue) {
+  for (size_t i = 0; i <= limits.threads; ++i) {
+    threads_.emplace_back([this, prepare, is_spare = i == 0] {
+      if (prepare) prepare();
+      is_spare ? WorkAsSpare() : Work();
+    });
+  }
 }
 
 Status ThreadPool::Submit(Task task) {
@@ -29,23 +34,42 @@ Status ThreadPool::Submit(Task task) {
   return OkStatus();
 }
 
-void ThreadPool::Share(size_t count, const std::function<void(size_t)>& work) {
-  if (count == 0) return;
-  Shared shared{work, count};
-  std::unique_lock lock(mutex_);
-  shared_.push_back(&shared);
-  wake_.notify_all();
-  while (shared.taken < count) Help(shared, lock);
-  shared_done_.wait(lock, [&] { return shared.done == count; });
+bool ThreadPool::SubmitIfIdle(Task task) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (draining_ || running_bytes_.size() + queue_.size() >= thread_count_) return false;
+    if (!queue_.Push(std::move(task)).ok()) return false;
+  }
+  wake_.notify_one();
+  return true;
 }
 
-void ThreadPool::Help(Shared& shared, std::unique_lock<std::mutex>& lock) {
-  const size_t index = shared.taken++;
-  if (shared.taken == shared.count) shared_.remove(&shared);
-  lock.unlock();
-  shared.work(index);
-  lock.lock();
-  if (++shared.done == shared.count) shared_done_.notify_all();
+void ThreadPool::Share(const std::string& caller, size_t count, const std::function<void(size_t)>& work) {
+  size_t taken = 0;
+  size_t workers = 1;
+  const auto share = [&] {
+    const size_t tasks = std::max<size_t>(running_bytes_.size() + queue_.size(), 1);
+    return (thread_count_ + tasks - 1) / tasks;
+  };
+  const auto take_one = [&](std::unique_lock<std::mutex>& lock) {
+    const size_t index = taken++;
+    lock.unlock();
+    work(index);
+    lock.lock();
+  };
+  const auto help = [&] {
+    std::unique_lock lock(mutex_);
+    ++busy_[caller];
+    while (taken < count && workers <= share()) take_one(lock);
+    --workers;
+    NoteIdle(caller);
+  };
+  std::vector<std::jthread> helpers;  // They are joined once the lock is free.
+  std::unique_lock lock(mutex_);
+  while (taken < count) {
+    for (; workers < std::min(share(), count - taken); ++workers) helpers.emplace_back(help);
+    take_one(lock);
+  }
 }
 
 void ThreadPool::Drain() {
@@ -62,7 +86,15 @@ PoolLoad ThreadPool::load() const {
   const std::scoped_lock lock(mutex_);
   const auto half =
       std::chrono::ceil<std::chrono::milliseconds>(usual_time_ * queue_.size() / (2 * thread_count_));
-  return {running_bytes_.size(), queue_.size(), queue_.bytes(), std::clamp(half, 50ms, 5000ms)};
+  size_t busy = 0;
+  for (const auto& [caller, threads] : busy_) busy += threads;
+  return {busy, queue_.size(), queue_.bytes(), std::clamp(half, 50ms, 5000ms)};
+}
+
+CallerLoad ThreadPool::load_of(const std::string& caller) const {
+  const std::scoped_lock lock(mutex_);
+  const auto busy = busy_.find(caller);
+  return {busy != busy_.end() ? busy->second : 0, queue_.size_of(caller)};
 }
 
 bool ThreadPool::NeedsSpare() const {
@@ -70,22 +102,28 @@ bool ThreadPool::NeedsSpare() const {
   return bytes && running_bytes_.size() == thread_count_ && *bytes * kMuchLarger <= *running_bytes_.begin();
 }
 
+void ThreadPool::Run(Task task, std::unique_lock<std::mutex>& lock) {
+  ++busy_[task.caller];
+  lock.unlock();
+  std::exchange(task.run, {})();  // What it holds is freed without the lock.
+  lock.lock();
+  NoteIdle(task.caller);
+}
+
+void ThreadPool::NoteIdle(const std::string& caller) {
+  if (--busy_[caller] == 0) busy_.erase(caller);
+}
+
 void ThreadPool::Work() {
   std::unique_lock lock(mutex_);
   while (true) {
-    wake_.wait(lock, [&] { return draining_ || queue_.size() > 0 || !shared_.empty(); });
-    if (queue_.size() == 0 && !shared_.empty()) {
-      Help(*shared_.front(), lock);
-      continue;
-    }
+    wake_.wait(lock, [&] { return draining_ || queue_.size() > 0; });
     if (queue_.size() == 0) return;
-    const Task task = queue_.Pop();
+    Task task = queue_.Pop();
     const auto running = running_bytes_.insert(task.bytes);
     if (NeedsSpare()) wake_spare_.notify_one();
-    lock.unlock();
     const auto start = std::chrono::steady_clock::now();
-    task.run();
-    lock.lock();
+    Run(std::move(task), lock);
     usual_time_ += (std::chrono::steady_clock::now() - start - usual_time_) * kWeightOfLatest;
     running_bytes_.erase(running);
   }
@@ -96,10 +134,7 @@ void ThreadPool::WorkAsSpare() {
   while (true) {
     wake_spare_.wait(lock, [&] { return draining_ || NeedsSpare(); });
     if (!NeedsSpare()) return;
-    const Task task = queue_.PopSmall();
-    lock.unlock();
-    task.run();
-    lock.lock();
+    Run(queue_.PopSmall(), lock);
   }
 }
 

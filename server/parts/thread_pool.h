@@ -3,7 +3,7 @@
 
 #include <chrono>
 #include <condition_variable>
-#include <list>
+#include <map>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -19,7 +19,7 @@ struct PoolLimits {
 };
 
 struct PoolLoad {
-  size_t running = 0;
+  size_t busy = 0;  // Threads at work, with the spare one and those that help a task.
   size_t queued = 0;
   size_t queued_bytes = 0;
   // About half of the time that the queue will take, so that those who come back then find it short and not
@@ -27,34 +27,40 @@ struct PoolLoad {
   std::chrono::milliseconds retry_after{};
 };
 
+struct CallerLoad {
+  size_t busy = 0;
+  size_t queued = 0;
+};
+
 // Thread-safe. One spare thread takes a small task while all the others are on tasks at least 16 times its
 // size, so that huge graphs never hold small ones up.
 class ThreadPool {
  public:
-  explicit ThreadPool(PoolLimits limits);
+  // Each thread calls `prepare` first, if there is one.
+  explicit ThreadPool(PoolLimits limits, const std::function<void()>& prepare = {});
   ~ThreadPool() { Drain(); }
 
   // A task that is accepted will run. Otherwise RESOURCE_EXHAUSTED, or UNAVAILABLE once draining has begun.
   Status Submit(Task task);
+  // Accepts it only if it will start at once.
+  bool SubmitIfIdle(Task task);
 
-  // For a task: calls work(0) to work(count - 1), with the help of threads that have no request to take, and
-  // returns when all have. `work` does not throw.
-  void Share(size_t count, const std::function<void(size_t)>& work);
+  // For a task of `caller`: calls work(0) to work(count - 1), and returns when all have. `work` does not
+  // throw.
+  //
+  // A call starts only while the task has fewer under way than its share: the threads, divided among the
+  // tasks that run. The helpers are threads of their own, so a new task never waits for one that is stuck.
+  void Share(const std::string& caller, size_t count, const std::function<void(size_t)>& work);
 
   // Accepts no more, and returns when all that was accepted is done. For one thread to call.
   void Drain();
 
   PoolLoad load() const;
+  CallerLoad load_of(const std::string& caller) const;
 
  private:
-  struct Shared {
-    const std::function<void(size_t)>& work;
-    size_t count = 0;
-    size_t taken = 0;
-    size_t done = 0;
-  };
-
-  void Help(Shared& shared, std::unique_lock<std::mutex>& lock);
+  void Run(Task task, std::unique_lock<std::mutex>& lock);
+  void NoteIdle(const std::string& caller);
   void Work();
   void WorkAsSpare();
   bool NeedsSpare() const;
@@ -63,9 +69,8 @@ class ThreadPool {
   mutable std::mutex mutex_;  // Guards all below but the threads.
   std::condition_variable wake_;
   std::condition_variable wake_spare_;
-  std::condition_variable shared_done_;
   FairQueue queue_;
-  std::list<Shared*> shared_;            // Those with work that nobody has taken.
+  std::map<std::string, size_t> busy_;   // Threads by caller.
   std::multiset<size_t> running_bytes_;  // Without the spare thread's.
   std::chrono::duration<double, std::milli> usual_time_{};
   bool draining_ = false;

@@ -58,6 +58,7 @@ StatusOr<Generation> SharedStore::CheckIn(Generation own) {
       NumberIn(seal_.Open(purge_name_, std::move(replies[0].text)).value_or(""), kGeneration);
   if (stored < own) pool_.Probe({{"SET", purge_name_, PurgeValue(own)}}).IgnoreError();
   leases_.Renew().IgnoreError();
+  crash_marks_.Renew().IgnoreError();
   return std::max(stored, own);
 }
 

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "server/store/crash_marks.h"
 #include "server/store/leases.h"
 
 namespace graphkiln {
@@ -49,6 +50,7 @@ class SharedStore {
   Status RemoveEntries(size_t& removed);
   Status Announce(Generation generation);
 
+  CrashMarks& crash_marks() { return crash_marks_; }
   const RedisPool& pool() const { return pool_; }
   const StoreCounts& counts() const { return counts_; }
   const std::string& prefix() const { return seal_.prefix(); }
@@ -63,6 +65,7 @@ class SharedStore {
   const std::string purge_name_ = seal_.prefix() + "purge";
   RedisPool pool_;
   Leases leases_{pool_, seal_};
+  CrashMarks crash_marks_{pool_, seal_};
   std::atomic<Generation> generation_ = kNoGeneration;
   StoreCounts counts_;
 };

@@ -15,6 +15,7 @@ SECTIONS = {
     "correctness": ("## Correctness", "correctness.py"),
     "scaling": ("## Large graphs", "scaling.py"),
     "serving": ("## Serving", "serving.py"),
+    "isolation": ("### Isolation", "isolation.py"),
     "fusion": ("## Fused kernels", "fusion.py"),
     "small": ("### Small steps", "small_steps.py"),
     "optimisers": ("### Optimisers", "optimisers.py"),

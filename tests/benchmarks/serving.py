@@ -27,10 +27,10 @@ class Server:
     def __init__(self, process: subprocess.Popen[str]) -> None:
         assert process.stdout
         self._pid = process.pid
-        self._address, self._metrics = (process.stdout.readline().split()[-1] for _ in range(2))
+        self.address, self._metrics = (process.stdout.readline().split()[-1] for _ in range(2))
 
     def bench(self, *flags: str) -> Any:
-        command = [sys.argv[1], "bench", "--json", "--server", self._address, *flags]
+        command = [sys.argv[1], "bench", "--json", "--server", self.address, *flags]
         return json.loads(subprocess.check_output(command))
 
     def metric(self, series: str) -> float:

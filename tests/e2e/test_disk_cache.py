@@ -86,7 +86,8 @@ def test_a_kill_during_writes_leaves_no_wrong_answer_and_no_partial_dump(tmp_pat
                     victim.send(request)
 
     def is_writing():
-        return any(name.startswith(".") for folder in (cache, dumps) for name in os.listdir(folder))
+        names = [name for folder in (cache, dumps) for name in os.listdir(folder)]
+        return any(name.startswith(".") and not name.endswith(".running") for name in names)
 
     hits = caught_writing = 0
     for _ in range(KILL_ROUNDS):
@@ -107,6 +108,8 @@ def test_a_kill_during_writes_leaves_no_wrong_answer_and_no_partial_dump(tmp_pat
         assert pb.MISS_REASON_DAMAGED not in {response.miss_reason for response in responses}
         hits += sum(response.cache == pb.CACHE_RESULT_HIT for response in responses)
         caught_writing += is_writing()
+        for note in dumps.glob("*.running"):  # Or a request would soon be blamed for these kills.
+            note.unlink()
         for dump in dumps.glob("[!.]*"):
             banner, size, *steps, end = dump.read_text().splitlines()
             assert (len(steps), end) == (4 * int(size.split()[-1]), banner)

@@ -27,6 +27,10 @@ SCRAPE_SECONDS = 0.2
 STAY_ZERO = re.compile(
     "failures_total|fallbacks_total|fixed_point_limit_total|store_(rejections|waits)_total"
 )
+# These take a crash or a full server, and test_isolation.py and test_quarantine.py move them.
+MOVED_ELSEWHERE = re.compile(
+    r"suspect|quarantine|lone_runs|_evictions|caller_refusals|compile_memory_(waiting|restarts|refusals)"
+)
 
 
 class Prometheus:
@@ -128,7 +132,7 @@ def check_panels(dashboard, prometheus):
         query = substitute(target["expr"], values)
         numbers = [number for number in prometheus.so_far(query) if math.isfinite(number)]
         assert numbers, query
-        assert any(numbers) or STAY_ZERO.search(query), query
+        assert any(numbers) or STAY_ZERO.search(query) or MOVED_ELSEWHERE.search(query), query
 
         shown = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
         assert all(

@@ -61,7 +61,8 @@ def test_neither_a_huge_graph_nor_a_flood_holds_a_small_request_up(slow):
 
 def test_a_request_without_room_is_refused_before_it_travels(slow):
     with Server("--threads=1", "--max-queue-bytes=4MiB") as server:
-        calls = [occupy(server, slow), server.start(slow)]
+        other = long_chain(100_001)
+        calls = [occupy(server, slow), server.start(other)]
         wait_for_depth(server, 1)
         code, cause, trailers = refusal(server, chain([]), metadata=[("graphkiln-request-bytes", "3000000")])
         assert (code, "arriving or waiting" in cause, RETRY_HINT in trailers) == (
@@ -69,9 +70,9 @@ def test_a_request_without_room_is_refused_before_it_travels(slow):
             True,
             True,
         )
-        assert "the queue is full" in refusal(server, slow)[1]
+        assert "the queue is full" in refusal(server, other)[1]
         with pytest.raises(graphkiln.ServerUnavailableError, match="was busy"):
-            graphkiln.Client(server.address, timeout=0.4).compile(slow.graph)
+            graphkiln.Client(server.address, timeout=0.4).compile(other.graph)
         for call in reversed(calls):
             call.cancel()
 
@@ -107,7 +108,10 @@ def test_limits_of_size_forbid_another_try():
             grpc.StatusCode.RESOURCE_EXHAUSTED,
             "the graph is over the limit of 100 nodes",
         )
-        assert (trailers.pop(RETRY_HINT), list(trailers)) == ("-1", ["graphkiln-request-id"])
+        assert (trailers.pop(RETRY_HINT), set(trailers)) == (
+            "-1",
+            {"graphkiln-request-id", "graphkiln-build"},
+        )
         assert "apart from its graph" in refusal(server, chain([], options={"pipeline": "p" * 2**20}))[1]
 
 

@@ -61,7 +61,7 @@ def test_a_hit_in_memory_does_not_wait_for_the_store(replicas):
     replica.send(GRAPH)
     with store.frozen():
         stalled = [replica.start(chain(["Neg"] * n)) for n in range(1, 41)]
-        wait_until(lambda: replica.log().count("compiling module") >= 2)
+        wait_until(lambda: replica.metrics()["graphkiln_busy_threads"] >= 2)
         assert [replica.send(GRAPH, timeout=10).cache for _ in range(20)] == [HIT] * 20
         assert not any(call.done() for call in stalled)
     assert all(call.result() for call in stalled)

@@ -27,7 +27,7 @@ TEST(ThreadPool, IdleThreadsTakeAShareOfATasksWork) {
   std::latch finished(1);
   ThreadPool pool({.threads = 3});
   const auto task = [&] {
-    pool.Share(runs.size(), [&](size_t i) {
+    pool.Share("", runs.size(), [&](size_t i) {
       if (i < 3) three_at_once.arrive_and_wait();
       ++runs[i];
     });
@@ -36,6 +36,35 @@ TEST(ThreadPool, IdleThreadsTakeAShareOfATasksWork) {
   };
   ASSERT_TRUE(pool.Submit({.run = task}).ok());
   finished.wait();
+}
+
+TEST(ThreadPool, StuckHelpersAreCountedAndHoldNoOtherTaskUp) {
+  std::latch all_stuck(4);
+  std::latch second_has_ended(1);
+  std::atomic<int> under_way = 0;
+  std::atomic<int> most = 0;
+  ThreadPool pool({.threads = 4});
+  const auto hang = [&](size_t i) {
+    if (i < 4) all_stuck.count_down();
+    second_has_ended.wait();
+  };
+  ASSERT_TRUE(pool.Submit({.caller = "first", .run = [&] { pool.Share("first", 9, hang); }}).ok());
+  all_stuck.wait();
+  EXPECT_EQ(std::pair(pool.load().busy, pool.load_of("first").busy), std::pair(size_t{4}, size_t{4}));
+
+  std::latch two_at_once(2);
+  const auto work = [&](size_t i) {
+    if (const int now = ++under_way; now > most) most = now;
+    if (i < 2) two_at_once.arrive_and_wait();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    --under_way;
+  };
+  EXPECT_TRUE(pool.SubmitIfIdle({.run = [&] {
+    pool.Share("", 12, work);
+    second_has_ended.count_down();
+  }}));
+  pool.Drain();
+  EXPECT_EQ(std::pair(most.load(), pool.load().busy), std::pair(2, size_t{0}));
 }
 
 TEST(ThreadPool, RefusesPastItsBoundsAndFinishesWhatItTook) {
@@ -82,7 +111,7 @@ TEST(ThreadPool, ASmallTaskDoesNotWaitForHugeOnes) {
   };
   ASSERT_TRUE(pool.Submit({.bytes = 100, .run = small}).ok());
   pool.Drain();
-  EXPECT_THAT(beside_small, testing::FieldsAre(2, 1, kHuge, testing::_));
+  EXPECT_THAT(beside_small, testing::FieldsAre(3, 1, kHuge, testing::_));
 }
 
 TEST(ThreadPool, RunsEachAcceptedTaskOnceThoughManySubmit) {

@@ -1,4 +1,4 @@
-#include "server/parts/cpu_limit.h"
+#include "server/parts/machine_limits.h"
 
 #include <fstream>
 #include <map>
@@ -9,7 +9,8 @@ namespace graphkiln {
 namespace {
 
 std::optional<size_t> LimitWith(const std::string& membership,
-                                const std::map<std::string, std::string>& files) {
+                                const std::map<std::string, std::string>& files,
+                                decltype(&CgroupCpuLimit) read = CgroupCpuLimit) {
   const TempDir root;
   const auto write = [&](const std::string& path, const std::string& content) {
     std::filesystem::create_directories((root / path).parent_path());
@@ -17,7 +18,7 @@ std::optional<size_t> LimitWith(const std::string& membership,
   };
   write("proc/self/cgroup", membership);
   for (const auto& [path, content] : files) write("sys/fs/cgroup/" + path, content);
-  return CgroupCpuLimit(root.path());
+  return read(root.path());
 }
 
 TEST(CpuLimit, IsTheLowestOnTheWayUp) {
@@ -34,6 +35,17 @@ TEST(CpuLimit, InVersionOneAContainerSeesItsGroupAtTheTop) {
   EXPECT_EQ(LimitWith(membership, {{"cpu/cpu.cfs_quota_us", "200000"}, {"cpu/cpu.cfs_period_us", "50000"}}),
             4);
   EXPECT_EQ(LimitWith(membership, {{"cpu/cpu.cfs_quota_us", "-1"}, {"cpu/cpu.cfs_period_us", "50000"}}),
+            std::nullopt);
+}
+
+TEST(MemoryLimit, IsReadFromEitherVersion) {
+  EXPECT_EQ(LimitWith("0::/", {{"memory.max", "max"}}, CgroupMemoryLimit), std::nullopt);
+  EXPECT_EQ(LimitWith("0::/pod/app", {{"pod/memory.max", "5000"}, {"pod/app/memory.max", "max"}},
+                      CgroupMemoryLimit),
+            5000);
+  const std::string first = "4:memory:/docker/abc\n1:cpu:/\n0::/";
+  EXPECT_EQ(LimitWith(first, {{"memory/memory.limit_in_bytes", "7000"}}, CgroupMemoryLimit), 7000);
+  EXPECT_EQ(LimitWith(first, {{"memory/memory.limit_in_bytes", "9223372036854771712"}}, CgroupMemoryLimit),
             std::nullopt);
 }
 
