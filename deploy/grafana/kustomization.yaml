@@ -5,6 +5,7 @@ configMapGenerator:
   - name: graphkiln-dashboards
     files:
       # The sidecar puts all dashboards in one folder.
+      - graphkiln-isolation.json=dashboards/isolation.json
       - graphkiln-passes.json=dashboards/passes.json
       - graphkiln-proxies.json=dashboards/proxies.json
       - graphkiln-service.json=dashboards/service.json

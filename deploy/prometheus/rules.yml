@@ -58,6 +58,47 @@ groups:
         annotations:
           summary: One request in twenty waits over 5 s for a thread on {{ $labels.instance }}.
           runbook: docs/runbook.md#graphkilnqueueslow
+      - alert: GraphkilnCallerRefused
+        expr: rate(graphkiln_caller_refusals_total[5m]) / rate(graphkiln_caller_requests_total{caller!=""}[5m]) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has no room for most requests of {{ $labels.caller }}."
+          runbook: docs/runbook.md#graphkilncallerrefused
+      - alert: GraphkilnRequestTooLarge
+        expr: increase(graphkiln_compile_memory_refusals_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused a request that cannot fit in its memory."
+          runbook: docs/runbook.md#graphkilnrequesttoolarge
+      - alert: GraphkilnMemoryShort
+        expr: quantile_over_time(0.5, graphkiln_compile_memory_waiting[5m]) >= 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Compiles on {{ $labels.instance }} keep waiting for memory.
+          runbook: docs/runbook.md#graphkilnmemoryshort
+      - alert: GraphkilnRequestQuarantined
+        expr: graphkiln_quarantined_requests > 0 or increase(graphkiln_quarantine_refusals_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses a request that has crashed a server."
+          runbook: docs/runbook.md#graphkilnrequestquarantined
+      - alert: GraphkilnCacheChurning
+        # Memory is the last resort only where there is no disk cache.
+        expr: |
+          (
+            rate(graphkiln_disk_cache_evictions_total[15m]) > 0
+            or rate(graphkiln_memory_cache_evictions_total[15m]) > 0 and graphkiln_disk_cache_size_bytes == 0
+          )
+          and on (job, instance)
+            sum by (job, instance) (rate(graphkiln_cache_requests_total{result="miss"}[15m]))
+            / sum by (job, instance) (rate(graphkiln_cache_requests_total[15m])) > 0.5
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} keeps evicting results, and most of its requests miss."
+          runbook: docs/runbook.md#graphkilncachechurning
       - alert: GraphkilnDumpsFailing
         expr: increase(graphkiln_dump_failures_total[15m]) > 0
         labels: {severity: warning}

@@ -54,6 +54,77 @@ tests:
               summary: a uses 90% of its file descriptors.
               runbook: docs/runbook.md#graphkilnfiledescriptorslow
 
+  - name: isolation
+    interval: 1m
+    input_series:
+      - {series: 'graphkiln_caller_requests_total{job="graphkiln", instance="a", caller="flood"}', values: 0+10x30}
+      - {series: 'graphkiln_caller_refusals_total{job="graphkiln", instance="a", caller="flood"}', values: 0+9x30}
+      - {series: 'graphkiln_caller_requests_total{job="graphkiln", instance="a", caller="quiet"}', values: 0+10x30}
+      - {series: 'graphkiln_caller_refusals_total{job="graphkiln", instance="a", caller="quiet"}', values: 0+1x30}
+      - {series: 'graphkiln_compile_memory_refusals_total{job="graphkiln", instance="a"}', values: 0 0 1x30}
+      - {series: 'graphkiln_compile_memory_waiting{job="graphkiln", instance="a"}', values: 2x30}
+      - {series: 'graphkiln_compile_memory_waiting{job="graphkiln", instance="b"}', values: 0x10 3 0x20}
+      - {series: 'graphkiln_quarantined_requests{job="graphkiln", instance="a"}', values: 0 0 1x5 0x30}
+      - {series: 'graphkiln_quarantine_refusals_total{job="graphkiln", instance="a"}', values: 0x19 1x20}
+      - {series: 'graphkiln_memory_cache_evictions_total{job="graphkiln", instance="a"}', values: 0+5x90}
+      - {series: 'graphkiln_disk_cache_evictions_total{job="graphkiln", instance="a"}', values: 0x90}
+      - {series: 'graphkiln_disk_cache_size_bytes{job="graphkiln", instance="a"}', values: 0x90}
+      - {series: 'graphkiln_cache_requests_total{job="graphkiln", instance="a", result="miss"}', values: 0+6x90}
+      - {series: 'graphkiln_cache_requests_total{job="graphkiln", instance="a", result="hit"}', values: 0+4x90}
+      - {series: 'graphkiln_memory_cache_evictions_total{job="graphkiln", instance="b"}', values: 0+5x90}
+      - {series: 'graphkiln_disk_cache_evictions_total{job="graphkiln", instance="b"}', values: 0x90}
+      - {series: 'graphkiln_disk_cache_size_bytes{job="graphkiln", instance="b"}', values: 4096x90}
+      - {series: 'graphkiln_cache_requests_total{job="graphkiln", instance="b", result="miss"}', values: 0+6x90}
+      - {series: 'graphkiln_cache_requests_total{job="graphkiln", instance="b", result="hit"}', values: 0+4x90}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: GraphkilnCallerRefused, exp_alerts: []}
+      - eval_time: 20m
+        alertname: GraphkilnCallerRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, job: graphkiln, instance: a, caller: flood}
+            exp_annotations:
+              summary: a has no room for most requests of flood.
+              runbook: docs/runbook.md#graphkilncallerrefused
+      - eval_time: 5m
+        alertname: GraphkilnRequestTooLarge
+        exp_alerts:
+          - exp_labels: {severity: warning, job: graphkiln, instance: a}
+            exp_annotations:
+              summary: a refused a request that cannot fit in its memory.
+              runbook: docs/runbook.md#graphkilnrequesttoolarge
+      - {eval_time: 25m, alertname: GraphkilnRequestTooLarge, exp_alerts: []}
+      - {eval_time: 10m, alertname: GraphkilnMemoryShort, exp_alerts: []}
+      - eval_time: 20m
+        alertname: GraphkilnMemoryShort
+        exp_alerts:
+          - exp_labels: {severity: warning, job: graphkiln, instance: a}
+            exp_annotations:
+              summary: Compiles on a keep waiting for memory.
+              runbook: docs/runbook.md#graphkilnmemoryshort
+      - eval_time: 5m
+        alertname: GraphkilnRequestQuarantined
+        exp_alerts:
+          - exp_labels: {severity: warning, job: graphkiln, instance: a}
+            exp_annotations:
+              summary: a refuses a request that has crashed a server.
+              runbook: docs/runbook.md#graphkilnrequestquarantined
+      - {eval_time: 15m, alertname: GraphkilnRequestQuarantined, exp_alerts: []}
+      - eval_time: 25m
+        alertname: GraphkilnRequestQuarantined
+        exp_alerts:
+          - exp_labels: {severity: warning, job: graphkiln, instance: a}
+            exp_annotations:
+              summary: a refuses a request that has crashed a server.
+              runbook: docs/runbook.md#graphkilnrequestquarantined
+      - {eval_time: 30m, alertname: GraphkilnCacheChurning, exp_alerts: []}
+      - eval_time: 70m
+        alertname: GraphkilnCacheChurning
+        exp_alerts:
+          - exp_labels: {severity: info, job: graphkiln, instance: a}
+            exp_annotations:
+              summary: a keeps evicting results, and most of its requests miss.
+              runbook: docs/runbook.md#graphkilncachechurning
+
   - name: overload
     interval: 1m
     input_series:
