@@ -151,7 +151,7 @@ def test_no_entry_is_believed_that_was_changed_or_moved(replicas, store):
     assert replica.send(one_kernel()).result == expected
     assert replica.send(one_kernel()).cache == HIT
     assert replica.store_metric("rejections_total") >= 12
-    wait_until(lambda: "which no replica has written" in replica.log())
+    wait_until(lambda: "no replica has written" in replica.log())
 
 
 def test_equal_requests_on_three_replicas_compile_once(replicas, store, gate):

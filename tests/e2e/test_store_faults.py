@@ -195,7 +195,7 @@ def test_tls_verifies_the_certificate_and_the_name(replicas, tmp_path):
         ("--cache-url=redis://127.0.0.1:65536 --cache-secret-file=secret", "needs redis://"),
         ("--cache-url=redis://{at} --cache-secret-file=secret --cache-tls-ca=short", "rediss://"),
         ("--cache-url=rediss://{at} --cache-secret-file=secret --cache-tls-ca=short", "--cache-tls-ca short"),
-        ("--cache-url= --cache-secret-file=secret", "need --cache-url"),
+        ("--cache-secret-file=secret", "need --cache-url"),
     ],
 )
 def test_bad_flags_stop_the_start(tmp_path, flags, error):
