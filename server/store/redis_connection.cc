@@ -19,6 +19,9 @@ namespace {
 
 constexpr std::chrono::nanoseconds kTimeForEachByte(25);  // 40 MB/s.
 constexpr size_t kMaxItems = 10'000;
+// Larger replies are read one at a time, which bounds the memory that a store can make us take.
+constexpr size_t kLargeReplyBytes = size_t{8} << 20U;
+constexpr int kTimeoutsForATurn = 8;
 
 Status Broken(const std::string& cause) { return absl::UnavailableError(cause); }
 
@@ -172,17 +175,19 @@ Status RedisConnection::LogIn(const RedisEndpoint& endpoint) {
 
 StatusOr<RedisReplies> RedisConnection::Exchange(const RedisCommands& commands) {
   deadline_ = Clock::now() + timeout_;
-  bytes_left_ = kMaxRedisReplyBytes;
+  received_bytes_ = 0;
   items_left_ = kMaxItems;
   context_->reader->privdata = &items_left_;
   for (const RedisCommand& command : commands) GK_RETURN_IF_ERROR(Send(command));
+  static std::timed_mutex large_reply;
+  std::unique_lock large_turn(large_reply, std::defer_lock);
   RedisReplies replies(commands.size());
   for (RedisReply& reply : replies) {
-    GK_ASSIGN_OR_RETURN(reply, Receive());
+    GK_ASSIGN_OR_RETURN(reply, Receive(large_turn));
   }
   if (context_->reader->pos < context_->reader->len) return Broken("it sent more than was asked for");
   // The reader gives a large buffer back only when it is next fed.
-  if (kMaxRedisReplyBytes - bytes_left_ > REDIS_READER_MAX_BUF) {
+  if (received_bytes_ > REDIS_READER_MAX_BUF) {
     redisReader* fresh = redisReaderCreateWithFunctions(context_->reader->fn);
     if (fresh != nullptr) redisReaderFree(std::exchange(context_->reader, fresh));
   }
@@ -210,7 +215,7 @@ Status RedisConnection::Send(const RedisCommand& command) {
   return OkStatus();
 }
 
-StatusOr<RedisReply> RedisConnection::Receive() {
+StatusOr<RedisReply> RedisConnection::Receive(std::unique_lock<std::timed_mutex>& large_turn) {
   redisReader& reader = *context_->reader;
   std::array<char, size_t{64} << 10U> chunk;  // NOLINT(*-member-init): a read fills it.
   while (true) {
@@ -220,14 +225,20 @@ StatusOr<RedisReply> RedisConnection::Receive() {
       const std::unique_ptr<void, void (*)(void*)> owner(parsed, freeReplyObject);
       return ToReply(*static_cast<redisReply*>(parsed));
     }
+    if (received_bytes_ > kLargeReplyBytes && !large_turn) {
+      const Clock::time_point start = Clock::now();
+      if (!large_turn.try_lock_for(kTimeoutsForATurn * timeout_))
+        return Broken("its large replies are too slow");
+      deadline_ += Clock::now() - start;
+    }
     // A sender that never pauses gives Await no cause to read the clock.
-    if (Clock::now() > deadline_ + timeout_ && bytes_left_ < kMaxRedisReplyBytes - chunk.size())
+    if (received_bytes_ > chunk.size() && Clock::now() > deadline_ + timeout_)
       return Broken("it sent a reply that did not end");
     GK_ASSIGN_OR_RETURN(const int size,
                         Await([&] { return BIO_read(stream_.get(), chunk.data(), chunk.size()); }));
-    if (std::cmp_greater(size, bytes_left_))
+    received_bytes_ += size;
+    if (received_bytes_ > kMaxRedisReplyBytes)
       return Broken(fmt::format("it sent a reply of over {} bytes", kMaxRedisReplyBytes));
-    bytes_left_ -= size;
     deadline_ += size * kTimeForEachByte;
     redisReaderFeed(&reader, chunk.data(), size);
   }

@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -65,7 +66,7 @@ class RedisConnection {
   Status StartTls(const RedisEndpoint& endpoint);
   Status LogIn(const RedisEndpoint& endpoint);
   Status Send(const RedisCommand& command);
-  StatusOr<RedisReply> Receive();
+  StatusOr<RedisReply> Receive(std::unique_lock<std::timed_mutex>& large_turn);
   // Repeats a call on `stream_` until it gives a positive number.
   StatusOr<int> Await(const auto& call);
 
@@ -74,7 +75,7 @@ class RedisConnection {
   std::chrono::milliseconds timeout_;
   // Of the exchange under way.
   Clock::time_point deadline_;
-  size_t bytes_left_ = 0;
+  size_t received_bytes_ = 0;
   size_t items_left_ = 0;
 };
 

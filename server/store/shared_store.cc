@@ -51,9 +51,12 @@ StatusOr<Generation> SharedStore::CheckIn(Generation own) {
   static const RE2 kGeneration(R"(^(\d+) $)");
   static const RE2 kUsedBytes(R"(\nused_memory:(\d+))");
   static const RE2 kMaxBytes(R"(\nmaxmemory:(\d+))");
-  GK_ASSIGN_OR_RETURN(RedisReplies replies, pool_.Probe({{"GET", purge_name_}, {"INFO", "memory"}}));
+  static const RE2 kEvictions(R"(\nevicted_keys:(\d+))");
+  GK_ASSIGN_OR_RETURN(RedisReplies replies,
+                      pool_.Probe({{"GET", purge_name_}, {"INFO", "memory"}, {"INFO", "stats"}}));
   counts_.used_bytes = NumberIn(replies[1].text, kUsedBytes);
   counts_.max_bytes = NumberIn(replies[1].text, kMaxBytes);
+  counts_.evictions = NumberIn(replies[2].text, kEvictions);
   const Generation stored =
       NumberIn(seal_.Open(purge_name_, std::move(replies[0].text)).value_or(""), kGeneration);
   if (stored < own) pool_.Probe({{"SET", purge_name_, PurgeValue(own)}}).IgnoreError();

@@ -28,6 +28,7 @@ struct StoreCounts {
   // As the store says.
   std::atomic<size_t> used_bytes;
   std::atomic<size_t> max_bytes;
+  std::atomic<size_t> evictions;
 };
 
 // Thread-safe.

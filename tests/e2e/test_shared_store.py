@@ -1,5 +1,6 @@
 """What replicas share through the store: results, kernels, traces, compiles in flight and purges."""
 
+import random
 import shutil
 
 import grpc
@@ -75,6 +76,16 @@ def test_a_result_and_its_kernels_serve_other_replicas_and_later_ones(replicas, 
     assert executable_of(other).kernels[0].binary == executable_of(made).kernels[0].binary
     assert all(store.admin.ttl(name) > 86400 for name in store.values())
     assert not store.values("lease")
+
+
+def test_a_large_result_comes_back_whole(replicas, store):
+    build, size = graphkiln.GraphBuilder(), 12 << 20
+    constant = build.constant("u8", [size], random.Random(0).randbytes(size))
+    request = pb.CompileRequest(
+        graph=build.finish(build.op("Add", build.input("x", f"u8[{size}]"), constant))
+    )
+    made, found = (replicas.start(store.url).send(request) for _ in range(2))
+    assert (found.cache, found.result == made.result) == (HIT, True)
 
 
 def test_bypass_leaves_results_alone_and_refresh_writes(replicas, store):

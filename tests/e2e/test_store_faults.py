@@ -6,11 +6,14 @@ import os
 import socketserver
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import graphkiln
 from cluster import make_certificate
 from graphkiln.v1 import compiler_pb2 as pb
+from graphkiln.v1.traces_pb2 import FindTraceRequest
 from harness import chain, run, run_json, vacant_address, wait_until
 from store import SECRET, Replicas
 
@@ -82,6 +85,15 @@ def test_a_full_store_still_gives_what_it_has_and_can_be_purged(replicas):
     wait_until(lambda: second.store_metric("last_purge_timestamp_seconds"))
 
 
+def test_a_store_that_evicts_is_seen_to(replicas):
+    store = replicas.store("--maxmemory-policy", "allkeys-lru")
+    replica = replicas.start(store.url, "--memory-cache-max-bytes=0")
+    replica.send(GRAPH)
+    store.admin.config_set("maxmemory", 1)
+    wait_until(lambda: replica.store_metric("evictions_total") == 1)
+    assert replica.send(GRAPH).cache == MISS
+
+
 def drip():
     yield b"$1000000\r\n"
     while True:
@@ -136,6 +148,16 @@ def test_a_lie_is_a_miss(replicas, server, name):
         assert cause in replica.log()
         assert PASSWORD not in replica.log()
         assert "\x1b" not in replica.log()
+
+
+def test_huge_replies_on_all_connections_take_the_memory_of_one(replicas):
+    with lying_store(LIES["a huge string"][0]) as url:
+        token = replicas.file("token", "ann a-token-for-ann-in-this-test")
+        replica = replicas.start(url, f"--token-file={token}", timeout_ms=250).wait_for_store()
+        client = graphkiln.Client(replica.address, token_file=token)
+        with ThreadPoolExecutor(8) as pool:
+            found = pool.map(lambda n: client.find_trace(FindTraceRequest(key=str(n)), timeout=60), range(8))
+            assert not any(answer.is_found for answer in found)
         with open(f"/proc/{replica.process.pid}/status") as status:
             assert next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) < 400_000
 

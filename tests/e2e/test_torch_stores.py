@@ -17,9 +17,10 @@ import graphkiln
 from graphkiln.pytorch.store.sealing import open_sealed, seal
 from graphkiln.v1 import traces_pb2 as pb
 from graphkiln.v1.compiler_pb2 import CompileRequest
-from harness import BINARY, Server, run, run_json
+from harness import BINARY, Server, run, run_json, wait_until
 from restarts import log_of_starts as log_of_starts
 from restarts import start, traces_again
+from store import Replicas
 from torch_harness import assert_same, compiled, fused, planned
 from torch_harness import session_server as session_server
 from torch_harness import trusted_server as trusted_server
@@ -79,6 +80,20 @@ def test_another_machine_hits_and_is_counted_and_recorded(shared, traces, said):
         assert not elsewhere(traces, fused(function, restarted))
     assert elsewhere(traces, compiled(function, shared))
     assert "differs in the options, and in the target" in said()
+
+
+def test_another_replica_gives_the_trace_and_its_executables_until_a_purge(shared, traces, tmp_path):
+    flags = ["--token-file", tmp_path / "callers", "--operator-token-file", tmp_path / "operator"]
+    with Replicas(tmp_path) as replicas:
+        store = replicas.store()
+        first, second = (replicas.start(store.url, *flags) for _ in range(2))
+        assert elsewhere(traces, fused(function, first))
+        assert not elsewhere(traces, fused(function, second))
+        assert (second.compiles(), second.kernels_compiled()) == (0, 0)
+        graphkiln.Client(first.address, token_file=tmp_path / "operator").purge_cache()
+        wait_until(lambda: second.store_metric("last_purge_timestamp_seconds"))
+        # The job drops its own copy once, whichever replica it asks.
+        assert [traces_again(fused(function, each), function, X) for each in (second, first)] == [True, False]
 
 
 def test_only_the_same_caller_gets_an_upload_and_only_with_trust(shared, traces, tmp_path, monkeypatch, said):
