@@ -5,10 +5,10 @@
 
 #include <spdlog/logger.h>
 
+#include "core/base/build_digest.h"
 #include "core/base/text.h"
 #include "core/kernels/pipeline.h"
 #include "core/passes/rewriting/rewrite.h"
-#include "server/parts/build_digest.h"
 
 namespace graphkiln {
 namespace {

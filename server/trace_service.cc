@@ -5,11 +5,11 @@
 #include <re2/re2.h>
 #include <spdlog/logger.h>
 
+#include "core/base/build_digest.h"
 #include "core/base/digest.h"
 #include "core/base/text.h"
 #include "core/formats/execution_order.h"
 #include "server/compile_request.h"
-#include "server/parts/build_digest.h"
 
 namespace graphkiln {
 namespace {

@@ -142,6 +142,12 @@ def shared_store() -> list[list[Panel]]:
             {name: rate(f"store_{name}_total") for name in ("hits", "writes", "waits")},
         ),
         lines(
+            "Store evictions",
+            "Keys of all callers. If they are many, the store is too small.",
+            "ops",
+            {"evicted": f"max(rate(graphkiln_store_evictions_total{{{SERVERS}}}[$__rate_interval]))"},
+        ),
+        lines(
             "Store faults",
             "Each costs a compile at most.",
             "ops",

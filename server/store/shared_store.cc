@@ -4,7 +4,7 @@
 
 #include <re2/re2.h>
 
-#include "server/parts/build_digest.h"
+#include "core/base/build_digest.h"
 
 namespace graphkiln {
 namespace {

@@ -25,7 +25,7 @@ SCRAPE_SECONDS = 0.2
 # Their series must be there, but only a broken disk or store, a pass or C compiler at fault, or a race
 # between replicas would move them.
 STAY_ZERO = re.compile(
-    "failures_total|fallbacks_total|fixed_point_limit_total|store_(rejections|waits)_total"
+    "failures_total|fallbacks_total|fixed_point_limit_total|store_(evictions|rejections|waits)_total"
 )
 # These take a crash or a full server, and test_isolation.py and test_quarantine.py move them.
 MOVED_ELSEWHERE = re.compile(
