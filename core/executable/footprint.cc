@@ -42,10 +42,12 @@ class FootprintWriter {
       const planning::Storage& storage = w_.storages[allocation.storage];
       // An output that is written over an input takes over from it after the step.
       const uint32_t first = allocation.step + reusing.count({allocation.step, allocation.output});
-      const uint32_t last = storage.is_returned ? end : storage.last_step;
+      const ValueId value = graph_.node(w_.steps[allocation.step]).outputs[allocation.output];
+      const bool stays = allocation.step == out_.turn() ? IsGivenBack(value) : storage.is_returned;
+      const uint32_t last = stays ? end : storage.last_step;
       if (first > last) continue;
       v1::Footprint::Span& span = AddSpan(first, last);
-      SetBytes(graph_.node(w_.steps[allocation.step]).outputs[allocation.output], span);
+      SetBytes(value, span);
       if (allocation.step == out_.turn()) span.set_kind(v1::Footprint::KIND_TANGENT);
       if (allocation.step < out_.turn() && storage.is_returned) span.set_kind(v1::Footprint::KIND_RESULT);
     }
@@ -77,6 +79,17 @@ class FootprintWriter {
       }
     }
     return reusing;
+  }
+
+  // The graph's results end with the tangents, which the routine does not return.
+  bool IsGivenBack(ValueId tangent) const {
+    const auto views_it = [&](ValueId value) {
+      for (NodeId id; value != tangent && (id = graph_.value(value).producer) &&
+                      planning::IsAlias(graph_.traits(id)) && graph_.node(id).input(0);)
+        value = graph_.node(id).input(0);
+      return value == tangent;
+    };
+    return std::ranges::count_if(graph_.region(kMainRegion).results, views_it) > 1;
   }
 
   v1::Footprint::Span& AddSpan(uint32_t first, uint32_t last) {

@@ -142,6 +142,12 @@ def shared_store() -> list[list[Panel]]:
             {name: rate(f"store_{name}_total") for name in ("hits", "writes", "waits")},
         ),
         lines(
+            "Store evictions",
+            "Keys of all callers. If they are many, the store is too small.",
+            "ops",
+            {"evicted": f"max(rate(graphkiln_store_evictions_total{{{SERVERS}}}[$__rate_interval]))"},
+        ),
+        lines(
             "Store faults",
             "Each costs a compile at most.",
             "ops",
@@ -249,7 +255,7 @@ def service() -> Dashboard:
         ),
         lines(
             "Busy threads",
-            "As a part of --threads, at the moment of each scrape.",
+            "As a part of --threads, at each scrape. Kernels' helpers can take it past the whole.",
             "percentunit",
             {"{{instance}}": f"{gauge('busy_threads', 'instance')} / {gauge('threads', 'instance')}"},
         ),
@@ -328,11 +334,21 @@ def service() -> Dashboard:
             "bytes",
             {"memory": gauge("records_size_bytes"), "disk": gauge("dump_directory_size_bytes")},
         ),
+        lines(
+            "Evicted records",
+            "From memory and from disk. early: less than an hour old, and if in memory, never exported.",
+            "short",
+            {
+                "{{kind}}, {{timing}}": increase(
+                    "job_evictions_total", "kind, timing", f'{SERVERS}, kind!="report"'
+                )
+            },
+        ),
     ]
     ranks = [
         lines(
             "Verdicts",
-            "Every answer to a rank. One that waits asks again, and hears undecided.",
+            "Every answer to a rank. Most hear undecided while others have yet to report.",
             "reqps",
             {"{{finding}}": rate("rank_verdicts_total", "finding")},
         ),
@@ -345,9 +361,33 @@ def service() -> Dashboard:
         lines("Jobs", "Jobs whose reports are held.", "short", {"{{instance}}": gauge("jobs", "instance")}),
         lines(
             "Reports' size",
-            "Past --jobs-max-bytes, reports are forgotten.",
+            "Past --jobs-max-bytes, reports are evicted.",
             "bytes",
             {"{{instance}}": gauge("jobs_size_bytes", "instance")},
+        ),
+        lines(
+            "Evicted reports",
+            "early: a verdict may have needed it.",
+            "short",
+            {"{{timing}}": increase("job_evictions_total", "timing", f'{SERVERS}, kind="report"')},
+        ),
+        lines(
+            "Undecided checks",
+            "Times that a job's ranks stopped waiting, and went on unchecked.",
+            "short",
+            {"{{instance}}": increase("undecided_rank_checks_total", "instance")},
+        ),
+        lines(
+            "Waiting ranks",
+            "Calls that are held open for a verdict, up to --max-held-calls.",
+            "short",
+            {"{{instance}}": gauge("held_rank_calls", "instance")},
+        ),
+        lines(
+            "Judging",
+            "As a part of one core. A job takes at most a fifth.",
+            "percentunit",
+            {"{{instance}}": rate("rank_judging_seconds_total", "instance")},
         ),
     ]
     process = [
@@ -382,7 +422,86 @@ def service() -> Dashboard:
     return board("service", SERVER_VARIABLES, sections)
 
 
+def isolation() -> Dashboard:
+    def by_caller(title: str, about: str, unit: str, expr: str) -> Panel:
+        return lines(title, about, unit, {"{{caller}}": expr}, stacked=True)
+
+    named = f'{SERVERS}, caller!=""'
+    load = [
+        by_caller("Requests", "Compile requests.", "reqps", rate("caller_requests_total", "caller", named)),
+        by_caller(
+            "Threads",
+            "Compile threads that each held, counted as its compiles end.",
+            "short",
+            rate("caller_thread_seconds_total", "caller", named),
+        ),
+        by_caller(
+            "Waiting",
+            "Requests in the queue.",
+            "short",
+            total(f"graphkiln_caller_queue_depth{{{named}}}", "caller"),
+        ),
+        by_caller(
+            "Refused",
+            "Requests that found no room, which clients try again.",
+            "reqps",
+            rate("caller_refusals_total", "caller", named),
+        ),
+    ]
+    cache = [
+        by_caller(
+            f"Results {place}",
+            "Whoever holds the most loses some when room is needed.",
+            "bytes",
+            total(f"graphkiln_caller_{tier}_cache_size_bytes{{{named}}}", "caller"),
+        )
+        for tier, place in (("memory", "in memory"), ("disk", "on disk"))
+    ]
+    evictions = {tier: rate(f"{tier}_cache_evictions_total") for tier in ("memory", "disk")}
+    cache.append(lines("Evictions", "Results that went for want of room.", "ops", evictions))
+    leased, budget = (gauge(f"compile_memory_{part}_bytes", "instance") for part in ("leased", "max"))
+    memory = [
+        lines(
+            "Leased",
+            "As a part of the memory for compiles.",
+            "percentunit",
+            {"{{instance}}": f"{leased} / {budget}"},
+        ),
+        lines(
+            "Waiting for memory",
+            "Compiles that hold a thread meanwhile.",
+            "short",
+            {"{{instance}}": gauge("compile_memory_waiting", "instance")},
+        ),
+        lines(
+            "Over their lease",
+            "A compile starts again if others hold the memory, and is refused if it can never fit.",
+            "short",
+            {
+                "started again": increase("compile_memory_restarts_total"),
+                "refused": increase("compile_memory_refusals_total"),
+            },
+        ),
+    ]
+    crashes = [
+        lines(
+            "Requests",
+            "A suspect was in flight at a crash. One that then crashes alone is in quarantine for a day.",
+            "short",
+            {"suspect": gauge("suspect_requests"), "in quarantine": gauge("quarantined_requests")},
+        ),
+        lines(
+            "What became of them",
+            "No other compile runs beside a suspect.",
+            "short",
+            {"ran alone": increase("lone_runs_total"), "refused": increase("quarantine_refusals_total")},
+        ),
+    ]
+    sections: Sections = {"Named callers": [load], "Cache": [cache], "Memory": [memory], "Crashes": [crashes]}
+    return board("isolation", SERVER_VARIABLES, sections)
+
+
 if __name__ == "__main__":
     encoder = JSONEncoder(indent=1, sort_keys=True)
-    for make in (passes, proxies, service):
+    for make in (passes, proxies, service, isolation):
         Path(sys.argv[1], f"{make.__name__}.json").write_text(encoder.encode(make()) + "\n")

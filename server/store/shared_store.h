@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "server/store/crash_marks.h"
 #include "server/store/leases.h"
 
 namespace graphkiln {
@@ -27,6 +28,7 @@ struct StoreCounts {
   // As the store says.
   std::atomic<size_t> used_bytes;
   std::atomic<size_t> max_bytes;
+  std::atomic<size_t> evictions;
 };
 
 // Thread-safe.
@@ -49,6 +51,7 @@ class SharedStore {
   Status RemoveEntries(size_t& removed);
   Status Announce(Generation generation);
 
+  CrashMarks& crash_marks() { return crash_marks_; }
   const RedisPool& pool() const { return pool_; }
   const StoreCounts& counts() const { return counts_; }
   const std::string& prefix() const { return seal_.prefix(); }
@@ -63,6 +66,7 @@ class SharedStore {
   const std::string purge_name_ = seal_.prefix() + "purge";
   RedisPool pool_;
   Leases leases_{pool_, seal_};
+  CrashMarks crash_marks_{pool_, seal_};
   std::atomic<Generation> generation_ = kNoGeneration;
   StoreCounts counts_;
 };

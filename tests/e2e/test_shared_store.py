@@ -1,5 +1,6 @@
 """What replicas share through the store: results, kernels, traces, compiles in flight and purges."""
 
+import random
 import shutil
 
 import grpc
@@ -77,6 +78,16 @@ def test_a_result_and_its_kernels_serve_other_replicas_and_later_ones(replicas, 
     assert not store.values("lease")
 
 
+def test_a_large_result_comes_back_whole(replicas, store):
+    build, size = graphkiln.GraphBuilder(), 12 << 20
+    constant = build.constant("u8", [size], random.Random(0).randbytes(size))
+    request = pb.CompileRequest(
+        graph=build.finish(build.op("Add", build.input("x", f"u8[{size}]"), constant))
+    )
+    made, found = (replicas.start(store.url).send(request) for _ in range(2))
+    assert (found.cache, found.result == made.result) == (HIT, True)
+
+
 def test_bypass_leaves_results_alone_and_refresh_writes(replicas, store):
     replica = replicas.start(store.url)
     replica.send(chain(["Relu"], cache=pb.CACHE_MODE_BYPASS))
@@ -151,7 +162,7 @@ def test_no_entry_is_believed_that_was_changed_or_moved(replicas, store):
     assert replica.send(one_kernel()).result == expected
     assert replica.send(one_kernel()).cache == HIT
     assert replica.store_metric("rejections_total") >= 12
-    wait_until(lambda: "which no replica has written" in replica.log())
+    wait_until(lambda: "no replica has written" in replica.log())
 
 
 def test_equal_requests_on_three_replicas_compile_once(replicas, store, gate):

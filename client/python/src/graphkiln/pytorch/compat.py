@@ -88,6 +88,8 @@ try:
     function_modes: Callable[[], list[Any]] = torch.overrides._get_current_function_mode_stack
     cache_entries = frame_cache._debug_get_cache_entry_list
     next_autograd_number = torch._C._autograd._get_sequence_nr
+    # Older releases hold a function's tangents until it returns.
+    FREES_TANGENTS = hasattr(torch.autograd.Function, "boxed_grads_call")
     # Its symbols are those of all the libraries that it loads.
     NATIVE_LIBRARY: str = torch._C.__file__
 except (ImportError, AttributeError) as error:
@@ -98,6 +100,7 @@ except (ImportError, AttributeError) as error:
 
 __all__ = [
     "AOT_COUNTER",
+    "FREES_TANGENTS",
     "NATIVE_LIBRARY",
     "Allocation",
     "CacheArtifactManager",
@@ -194,6 +197,13 @@ def sharded_weights() -> Iterator[tuple[Any, torch.Tensor]]:
         groups = getattr(state, "_fsdp_param_groups", None) or [getattr(state, "_fsdp_param_group", None)]
         for each in (weight for group in groups if group for weight in group.fsdp_params):
             yield getattr(each, "_unsharded_param", None), each.sharded_param
+
+
+def is_held_once(tensor: torch.Tensor) -> bool:
+    """By Python alone, and with no view beside it. Its storage's object and its base each hold the memory
+    too."""
+    holders = torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)
+    return tensor._use_count() == 1 and holders <= 2 + (tensor._base is not None)
 
 
 def has_saved_tensor_hooks() -> bool:

@@ -62,6 +62,11 @@ def _gpus_of(module: GraphModule) -> set[torch.device]:
     return {each.device for each in values if isinstance(each, torch.Tensor) and each.is_cuda}
 
 
+def is_followed(module: GraphModule) -> bool:
+    """Whether it ends at a graph break."""
+    return bool(getattr(getattr(module, "compile_subgraph_reason", None), "graph_break", False))
+
+
 class Tracer:
     def __init__(
         self, module: GraphModule, inputs: Sequence[Any], options: Options, bounds: Mapping[Any, int]
@@ -72,7 +77,7 @@ class Tracer:
     def trace(self, is_final: bool = False) -> tuple[Callable[..., Any], Traced]:
         """What `is_final` will run without a server."""
         traced = Traced(Parts(find_optional_results(self.module)))
-        callbacks = _Callbacks(self.compiler, traced, is_final)
+        callbacks = _Callbacks(self.compiler, traced, is_followed(self.module), is_final)
         trace = compat.aot_autograd(
             fw_compiler=callbacks.run_forward,
             bw_compiler=compat.boxed_nop,
@@ -94,9 +99,10 @@ class Tracer:
 class _Callbacks:
     """What AOTAutograd calls."""
 
-    def __init__(self, compiler: Compiler, traced: Traced, is_final: bool) -> None:
+    def __init__(self, compiler: Compiler, traced: Traced, is_followed: bool, is_final: bool) -> None:
         self._compiler, self._options, self._traced = compiler, compiler.options, traced
-        self._has_budget, self._is_final = self._options.memory_budget is not None, is_final
+        self._has_budget = self._options.memory_budget is not None
+        self._is_followed, self._is_final = is_followed, is_final
         self._peaks: dict[GraphModule, int] = {}  # What a region's graph holds beyond its arguments.
         self._region = functools.cache(lambda body: self._compile_inference(body, is_region=True))
 
@@ -136,7 +142,7 @@ class _Callbacks:
         return forward, backward
 
     def _budgeted(self, export: Export, first: Compiled) -> BudgetedGraph:
-        graph = budgeted_graph(self._compiler, export, first, self._is_final)
+        graph = budgeted_graph(self._compiler, export, first, self._is_followed, self._is_final)
         self._traced.compiles += [plan.compiled for plan in graph.plans.all[1:]]
         return graph
 

@@ -98,7 +98,10 @@ def _take_offers(mix: Mix, visits: Sequence[Visit]) -> None:
     for call, (graph, sizes) in reversed([*enumerate(visits)]):
         if (option := mix.choice[call]).plan is None:
             room = mix.room(call)
-            room = room._replace(backward=min(room.backward, room.retaining - option.needs.saved))
+            most = min(
+                room.backward, room.retaining - option.needs.saved, room.freeing - option.needs.tangents
+            )
+            room = room._replace(backward=most)
             graph.take_offer(option.offer, sizes, room if counts[graph] == 1 else option.needs)
             mix.choose(call, graph.menu(sizes, has_offers=False))
 

@@ -3,9 +3,11 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from graphkiln.pytorch.compat import FREES_TANGENTS
 from graphkiln.pytorch.runtime import pages
 from graphkiln.pytorch.runtime.sizes import evaluator, symbol_variables
 from graphkiln.v1.executable_pb2 import Executable, Footprint
@@ -23,25 +25,31 @@ class Needs(NamedTuple):
     saved: int
     backward: int
     retaining: int = 0  # The backward pass's peak under retain_graph, which frees nothing that is saved.
+    freeing: int = (
+        0  # Its peak with the tangents, if it alone holds them and so frees each after its last use.
+    )
     results: int = 0
     tangents: int = 0  # Without those that are likely to be absent.
-    of_loss: int = 0  # What a loss outside the graph is taken to hold.
+    has_loss: bool = False
     volume: int = 0  # All that the forward pass allocates, as a measure of the sizes.
     nanoseconds: float = 0  # Of recomputation.
 
     @property
-    def early_peak(self) -> int:
-        """Until the backward pass starts."""
-        return max(self.forward, self.saved + self.results + self.of_loss)
+    def of_loss(self) -> int:
+        """What a loss that follows outside any graph is taken to hold."""
+        return 0 if self.has_loss else _TANGENTS_AT_TURN * self.tangents
 
-    @property
-    def certain_peak(self) -> int:
-        return max(self.early_peak, self.backward + self.tangents)
+    def early_peak(self, is_followed: bool) -> int:
+        """Until the backward pass starts. A graph that `is_followed` by another has no loss after it."""
+        return max(self.forward, self.saved + self.results + (0 if is_followed else self.of_loss))
 
-    @property
-    def peak(self) -> int:
-        """If the job holds the results to the end."""
-        return max(self.early_peak, self.backward + self.tangents + self.results)
+    def certain_peak(self, is_followed: bool) -> int:
+        return max(self.early_peak(is_followed), self.freeing)
+
+    def peak(self, is_followed: bool) -> int:
+        """The job may hold the last graph's results and tangents to the end."""
+        held = 0 if is_followed else self.backward + self.tangents + self.results
+        return max(self.certain_peak(is_followed), held)
 
     @property
     def bulk(self) -> int:
@@ -59,7 +67,7 @@ def needs_at(executable: Executable, sizes: Mapping[str, int], is_on_cpu: bool) 
         count = (size(span.size) or 0) if span.HasField("size") else 0
         held, last = max(span.least, math.ceil(count * span.scale)), span.last
         if span.kind == Footprint.KIND_TANGENT:
-            tangents.append(held)
+            tangents.append((held, last if FREES_TANGENTS else moments - 1))
             continue
         if span.kind == Footprint.KIND_RESULT:
             results, last = results + held, turn
@@ -70,17 +78,27 @@ def needs_at(executable: Executable, sizes: Mapping[str, int], is_on_cpu: bool) 
             saved += held
             retained[last + 1] += held
     heights = list(itertools.accumulate(changes))
-    retaining = map(sum, zip(heights, itertools.accumulate(retained), strict=True))
-    has_loss = any(each <= _LARGEST_LOSS for each in tangents)
-    given = sum(each for each in tangents if not (has_loss and is_on_cpu and each >= pages.LEAST_BYTES))
+    has_loss = any(held <= _LARGEST_LOSS for held, _ in tangents)
+    if has_loss and is_on_cpu:
+        tangents = [each for each in tangents if each[0] < pages.LEAST_BYTES]
+    given = [0] * (moments + 1)
+    for held, last in tangents:
+        given[turn] += held
+        given[last + 1] -= held
+
+    def backward_with(more: list[int]) -> int:
+        totals: list[int] = list(map(operator.add, heights, itertools.accumulate(more)))
+        return max(totals[turn + 1 :])
+
     return Needs(
         forward=max(heights[: turn + 1]),
         saved=saved,
         backward=max(heights[turn + 1 :]),
-        retaining=max(itertools.islice(retaining, turn + 1, None)),
+        retaining=backward_with(retained),
+        freeing=backward_with(given),
         results=results,
-        tangents=given,
-        of_loss=0 if has_loss else _TANGENTS_AT_TURN * given,
+        tangents=given[turn],
+        has_loss=has_loss,
         volume=max(volume, 1),
     )
 

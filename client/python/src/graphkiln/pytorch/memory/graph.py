@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 from graphkiln.pytorch import compat
+from graphkiln.pytorch.capture.value_types import is_plain
 from graphkiln.pytorch.halves import Run
 from graphkiln.pytorch.memory import tickets
 from graphkiln.pytorch.memory.course import Visit
@@ -21,11 +22,19 @@ def check_alone(graph: Plans, sizes: Sizes, budget: int | None) -> Plan:
     """Refuses a graph that would miss the budget even as the whole step."""
 
     def fits(needs: Needs) -> bool:
-        return budget is None or graph.terms.reserved + needs.certain_peak <= budget
+        return budget is None or graph.terms.reserved + needs.certain_peak(graph.terms.is_followed) <= budget
 
     if budget is not None and not graph.find_fitting(sizes, fits):
-        raise refusal(budget, graph.terms.reserved + graph.lowest(sizes).peak, graph)
+        raise refusal(budget, graph.terms.reserved + graph.lowest_peak(sizes), graph)
     return graph.leanest(sizes, fits)
+
+
+def _phase_for(call: Call | None, tangents: Sequence[Any]) -> Phase:
+    if compat.retains_graph():
+        return "retaining"
+    real = [each for each in tangents if is_plain(each) and each.untyped_storage().resizable()]
+    are_as_expected = call and sum(each.untyped_storage().nbytes() for each in real) <= call.needs.tangents
+    return "freeing" if are_as_expected and all(map(compat.is_held_once, real)) else "backward"
 
 
 def _pause_for(step: Step | None) -> Any:
@@ -97,10 +106,10 @@ class BudgetedGraph:
         plans, ledger = self.plans, self._ledger
         call = ledger.calls.get(arguments[0].untyped_storage())  # A hook's copy of the ticket has none.
         plan = tickets.unpack(plans, arguments)
-        phase: Phase = "retaining" if compat.retains_graph() else "backward"
+        phase = _phase_for(call, arguments[plan.executable.saved_count :])
         with self._ending_step_on_error():
             with ledger.lock:
-                ledger.holdings.note_results(arguments[plan.executable.saved_count :], ())
+                ledger.holdings.note_tangents(arguments[plan.executable.saved_count :], phase == "freeing")
                 if call:
                     self._make_room(call, phase)
                 if step := ledger.step:

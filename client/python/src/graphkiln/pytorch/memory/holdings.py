@@ -118,6 +118,12 @@ class Holdings:
             if storage not in self.gradients:
                 self.activations.add(storage)
 
+    def note_tangents(self, tangents: Sequence[Any], are_taken_over: bool) -> None:
+        """If the routine takes them over, its own peak has them."""
+        self.note_results(tangents, ())
+        for storage in storages_of(tangents) if are_taken_over else ():
+            self.activations.remove(storage)
+
     def note_gradients(self, gradients: Iterable[Any]) -> None:
         for gradient in gradients:
             if isinstance(gradient, Tensor) and not gradient.is_nested and gradient.shape in self._shapes:

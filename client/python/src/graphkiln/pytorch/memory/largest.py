@@ -39,11 +39,11 @@ class LargestStep:
         )
 
         def fits(needs: Needs) -> bool:
-            return ledger.height(needs) + more <= ledger.budget
+            return ledger.height(graph, needs) + more <= ledger.budget
 
         if not graph.find_fitting(sizes, fits):
             held = ledger.held + more
-            needed = ledger.reserved + held + graph.lowest(sizes).peak
+            needed = ledger.reserved + held + graph.lowest_peak(sizes)
             raise refusal(ledger.budget, needed, graph, held, ", at the largest sizes that are declared")
         self._more_saved[call] = graph.leanest(sizes, fits).needs(sizes).saved - call.needs.saved
 

@@ -98,37 +98,38 @@ class Ledger:
     def held(self) -> int:
         return self.holdings.total + self.saved
 
-    def height(self, needs: Needs) -> int:
+    def height(self, graph: Plans, needs: Needs) -> int:
         """What a graph that starts now is certain to bring the step to. By its backward pass, the job may
         have let go of results and of old gradients."""
-        early = self.holdings.total + needs.early_peak
-        late = self.holdings.saved_activations.total + needs.backward + needs.tangents
+        early = self.holdings.total + needs.early_peak(graph.terms.is_followed)
+        late = self.holdings.saved_activations.total + needs.freeing
         return self.reserved + self.saved + max(early, late)
 
     def leanest_that_fits(self, graph: Plans, sizes: Sizes) -> Plan:
         budget = self.budget
 
         def fits(needs: Needs) -> bool:
-            return self.height(needs) <= budget
+            return self.height(graph, needs) <= budget
 
         def best() -> Needs:
             return graph.leanest(sizes, fits).needs(sizes)
 
         # Without a loss, more graphs may follow. Their gradients will need room, when the plan can no longer
         # change.
-        if best().of_loss and not graph.was_squeezed and 2 * best().peak > budget - self.reserved - self.held:
+        is_tight = 2 * best().backward > budget - self.reserved - self.held
+        if is_tight and not (best().has_loss or graph.was_squeezed):
             graph.squeeze(sizes, may_drop_kernels=False)
         for attempt in (
             gc.collect,
-            lambda: self._park_if_enough(self.height(best()) - budget),
+            lambda: self._park_if_enough(self.height(graph, best()) - budget),
             lambda: graph.find_fitting(sizes, fits),
-            lambda: self._park_if_enough(self.height(best()) - budget),
+            lambda: self._park_if_enough(self.height(graph, best()) - budget),
         ):
             if not fits(best()):
                 attempt()
         if not fits(best()):
             held = self.held - sum(call.spare for call in self.calls.values())
-            raise refusal(budget, self.reserved + held + graph.lowest(sizes).peak, graph, held)
+            raise refusal(budget, self.reserved + held + graph.lowest_peak(sizes), graph, held)
         return graph.leanest(sizes, fits)
 
     def make_room_for_backward(self, call: Call, phase: str) -> None:

@@ -7,7 +7,7 @@ from typing import Literal
 from graphkiln.pytorch.memory.footprint import Needs
 from graphkiln.pytorch.memory.plans import Option
 
-Phase = Literal["forward", "backward", "retaining", "between"]
+Phase = Literal["forward", "backward", "retaining", "freeing", "between"]
 
 _UNLIMITED = 2**61
 # Nanoseconds for a byte that is saved. They cover a GPU's arithmetic and a CPU's.
@@ -50,13 +50,15 @@ class Mix:
 
     def room(self, call: int) -> Needs:
         """The most that the call could need, with the others' choices as they are."""
-        now, spare = self.choice[call].needs, dict.fromkeys(Needs._fields[:4], _UNLIMITED)
+        now, spare = self.choice[call].needs, dict.fromkeys(Needs._fields[:5], _UNLIMITED)
         spare["saved"] = self._limit - max(
             (self.heights[at] for at in self._waits[call]), default=-_UNLIMITED
         )
         for at, phase in self._runs[call]:
             spare[phase] = min(spare[phase], self._limit - self.heights[at])
-        return Needs(*(min(getattr(now, name) + more, _UNLIMITED) for name, more in spare.items()))
+        return now._replace(
+            **{name: min(getattr(now, name) + more, _UNLIMITED) for name, more in spare.items()}
+        )  # type: ignore[arg-type]
 
     def choose(self, call: int, menu: Sequence[Option], price: float = 0) -> None:
         room = self.room(call)
@@ -67,6 +69,7 @@ class Mix:
             and each.needs.backward <= room.backward
             and each.needs.forward <= room.forward
             and each.needs.retaining <= room.retaining
+            and each.needs.freeing <= room.freeing
         )
         best = min(
             fitting,

@@ -35,6 +35,7 @@ class Terms:
 
     source: str
     device: torch.device
+    is_followed: bool  # By a graph break.
     reserved: int
     declared: dict[str, int]  # The bounds of symbols.
     effects: Effects
@@ -113,8 +114,8 @@ class Plans:
             self.squeeze(sizes, may_drop_kernels)
         return any(fits(each.needs(sizes)) for each in self.all)
 
-    def lowest(self, sizes: Sizes) -> Needs:
-        return min((each.needs(sizes) for each in self.all), key=lambda needs: needs.peak)
+    def lowest_peak(self, sizes: Sizes) -> int:
+        return min(each.needs(sizes).peak(self.terms.is_followed) for each in self.all)
 
     def menu(self, sizes: Sizes, has_offers: bool) -> list[Option]:
         footprint, then, now = (
@@ -135,7 +136,8 @@ class Plans:
             forward = now.forward + int((offer.bytes.forward - then.forward) * growth)
             backward = now.backward + int((offer.bytes.backward - then.backward) * growth)
             nanoseconds = offer.recomputation_nanoseconds * growth + _WORTHWHILE * whole
-            estimate = Needs(forward, saved, backward, backward + saved, nanoseconds=nanoseconds)
+            estimate = Needs(forward, saved, backward, backward + saved, backward + now.tangents)
+            estimate = estimate._replace(tangents=now.tangents, nanoseconds=nanoseconds)
             menu.append(Option(estimate, offer=number))
         return menu
 

@@ -19,7 +19,9 @@ _SPARE_SLOTS = 16
 _MOST_OVERHEAD = 0.025  # Of the peak.
 
 
-def budgeted_graph(compiler: Compiler, export: Export, first: Compiled, is_final: bool) -> BudgetedGraph:
+def budgeted_graph(
+    compiler: Compiler, export: Export, first: Compiled, is_followed: bool, is_final: bool
+) -> BudgetedGraph:
     """A graph that `is_final` will never meet the server again, and is taken to be the whole step."""
     options, now = compiler.options, LargestSizes(export, compiler.declared_bounds, are_rounded=False)
     budget = options.memory_budget if isinstance(options.memory_budget, int) else None
@@ -28,6 +30,7 @@ def budgeted_graph(compiler: Compiler, export: Export, first: Compiled, is_final
     terms = Terms(
         source=next(filter(None, (source_of(call.node) for call in export.calls.values())), ""),
         device=next(gpus, torch.device("cpu")),
+        is_followed=is_followed,
         reserved=options.request.get("reserved_bytes", 0)
         + workspaces_on_gpu(export)
         + rehearse(
@@ -42,9 +45,11 @@ def budgeted_graph(compiler: Compiler, export: Export, first: Compiled, is_final
     sizes = tuple(
         now.bounds.get(name, most) for name, most in zip(plans.first.names, plans.first.bounds, strict=True)
     )
-    terms.reserved += min(overhead_of(export, now), int(_MOST_OVERHEAD * plans.first.needs(sizes).peak))
+    terms.reserved += min(
+        overhead_of(export, now), int(_MOST_OVERHEAD * plans.first.needs(sizes).peak(is_followed))
+    )
     plan = check_alone(plans, sizes, budget)
-    plans.log(plan, terms.reserved + (needs := plan.needs(sizes)).peak)
+    plans.log(plan, terms.reserved + (needs := plan.needs(sizes)).peak(is_followed))
     if is_final and budget is not None and plan.executable.HasField("backward"):
         room = budget - terms.reserved
         left = room - needs.results

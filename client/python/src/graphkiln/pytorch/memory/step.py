@@ -74,7 +74,7 @@ class Step:
         peak = (
             self._schedule.peak
             if self._schedule and self.is_planned
-            else self._ledger.held + plan.needs(visit.sizes).peak
+            else self._ledger.held + plan.needs(visit.sizes).peak(visit.graph.terms.is_followed)
         )
         visit.graph.log(plan, self._ledger.reserved + peak)
         self._calls.append(weakref.ref(call := Call(*visit, plan, self, len(self._plans))))
@@ -87,7 +87,12 @@ class Step:
         self._begin_moment("between", None)
 
     def begin_backward(self, call: Call | None, phase: Phase) -> None:
-        if call and len(self._moments) > 1 and self._moments[-2].phase == "forward":
+        if (
+            call
+            and not call.graph.terms.is_followed
+            and len(self._moments) > 1
+            and self._moments[-2].phase == "forward"
+        ):
             self._raise_gap(call.needs.results + call.needs.of_loss, is_beside_results=False)
         self._end_moment()
         self.has_turned = True
