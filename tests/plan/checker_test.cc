@@ -38,6 +38,7 @@ std::string Verdict(std::string_view letters, std::vector<Wait> waits = {},
 TEST(Checker, AcceptsEveryValidOrder) {
   EXPECT_EQ(Verdict("aefyp"), "");
   EXPECT_EQ(Verdict("eDaypf"), "");
+  EXPECT_EQ(Verdict("aaaefyp"), "");
   EXPECT_EQ(Verdict("AeFayp", {{2, 1}}), "");
   EXPECT_EQ(Verdict("AeFyp", {{2, 1}, {3, 2}}), "");
 }
@@ -45,7 +46,6 @@ TEST(Checker, AcceptsEveryValidOrder) {
 TEST(Checker, RefusesBrokenPlans) {
   EXPECT_THAT(Verdict("efypa"), HasSubstr(R"(before "a" is ready)"));
   EXPECT_THAT(Verdict("Aefyp"), HasSubstr("on its stream"));
-  EXPECT_THAT(Verdict("aaaefyp"), HasSubstr("runs too often"));
   EXPECT_THAT(Verdict("aeefyp"), HasSubstr("runs too often"));
   EXPECT_THAT(Verdict("aefyP"), HasSubstr("its owner's stream"));
   EXPECT_THAT(Verdict("aefyp", {{1, 2}}), HasSubstr("no earlier step"));

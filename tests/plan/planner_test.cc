@@ -170,6 +170,54 @@ TEST(Planner, ABudgetBuysNoMoreRecomputationThanItNeeds) {
   EXPECT_LE(SmallestBudget(graph), 12'000'000);
 }
 
+int MostRunsOfAStep(const Plan& plan) {
+  std::map<uint32_t, int> runs;
+  int most = 0;
+  for (const Step& step : plan.steps) most = std::max(most, ++runs[step.node.index()]);
+  return most;
+}
+
+TEST(Planner, SweepsGoBelowWhatOneRepeatCanReach) {
+  Graph graph = Network(100);
+  const int64_t budget = SmallestBudget(graph);
+  EXPECT_LT(budget, 20'000'000);  // Twice the root of the depth.
+  EXPECT_EQ(MostRunsOfAStep(Checked(graph, {.memory_budget = budget})), 3);
+  EXPECT_EQ(MostRunsOfAStep(Checked(graph, {.memory_budget = 40'000'000})), 2);
+}
+
+TEST(Planner, SweepsChangeNoResult) {
+  int swept = 0;
+  for (uint32_t seed = 0; seed < 100; ++seed) {
+    const Program program = RandomProgram(seed, 40, true);
+    const Plan plan = Checked(
+        ToGraph(program), {.terms = {.alignment = 4}, .streams = 1 + seed % 3, .half_limits = HalfBytes()});
+    ASSERT_EQ(Machine(program, plan).Run(seed), RunPlainly(program)) << seed;
+    swept += MostRunsOfAStep(plan) > 2 ? 1 : 0;
+  }
+  EXPECT_GT(swept, 0);
+}
+
+TEST(Planner, EachOfferCanBeHad) {
+  Graph graph = Network(16);
+  const Plan leanest = Checked(graph, {.half_limits = HalfBytes()});
+  EXPECT_GT(leanest.excess_bytes, 0);
+  ASSERT_GT(leanest.offers.size(), 8);
+  EXPECT_EQ(leanest.offers.front().recomputation_nanoseconds, 0);
+  for (const Offer& offer : leanest.offers) {
+    const Plan plan = Checked(graph, {.half_limits = offer.bytes});
+    EXPECT_LE(plan.excess_bytes, 1'000'000) << offer.bytes.saved << " " << offer.bytes.backward;
+    EXPECT_LE(plan.summary.saved_bytes, offer.bytes.saved + plan.excess_bytes);
+  }
+}
+
+TEST(Planner, AShareLimitsWhatIsSavedAndThePeak) {
+  const PlanSummary usual = Checked(Network(16)).summary;
+  const PlanSummary half = Checked(Network(16), {.saved_share = 0.5}).summary;
+  EXPECT_LE(half.saved_bytes, usual.saved_bytes / 2 + 1'000'000);
+  EXPECT_LT(half.peak_bytes, usual.peak_bytes);
+  EXPECT_LT(Checked(Network(16), {.saved_share = 0}).summary.saved_bytes, half.saved_bytes / 2);
+}
+
 TEST(Planner, TheCostModelComesWithTheOptions) {
   const PlanSummary usual = Checked(Network(16)).summary;
   const PlanSummary slow_memory = Checked(Network(16), {.costs = {.bytes_per_nanosecond = 1}}).summary;

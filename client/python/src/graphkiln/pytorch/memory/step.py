@@ -2,6 +2,7 @@
 earlier step suggests, or else the leanest, and notes its own course for the next."""
 
 import contextlib
+import logging
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from graphkiln.pytorch.memory.meter import Meter
 from graphkiln.pytorch.memory.mix import Moment, Phase
 from graphkiln.pytorch.memory.plans import Plan
 
+_log = logging.getLogger("graphkiln")
 # What a measurement may show beyond the plans without meaning anything: for choosing plans, and for a
 # warning.
 _NOISE, _TOLERATED_BYTES, _TOLERATED_SHARE = 2**20, 4 * 2**20, 0.02
@@ -66,17 +68,10 @@ class Step:
             plan = self._scheduled_plan(visit) if self.is_planned and not has_hooks else None
             self.is_planned = plan is not None
             plan = plan or self._ledger.leanest_that_fits(*visit)
-        if (
-            has_hooks
-        ):  # torch.utils.checkpoint runs a forward pass again, and needs it to save the same tensors.
-            plan = visit.graph.steady.setdefault(visit.sizes, plan)
+        # torch.utils.checkpoint runs a forward pass again, and needs it to save the same tensors.
+        plan = visit.graph.steady.setdefault(visit.sizes, plan) if has_hooks else plan
         self._is_rough |= "backward" not in plan.runs
-        peak = (
-            self._schedule.peak
-            if self._schedule and self.is_planned
-            else self._ledger.held + plan.needs(visit.sizes).peak(visit.graph.terms.is_followed)
-        )
-        visit.graph.log(plan, self._ledger.reserved + peak)
+        self._log_plan(visit, plan)
         self._calls.append(weakref.ref(call := Call(*visit, plan, self, len(self._plans))))
         self._plans.append(plan)
         self._begin_moment("forward", call)
@@ -87,12 +82,7 @@ class Step:
         self._begin_moment("between", None)
 
     def begin_backward(self, call: Call | None, phase: Phase) -> None:
-        if (
-            call
-            and not call.graph.terms.is_followed
-            and len(self._moments) > 1
-            and self._moments[-2].phase == "forward"
-        ):
+        if call and len(self._moments) > 1 and self._moments[-2].phase == "forward":
             self._raise_gap(call.needs.results + call.needs.of_loss, is_beside_results=False)
         self._end_moment()
         self.has_turned = True
@@ -123,6 +113,12 @@ class Step:
             return
         has_news = self._meter is not None or not self.is_planned
         remember(self._courses, Course(self._visits, self._moments, self._is_rough), has_news)
+        if has_news:
+            _log.info(
+                "graphkiln: the step's %d graphs come to a peak of %d bytes",
+                len(self._plans),
+                max(self._heights),
+            )
         if self._measured > ledger.budget * (1 + _TOLERATED_SHARE) + _TOLERATED_BYTES:
             ledger.warn_of_excess(self._measured)
         if any(graph.terms.page for graph, _ in self._visits):
@@ -141,6 +137,13 @@ class Step:
         if not schedule or ledger.reserved + schedule.peak + ledger.held - schedule.held[at] > ledger.budget:
             return None
         return schedule.plans[at]
+
+    def _log_plan(self, visit: Visit, plan: Plan) -> None:
+        if self._schedule and self.is_planned:
+            peak = self._schedule.peak
+        else:
+            peak = self._ledger.held + plan.needs(visit.sizes).peak(visit.graph.terms.is_followed)
+        visit.graph.log(plan, self._ledger.reserved + peak)
 
     def _begin_moment(self, phase: Phase, call: Call | None) -> None:
         ledger, number = self._ledger, call.number if call and call.step is self else None
