@@ -4,6 +4,8 @@ import copy
 import functools
 import itertools
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -20,6 +22,7 @@ from budget_harness import plans as plans
 from budget_harness import without_blas as without_blas
 from graphkiln import MemoryBudgetError
 from graphkiln.pytorch.memory import free
+from graphkiln.pytorch.ranks.job import Job
 from harness import BINARY
 from torch_harness import assert_near, assert_same, compiled, fused
 from torch_harness import fresh_server as fresh_server
@@ -310,6 +313,32 @@ def test_auto_leaves_room_for_the_optimiser(server, monkeypatch):
         < peaks_of(step_of(model, compiled(model, server, {"memory_budget": "auto"}), x), 2)[1]
         <= most
     )
+
+
+def test_ranks_agree_on_the_least_share_of_what_is_free(monkeypatch):
+    """Each thread is a rank, and two of the three are on one machine."""
+    mine, store = threading.local(), dist.HashStore()
+    monkeypatch.setattr(free, "default_group", object)
+    monkeypatch.setattr(free, "default_store", lambda: store)
+    monkeypatch.setattr(free, "current_job", lambda: Job("job", mine.rank, 3))
+    monkeypatch.setattr(free.socket, "gethostname", lambda: "aab"[mine.rank])
+    monkeypatch.setattr(free, "free_on_host", lambda: (1000, 900, 600)[mine.rank])
+
+    def agree(rank):
+        mine.rank = rank
+        return free.agreed_free_bytes(torch.device("cpu"), timeout=30)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(agree, range(3))) == [450] * 3
+
+
+def test_forward_passes_without_a_backward_pass_do_not_add_up(server):
+    model, x = Parts(), torch.randn(ROWS, 64)
+    run = compiled(model, server, {"memory_budget": 24 * MIB})
+    for _ in range(12):
+        loss = run(x)
+    loss.backward()
+    assert_same(gradients(model), eager_gradients(model, x))
 
 
 @pytest.mark.parametrize(

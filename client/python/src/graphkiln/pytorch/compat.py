@@ -199,11 +199,16 @@ def sharded_weights() -> Iterator[tuple[Any, torch.Tensor]]:
             yield getattr(each, "_unsharded_param", None), each.sharded_param
 
 
+def count_holders(storage: torch.UntypedStorage) -> int:
+    """The tensors that view it."""
+    return torch._C._storage_Use_Count(storage._cdata) - 1
+
+
 def is_held_once(tensor: torch.Tensor) -> bool:
-    """By Python alone, and with no view beside it. Its storage's object and its base each hold the memory
-    too."""
-    holders = torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)
-    return tensor._use_count() == 1 and holders <= 2 + (tensor._base is not None)
+    """By Python alone, and with no view beside it but its base."""
+    return tensor._use_count() == 1 and count_holders(tensor.untyped_storage()) <= 1 + (
+        tensor._base is not None
+    )
 
 
 def has_saved_tensor_hooks() -> bool:

@@ -16,6 +16,7 @@ from graphkiln.pytorch.memory.ledger import Call, Ledger, refusal
 from graphkiln.pytorch.memory.mix import Phase
 from graphkiln.pytorch.memory.plans import Plan, Plans
 from graphkiln.pytorch.memory.step import Step
+from graphkiln.v1.executable_pb2 import Executable
 
 
 def check_alone(graph: Plans, sizes: Sizes, budget: int | None) -> Plan:
@@ -27,6 +28,15 @@ def check_alone(graph: Plans, sizes: Sizes, budget: int | None) -> Plan:
     if budget is not None and not graph.find_fitting(sizes, fits):
         raise refusal(budget, graph.terms.reserved + graph.lowest_peak(sizes), graph)
     return graph.leanest(sizes, fits)
+
+
+def _run_forward(run: Run, executable: Executable, arguments: list[Any]) -> tuple[Sequence[Any], list[Any]]:
+    """Gives the results, and what the backward routine takes before the tangents."""
+    values = dict(zip(executable.forward.arguments, arguments, strict=True))
+    returned = run(arguments)
+    values.update(zip(executable.forward.results, returned, strict=True))
+    saved = executable.backward.arguments[: executable.saved_count]
+    return returned[: executable.result_count], [values[each] for each in saved]
 
 
 def _phase_for(call: Call | None, tangents: Sequence[Any]) -> Phase:
@@ -44,9 +54,6 @@ def _pause_for(step: Step | None) -> Any:
 class BudgetedGraph:
     def __init__(self, plans: Plans) -> None:
         self.plans = plans
-        calls = [step.call for step in plans.first.executable.forward.steps if step.call.has_effects]
-        # Any other op may keep hold of its inputs.
-        self._can_park = all(call.op.startswith(("aten::", "graphkiln::")) for call in calls)
 
     def half(self, name: str) -> Run:
         function = {"forward": self._forward, "backward": self._backward, "inference": self._inference}[name]
@@ -68,34 +75,24 @@ class BudgetedGraph:
             raise
 
     def _forward(self, arguments: list[Any]) -> Any:
-        plans, ledger, has_hooks = self.plans, self._ledger, compat.has_saved_tensor_hooks()
+        plans, ledger = self.plans, self._ledger
         symbols = plans.reader.symbols(arguments)
-        visit = Visit(plans, plans.sizes_of(symbols))
         with self._ending_step_on_error():
             with ledger.lock:
-                step = Step.for_forward(ledger, visit, arguments)
-                call = step.begin_forward(visit, has_hooks)
+                step = Step.for_forward(ledger, visit := Visit(plans, plans.sizes_of(symbols)), arguments)
+                call = step.begin_forward(visit, compat.has_saved_tensor_hooks())
                 largest = symbols if step.is_planned else step.largest.symbols(plans, symbols, arguments)
                 with step.paused():
                     if largest != symbols:
                         step.largest.check(call, largest)
                     run = plans.run(call.plan, "forward")
-            executable, given = call.plan.executable, set(storages_of(arguments))
-            values = dict(zip(executable.forward.arguments, arguments, strict=True))
-            values = {
-                each: values.get(each) for each in executable.backward.arguments[: executable.saved_count]
-            }
-            returned, count = run(arguments), executable.result_count
-            values |= zip(executable.forward.results[count:], returned[count:], strict=True)
-            slots = tickets.pack(call, list(values.values()))
+            given = set(storages_of(arguments))
+            results, saved = _run_forward(run, call.plan.executable, arguments)
+            slots = tickets.pack(call, saved)
             with ledger.lock:
-                ledger.holdings.note_results(results := returned[:count], given)
-                for storage in set(storages_of(returned[count:])).difference(given, storages_of(results)):
-                    call.saved.add(storage)
-                for storage in storages_of(values.values()):
-                    if storage in ledger.holdings.activations:
-                        ledger.holdings.saved_activations.add(storage)
-                call.can_park = self._can_park and not has_hooks
+                ledger.holdings.note_results(results, given)
+                ledger.holdings.note_saved(saved)
+                call.note_saved(saved, given.union(storages_of(results)))
                 ledger.calls[slots[0].untyped_storage()] = call
                 if largest != symbols:
                     step.largest.note_results(plans, largest, results)

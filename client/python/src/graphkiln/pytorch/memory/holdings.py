@@ -36,9 +36,6 @@ class Tally:
     def remove(self, storage: UntypedStorage) -> None:
         self._forget(weakref.ref(storage))
 
-    def storages(self) -> list[UntypedStorage]:
-        return [storage for each in list(self._bytes) if (storage := each()) is not None]
-
     @property
     def total(self) -> int:
         return sum(self._bytes.values())
@@ -117,6 +114,10 @@ class Holdings:
         for storage in set(storages_of(results)).difference(given):
             if storage not in self.gradients:
                 self.activations.add(storage)
+
+    def note_saved(self, saved: Iterable[Any]) -> None:
+        for storage in filter(self.activations.__contains__, storages_of(saved)):
+            self.saved_activations.add(storage)
 
     def note_tangents(self, tangents: Sequence[Any], are_taken_over: bool) -> None:
         """If the routine takes them over, its own peak has them."""

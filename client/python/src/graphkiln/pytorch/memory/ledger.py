@@ -4,16 +4,17 @@ import gc
 import logging
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import UntypedStorage
 
 from graphkiln.errors import MemoryBudgetError
+from graphkiln.pytorch import compat
 from graphkiln.pytorch.memory.footprint import Needs, Sizes
 from graphkiln.pytorch.memory.free import agreed_free_bytes, automatic_budget
-from graphkiln.pytorch.memory.holdings import Holdings, Tally
+from graphkiln.pytorch.memory.holdings import Holdings, Tally, storages_of
 from graphkiln.pytorch.memory.parking import Parked
 from graphkiln.pytorch.memory.plans import Plan, Plans
 
@@ -30,8 +31,9 @@ class Call:
     plan: Plan
     step: object
     number: int  # Within that step.
+    has_hooks: bool
     saved: Tally = field(default_factory=Tally)
-    can_park: bool = False
+    holders: weakref.WeakKeyDictionary[UntypedStorage, int] = field(default_factory=weakref.WeakKeyDictionary)
     parked: Parked | None = None
     has_returned: bool = False  # Its backward pass has run.
     objects: list[Any] = field(default_factory=list)  # What it saved that is neither a tensor nor a number.
@@ -42,7 +44,20 @@ class Call:
 
     @property
     def held(self) -> int:
-        return 0 if self.parked else self.saved.total
+        return self.saved.total - (self.parked.bytes if self.parked else 0)
+
+    def note_saved(self, tensors: Iterable[Any], others: Collection[UntypedStorage]) -> None:
+        """What views the `others` takes no memory of its own."""
+        for storage in storages_of({id(each): each for each in tensors}.values()):
+            if storage not in others:
+                self.saved.add(storage)
+                self.holders[storage] = self.holders.get(storage, 0) + 1
+
+    def park(self) -> int:
+        """Only what nothing else holds, such as a constant or a custom op. Gives the bytes."""
+        own = [storage for storage, count in self.holders.items() if compat.count_holders(storage) <= count]
+        self.parked = Parked(own)
+        return self.parked.bytes
 
     @property
     def spare(self) -> int:
@@ -67,9 +82,7 @@ class Ledger:
         self.device = graph.terms.device
         self.lock = threading.RLock()
         self.holdings = Holdings()
-        self.calls: weakref.WeakKeyDictionary[UntypedStorage, Call] = (
-            weakref.WeakKeyDictionary()
-        )  # By ticket.
+        self.calls = weakref.WeakKeyDictionary[UntypedStorage, Call]()  # By ticket.
         self.reserved = 0
         self.step: Any = None
         self._free = (
@@ -127,9 +140,12 @@ class Ledger:
         ):
             if not fits(best()):
                 attempt()
-        if not fits(best()):
-            held = self.held - sum(call.spare for call in self.calls.values())
+        spare = sum(call.spare for call in self.calls.values())
+        if (height := self.height(graph, best())) - spare > budget:
+            held = self.held - spare
             raise refusal(budget, self.reserved + held + graph.lowest_peak(sizes), graph, held)
+        if height > budget:  # Leaner plans would have fitted, and the next step takes them.
+            self.warn_of_excess(height)
         return graph.leanest(sizes, fits)
 
     def make_room_for_backward(self, call: Call, phase: str) -> None:
@@ -148,7 +164,7 @@ class Ledger:
         if self.reserved + (held := self.held - call.held - spare) + least > self.budget:
             raise refusal(self.budget, self.reserved + held + least, graph, held, ", in its backward pass")
         self._park(others, excess())
-        if excess() > 0:  # A leaner plan would have fitted, and the next step takes one.
+        if excess() > 0:
             self.warn_of_excess(self.budget + excess())
 
     def warn_of_excess(self, measured: int) -> None:
@@ -170,9 +186,6 @@ class Ledger:
     @staticmethod
     def _park(calls: Sequence[Call], excess: int) -> None:
         for call in calls:  # The earliest are needed last.
-            if excess > 0 and call.can_park and call.spare:
-                _log.info(
-                    "graphkiln: the step is larger than expected, so %d saved bytes are parked", call.held
-                )
-                excess -= call.held
-                call.parked = Parked(call.saved.storages())
+            if excess > 0 and call.spare and not (call.parked or call.has_hooks):
+                excess -= (count := call.park())
+                _log.info("graphkiln: the step is larger than expected, so %d saved bytes are parked", count)

@@ -16,6 +16,7 @@ class Parked:
 
     def __init__(self, storages: Iterable[UntypedStorage]) -> None:
         self._storages = [(each, each.nbytes()) for each in storages if each.resizable() and each.nbytes()]
+        self.bytes = sum(size for _, size in self._storages)
         self._copies = {each: each.cpu() for each, _ in self._storages if each.device.type != "cpu"}
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._file.writelines(_bytes_of(each) for each, _ in self._storages if each not in self._copies)

@@ -17,6 +17,7 @@ from graphkiln.pytorch.memory.mix import Moment, Phase
 from graphkiln.pytorch.memory.plans import Plan
 
 _log = logging.getLogger("graphkiln")
+_MOST_CALLS = 4096
 # What a measurement may show beyond the plans without meaning anything: for choosing plans, and for a
 # warning.
 _NOISE, _TOLERATED_BYTES, _TOLERATED_SHARE = 2**20, 4 * 2**20, 0.02
@@ -33,7 +34,7 @@ class Step:
         self._heights: list[int] = []  # By moment, as planned.
         self._schedule: Schedule | None = None
         self.is_planned = True
-        self._is_rough = self.has_hooks = self.has_turned = False
+        self._is_rough = self._has_hooks = self._has_turned = False
         self.largest = LargestStep(ledger)
         self._held_at_start, self._measured = ledger.held, 0
         course = expected(self._courses, [first])
@@ -43,15 +44,16 @@ class Step:
     @classmethod
     def for_forward(cls, ledger: Ledger, visit: Visit, arguments: Sequence[Any]) -> "Step":
         step: Step | None = ledger.step
-        if (
-            step
-            and not compat.is_in_backward()
-            and (step.has_turned or not (step.has_hooks or step.is_waiting()))
-        ):
+        if step and not compat.is_in_backward() and step._is_over():
             step.end()
         ledger.holdings.note_arguments(arguments)
         ledger.step = step = ledger.step or cls(ledger, visit)
         return step
+
+    def _is_over(self) -> bool:
+        """A job may also drop its results without a backward pass. Hooks hide that."""
+        is_dropped = not self._has_hooks and bool(self._calls) and self._calls[0]() is None
+        return self._has_turned or is_dropped or len(self._calls) >= _MOST_CALLS
 
     def is_waiting(self) -> bool:
         """For a backward pass."""
@@ -62,7 +64,7 @@ class Step:
 
     def begin_forward(self, visit: Visit, has_hooks: bool) -> Call:
         self._end_moment()
-        self.has_hooks |= has_hooks
+        self._has_hooks |= has_hooks
         self._visits.append(visit)
         with self.paused():
             plan = self._scheduled_plan(visit) if self.is_planned and not has_hooks else None
@@ -72,7 +74,7 @@ class Step:
         plan = visit.graph.steady.setdefault(visit.sizes, plan) if has_hooks else plan
         self._is_rough |= "backward" not in plan.runs
         self._log_plan(visit, plan)
-        self._calls.append(weakref.ref(call := Call(*visit, plan, self, len(self._plans))))
+        self._calls.append(weakref.ref(call := Call(*visit, plan, self, len(self._plans), has_hooks)))
         self._plans.append(plan)
         self._begin_moment("forward", call)
         return call
@@ -85,7 +87,7 @@ class Step:
         if call and len(self._moments) > 1 and self._moments[-2].phase == "forward":
             self._raise_gap(call.needs.results + call.needs.of_loss, is_beside_results=False)
         self._end_moment()
-        self.has_turned = True
+        self._has_turned = True
         self._begin_moment(phase, call)
 
     def end_backward(self) -> None:
@@ -109,7 +111,7 @@ class Step:
         """Its last moment is not measured, since the optimiser may have run by now."""
         ledger = self._ledger
         self.abandon()
-        if self.has_hooks or not self.has_turned:
+        if self._has_hooks or not self._has_turned:
             return
         has_news = self._meter is not None or not self.is_planned
         remember(self._courses, Course(self._visits, self._moments, self._is_rough), has_news)
