@@ -196,7 +196,7 @@ class ExecutableBuilder {
     for (const ValueId result : results_.first(count)) routine_->add_results(Read(result));
     out_.set_result_count(count);
     results_ = results_.subspan(count);
-    if (results_.size() >= start.outputs.size() &&
+    if (IntOr(start.attributes, kFreesTangentsAttribute, 0) == 0 && results_.size() >= start.outputs.size() &&
         std::ranges::equal(results_.last(start.outputs.size()), start.outputs))
       results_ = results_.first(results_.size() - start.outputs.size());
 

@@ -43,7 +43,7 @@ class FootprintWriter {
       // An output that is written over an input takes over from it after the step.
       const uint32_t first = allocation.step + reusing.count({allocation.step, allocation.output});
       const ValueId value = graph_.node(w_.steps[allocation.step]).outputs[allocation.output];
-      const bool stays = allocation.step == out_.turn() ? IsGivenBack(value) : storage.is_returned;
+      const bool stays = storage.is_returned && (allocation.step != out_.turn() || IsGivenBack(value));
       const uint32_t last = stays ? end : storage.last_step;
       if (first > last) continue;
       v1::Footprint::Span& span = AddSpan(first, last);
@@ -81,8 +81,10 @@ class FootprintWriter {
     return reusing;
   }
 
-  // The graph's results end with the tangents, which the routine does not return.
+  // Of a tangent among the graph's results. Those may end with the tangents, which the routine does not
+  // return.
   bool IsGivenBack(ValueId tangent) const {
+    if (IntOr(graph_.node(w_.steps[out_.turn()]).attributes, kFreesTangentsAttribute, 0) != 0) return true;
     const auto views_it = [&](ValueId value) {
       for (NodeId id; value != tangent && (id = graph_.value(value).producer) &&
                       planning::IsAlias(graph_.traits(id)) && graph_.node(id).input(0);)

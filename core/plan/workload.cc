@@ -300,7 +300,8 @@ class WorkloadBuilder {
         const Access& input = accesses[pairs[i + 1]];
         const Storage& storage = w_.storages[StorageOf(input)];
         if (input.defines || storage.is_held || storage.is_returned || storage.owners != 1 ||
-            definitions_[input.definition].whole_of == kNoIndex)
+            definitions_[input.definition].whole_of == kNoIndex ||
+            definitions_[input.definition].task == w_.backward_start)
           continue;
         w_.donors.Add(StorageOf(input));
         if (outputs.insert(pairs[i]).second) w_.tasks[task].overwritable += storage.bytes;

@@ -12,7 +12,7 @@ from torch.distributed._functional_collectives import all_reduce
 from torch.nn import functional as F
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from graphkiln.pytorch import compiler
+from graphkiln.pytorch.memory import setup
 from torch_harness import assert_as_exact_as_eager, assert_near, fused, latest_ops, smallest_budget
 from torch_harness import session_server as session_server
 from torch_harness import trusted_server as trusted_server
@@ -24,7 +24,7 @@ WHOLE = 4 * ROWS * WIDE  # The bytes of one hidden activation.
 @pytest.fixture(autouse=True)
 def without_buffers_of_blas(monkeypatch):
     """The profiler does not see them."""
-    monkeypatch.setattr(compiler, "rehearse", lambda _: 0)
+    monkeypatch.setattr(setup, "rehearse", lambda _: 0)
 
 
 class Mlp(nn.Module):

@@ -145,7 +145,7 @@ def test_blocks_that_are_compiled_one_by_one(server, caplog):
 
 @pytest.mark.parametrize("world", ["gloo"], indirect=True)
 def test_ddps_buckets_with_a_marked_length(server, world):
-    inner, budget = nn.Sequential(*(Block(256, 1024) for _ in range(4))), 28 * MIB
+    inner, budget = nn.Sequential(*(Block(256, 1024) for _ in range(4))), 32 * MIB
     ddp = nn.parallel.DistributedDataParallel(inner, bucket_cap_mb=1)
     run = compiled(ddp, server, {"memory_budget": budget})
     for position, length in enumerate((500, 1024, 1024)):

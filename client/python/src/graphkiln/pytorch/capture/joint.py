@@ -12,6 +12,7 @@ from graphkiln.pytorch.capture import traits
 from graphkiln.pytorch.capture.snapshots import add_snapshots
 from graphkiln.pytorch.capture.value_types import is_plain, is_row_major
 from graphkiln.pytorch.compat import (
+    FREES_TANGENTS,
     cleanup_recompute_tags,
     has_recomputable_ops,
     is_backward_seed,
@@ -28,7 +29,7 @@ _LARGEST_STATISTICS = 16384  # In elements.
 
 
 def mark_halves(joint: GraphModule, forward_outputs: int, has_budget: bool) -> Graph:
-    """Its outputs are the joint graph's, and then the tangents, which autograd holds to the end."""
+    """Its outputs are the joint graph's, and then the tangents if those are taken to be held to the end."""
     joint.graph.eliminate_dead_code()
     if has_recomputable_ops(joint):
         cleanup_recompute_tags(joint, is_default_partition=False)
@@ -53,7 +54,11 @@ def mark_halves(joint: GraphModule, forward_outputs: int, has_budget: bool) -> G
     for index, tangent in enumerate(tangents):
         copies[tangent] = pick_item(start, index)
     copy(node for node in nodes if node not in copies)
-    graph.output([copies[each] if isinstance(each, Node) else each for each in (*results, *tangents)])
+    # Beside a loss they are likely to be absent, and a step leaves out only what is held throughout.
+    has_loss = any(is_plain(each) and each.dim() == 0 for each in start.meta["val"])
+    start.meta["frees_tangents"] = has_budget and FREES_TANGENTS and not has_loss
+    held = [] if start.meta["frees_tangents"] else tangents
+    graph.output([copies[each] if isinstance(each, Node) else each for each in (*results, *held)])
     add_snapshots(graph, start)
     return graph
 

@@ -99,7 +99,9 @@ def _take_offers(mix: Mix, visits: Sequence[Visit]) -> None:
         if (option := mix.choice[call]).plan is None:
             room = mix.room(call)
             most = min(
-                room.backward, room.retaining - option.needs.saved, room.freeing - option.needs.tangents
+                room.backward,
+                room.retaining - option.needs.saved,
+                room.freeing - option.needs.uncounted_tangents,
             )
             room = room._replace(backward=most)
             graph.take_offer(option.offer, sizes, room if counts[graph] == 1 else option.needs)

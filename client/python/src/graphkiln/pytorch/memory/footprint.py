@@ -47,14 +47,20 @@ class Needs(NamedTuple):
         return max(self.early_peak(is_followed), self.freeing)
 
     def peak(self, is_followed: bool) -> int:
-        """The job may hold the last graph's results and tangents to the end."""
-        held = 0 if is_followed else self.backward + self.tangents + self.results
+        """Without a loss of its own, the last graph's results and tangents are likely to be held to the
+        end."""
+        held = 0 if is_followed or self.has_loss else self.backward + self.tangents + self.results
         return max(self.certain_peak(is_followed), held)
+
+    @property
+    def uncounted_tangents(self) -> int:
+        """Those that the server's figure for the backward pass leaves out."""
+        return 0 if FREES_TANGENTS and not self.has_loss else self.tangents
 
     @property
     def bulk(self) -> int:
         """The leanest plan has the least."""
-        return self.saved + max(self.forward, self.backward)
+        return self.saved + max(self.forward, self.freeing)
 
 
 def needs_at(executable: Executable, sizes: Mapping[str, int], is_on_cpu: bool) -> Needs:

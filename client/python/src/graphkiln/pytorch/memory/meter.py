@@ -45,7 +45,7 @@ class Meter:
 
     def lap(self) -> int:
         """The most growth that was seen since the last lap."""
-        now = self._sample()
+        now = self.growth()
         with self._lock:
             most, self._most = self._most, now
         return most
@@ -71,7 +71,7 @@ class Meter:
             self._zero += self._read() if self._pauses == 1 else 0
             self._pauses = max(self._pauses - 1, 0)
 
-    def _sample(self) -> int:
+    def growth(self) -> int:
         with self._lock:
             now = 0 if self._pauses else self._read() - self._zero
             self._most = max(self._most, now)
@@ -82,7 +82,7 @@ class Meter:
         while not self._stopped.wait(max(_SHORTEST_PAUSE, seconds / _SAMPLES_OF_LONG_STEP)):
             if (seconds := time.monotonic() - began) > _LONGEST_STEP or not is_needed():
                 break
-            self._sample()
+            self.growth()
         with contextlib.suppress(ValueError):  # torch.compiler.reset() has removed them.
             compile_callbacks.remove_start_callback(self._pause)
             compile_callbacks.remove_end_callback(self._resume)

@@ -134,10 +134,12 @@ class Plans:
         for number, offer in self._offers.items():
             saved = int(offer.bytes.saved * growth)
             forward = now.forward + int((offer.bytes.forward - then.forward) * growth)
-            backward = now.backward + int((offer.bytes.backward - then.backward) * growth)
+            more = offer.bytes.backward + then.uncounted_tangents - then.freeing
+            freeing = now.freeing + int(more * growth)
+            backward = freeing - now.uncounted_tangents
+            estimate = now._replace(forward=forward, saved=saved, backward=backward, freeing=freeing)
             nanoseconds = offer.recomputation_nanoseconds * growth + _WORTHWHILE * whole
-            estimate = Needs(forward, saved, backward, backward + saved, backward + now.tangents)
-            estimate = estimate._replace(tangents=now.tangents, nanoseconds=nanoseconds)
+            estimate = estimate._replace(retaining=backward + saved, nanoseconds=nanoseconds)
             menu.append(Option(estimate, offer=number))
         return menu
 

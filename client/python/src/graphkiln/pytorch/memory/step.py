@@ -32,11 +32,12 @@ class Step:
         self._calls: list[weakref.ref[Call]] = []
         self._moments: list[Moment] = []
         self._heights: list[int] = []  # By moment, as planned.
+        self._unplanned: list[int] = []  # By moment: what was measured beyond that.
         self._schedule: Schedule | None = None
         self.is_planned = True
         self._is_rough = self._has_hooks = self._has_turned = False
         self.largest = LargestStep(ledger)
-        self._held_at_start, self._measured = ledger.held, 0
+        self._held_at_start, self._measured, self._lasting = ledger.held, 0, 0
         course = expected(self._courses, [first])
         is_watched = course is None or (course.steps + 1).bit_count() == 1
         self._meter = Meter(ledger.device, self.is_waiting) if is_watched else None
@@ -93,6 +94,8 @@ class Step:
     def end_backward(self) -> None:
         self._end_moment()
         self._begin_moment("between", None)
+        if self._meter:
+            self._lasting = max(self._held_at_start + self._meter.growth() - self._ledger.held, 0)
         if not self.is_waiting():
             self.end()
 
@@ -113,6 +116,7 @@ class Step:
         self.abandon()
         if self._has_hooks or not self._has_turned:
             return
+        self._add_unplanned()
         has_news = self._meter is not None or not self.is_planned
         remember(self._courses, Course(self._visits, self._moments, self._is_rough), has_news)
         if has_news:
@@ -177,6 +181,12 @@ class Step:
             return
         measured = self._held_at_start + self._meter.lap()
         self._measured = max(self._measured, measured)
-        if (unplanned := measured - self._heights[-1]) > _NOISE:
-            self._moments[-1].others += unplanned
-            self._heights[-1] += unplanned
+        self._unplanned.append(measured - self._heights[-1])
+
+    def _add_unplanned(self) -> None:
+        """What first runs have allocated for good, such as a library's caches, will not be allocated
+        again."""
+        for moment, unplanned in enumerate(self._unplanned):
+            if (more := unplanned - (self._lasting if self._is_rough else 0)) > _NOISE:
+                self._moments[moment].others += more
+                self._heights[moment] += more
