@@ -21,6 +21,13 @@ Awaited AwaitedBy(std::optional<ranks::Rank> rank, uint32_t cleared, const JobBo
   return {rank, standing.own_serial.value_or(standing.last_serial), cleared};
 }
 
+v1::CheckRanksResponse AskForList() {
+  v1::CheckRanksResponse response;
+  response.mutable_verdict()->set_message("cannot be judged yet: the report needs its list of collectives");
+  response.set_report_is_missing(true);
+  return response;
+}
+
 void AnswerAll(const std::vector<WaitingRoom::Call>& calls) {
   for (const WaitingRoom::Call& call : calls) call.answer();
 }
@@ -48,6 +55,7 @@ RankService::RankService(JobLimits limits, FlightRecorder& recorder, DumpDirecto
 
 void RankService::Check(std::string_view request, Call call) {
   const StatusOr<Question> question = Take(request, call.caller);
+  if (absl::IsNotFound(question.status())) return call.respond(AskForList());
   if (!question.ok()) return call.respond(question.status());
   Judge(question->job, JobBoard::Pace::kAtOnce);
   if (question->hold.count() == 0 || !Hold(*question, call)) call.respond(Answer(*question));
@@ -69,10 +77,11 @@ StatusOr<RankService::Question> RankService::Take(std::string_view request, cons
   question.is_waiting = fields.has_waiting_rank() || (!pieces->empty() && question.hold.count() > 0);
   if (pieces->empty()) return question;
 
+  const auto find_list = [&](const std::string& digest) { return board_.FindProgram(question.job, digest); };
   const auto check = [&](std::string_view part) {
     return RefuseUnknownFields({part}, *v1::RankReport::descriptor(), caller.user_agent);
   };
-  GK_ASSIGN_OR_RETURN(ranks::Report report, reader_.Read(*pieces, check));
+  GK_ASSIGN_OR_RETURN(ranks::Report report, reader_.Read(*pieces, find_list, check));
   question.rank = report.rank;
   // What is under way comes often, and is worth a file only beside something else.
   const bool save_now = report.moment != ranks::Moment::kUnderWay && recorder_.exports_always();

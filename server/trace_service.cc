@@ -85,7 +85,7 @@ StatusOr<v1::ReportStartResponse> TraceService::Report(const v1::ReportStartRequ
                        .request_id = id,
                        .dump_stem = DumpStem(request.module(), request.name(), id),
                        .steps = steps,
-                       .text = Shared(order)});
+                       .text = std::make_shared<const std::string>(order)});
   }
   metrics_.GraphStarted(request.result(), request.seconds_saved());
   for (FlightRecord& record : records) {
@@ -123,17 +123,6 @@ std::string_view TraceService::RefusalFor(const Caller& caller) {
   if (std::ranges::count(no_uploads_from_, caller.name) > 0)
     return "the server takes no uploads from this caller";
   return cache_.is_on() ? "" : "the server has no cache";
-}
-
-// The recorder counts a text once for all the ranks that share it.
-std::shared_ptr<const std::string> TraceService::Shared(const std::string& order) {
-  const std::string digest = Digest(order);
-  const std::scoped_lock lock(mutex_);
-  const auto* known = orders_.Find(digest);
-  std::shared_ptr<const std::string> text = known != nullptr ? known->lock() : nullptr;
-  if (!text) text = std::make_shared<const std::string>(order);
-  orders_.Put(digest, text, kBytesForEachKey);
-  return text;
 }
 
 }  // namespace graphkiln

@@ -38,7 +38,6 @@ class TraceService {
 
   StatusOr<std::string> MakerFor(std::string_view kernel_target);
   std::string_view RefusalFor(const Caller& caller);
-  std::shared_ptr<const std::string> Shared(const std::string& order);
 
   const std::vector<std::string> no_uploads_from_;
   ResultCache& cache_;
@@ -49,8 +48,7 @@ class TraceService {
   std::once_flag lack_of_callers_;
   std::mutex mutex_;  // Guards all below.
   std::string purge_;
-  Lru<std::string> latest_keys_{kBytesForKeys};                  // By caller and graph.
-  Lru<std::weak_ptr<const std::string>> orders_{kBytesForKeys};  // By digest.
+  Lru<std::string> latest_keys_{kBytesForKeys};  // By caller and graph.
 };
 
 }  // namespace graphkiln

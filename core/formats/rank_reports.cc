@@ -42,6 +42,20 @@ void WriteCollective(const ranks::Collective& collective, v1::Collective& proto)
   proto.set_source(collective.source);
 }
 
+void WriteHead(const ranks::Report& report, v1::RankReport& proto) {
+  proto.set_rank(report.rank);
+  proto.set_world_size(report.world_size);
+  proto.set_moment(static_cast<v1::Moment>(report.moment));
+  proto.set_lists_every_transfer(report.lists_every_transfer);
+  for (const auto& [channel, issued] : report.channels) {
+    v1::Channel& entry = *proto.add_channels();
+    entry.set_name(channel->name);
+    entry.mutable_ranks()->Add(channel->ranks.begin(), channel->ranks.end());
+    entry.set_point_to_point(channel->point_to_point);
+    entry.set_issued(issued);
+  }
+}
+
 Status BadReport() { return Invalid("the report is not valid protobuf"); }
 
 // Takes a serialised RankReport apart, without parsing its collectives: a large job sends millions of them,
@@ -54,12 +68,16 @@ class ReportSplitter {
   std::vector<ranks::Rank> roots;
   size_t fields = 0;
 
-  // False if the bytes are damaged.
-  bool Take(std::string_view report) {
+  // Once it is parsed.
+  size_t memory() const { return head.size() + list.size() + fields * sizeof(ranks::Collective); }
+
+  // False if the bytes are damaged. It stops once it is past `max_bytes`.
+  bool Take(std::string_view report, size_t max_bytes) {
     if (report.size() > kMaxMessageBytes) return false;
     Input input(reinterpret_cast<const uint8_t*>(report.data()), static_cast<int>(report.size()));
     list.reserve(list.size() + report.size());
-    for (size_t start = 0; start < report.size(); start = input.CurrentPosition(), ++fields) {
+    for (size_t start = 0; start < report.size() && memory() <= max_bytes;
+         start = input.CurrentPosition(), ++fields) {
       if (const uint32_t tag = input.ReadTag(); tag == kCollectiveTag) {
         if (!TakeCollective(input, report, start)) return false;
       } else {
@@ -141,20 +159,28 @@ class ReportSplitter {
 
 }  // namespace
 
-StatusOr<ranks::Report> ReportReader::Read(const Pieces& report, const Check& check) {
+StatusOr<ranks::Report> ReportReader::Read(const Pieces& report, const FindList& find_list,
+                                           const Check& check) {
   ReportSplitter parts;
-  if (!std::ranges::all_of(report, [&](std::string_view piece) { return parts.Take(piece); }))
+  if (!std::ranges::all_of(report, [&](std::string_view piece) { return parts.Take(piece, max_bytes_); }))
     return BadReport();
-  if (const size_t bytes = parts.head.size() + parts.list.size() + parts.fields * sizeof(ranks::Collective);
-      bytes > max_bytes_) {
+  if (parts.memory() > max_bytes_) {
     return absl::ResourceExhaustedError(
-        fmt::format("a report of {} bytes is over the limit of {} for all jobs", bytes, max_bytes_));
+        fmt::format("the report is over the limit of {} bytes of memory for all jobs", max_bytes_));
   }
   if (check) GK_RETURN_IF_ERROR(check(parts.head));
   v1::RankReport head;
   if (!Parse(parts.head, head)) return BadReport();
-  GK_ASSIGN_OR_RETURN(std::shared_ptr<const ranks::Program> program, ReadProgram(parts.list, check));
-  return Join(head, std::move(program), std::move(parts.roots));
+  if (head.list_digest().empty() && head.roots().empty()) {
+    GK_ASSIGN_OR_RETURN(std::shared_ptr<const ranks::Program> program, ReadProgram(parts.list, check));
+    return Join(head, std::move(program), std::move(parts.roots));
+  }
+  if (head.list_digest().empty() || !parts.list.empty())
+    return Invalid("the report of rank {} may have collectives, or else a list_digest and roots",
+                   head.rank());
+  std::shared_ptr<const ranks::Program> program = find_list ? find_list(head.list_digest()) : nullptr;
+  if (!program) return absl::NotFoundError("no list of collectives has the report's digest");
+  return Join(head, std::move(program), {head.roots().begin(), head.roots().end()});
 }
 
 StatusOr<std::shared_ptr<const ranks::Program>> ReportReader::ReadProgram(std::string_view encoding,
@@ -212,24 +238,16 @@ std::shared_ptr<const ranks::Channel> ReportReader::ReadChannel(const v1::Channe
   return channels_.Add(hash, std::make_shared<const ranks::Channel>(std::move(channel)), is_equal);
 }
 
-void ToProtoWithoutCollectives(const ranks::Report& report, v1::RankReport& proto) {
-  proto.set_rank(report.rank);
-  proto.set_world_size(report.world_size);
-  proto.set_moment(static_cast<v1::Moment>(report.moment));
-  proto.set_lists_every_transfer(report.lists_every_transfer);
-  for (const auto& [channel, issued] : report.channels) {
-    v1::Channel& entry = *proto.add_channels();
-    entry.set_name(channel->name);
-    entry.mutable_ranks()->Add(channel->ranks.begin(), channel->ranks.end());
-    entry.set_point_to_point(channel->point_to_point);
-    entry.set_issued(issued);
-  }
-}
-
 void ToProto(const ranks::Report& report, v1::RankReport& proto) {
-  ToProtoWithoutCollectives(report, proto);
+  WriteHead(report, proto);
   for (const ranks::Collective& collective : report.program->collectives())
     WriteCollective(report.WithOwnRoot(collective), *proto.add_collectives());
+}
+
+void ToProtoWithDigest(const ranks::Report& report, v1::RankReport& proto) {
+  WriteHead(report, proto);
+  proto.set_list_digest(report.program->digest());
+  proto.mutable_roots()->Add(report.roots.begin(), report.roots.end());
 }
 
 void ToProto(const ranks::Verdict& verdict, std::optional<ranks::Rank> reader, v1::Verdict& proto) {

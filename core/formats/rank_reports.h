@@ -24,19 +24,21 @@ class ReportReader {
   // Sees each part of a report, as a serialised RankReport, before that is parsed.
   using Check = std::function<Status(std::string_view)>;
 
+  // Gives the program that has a digest, or null.
+  using FindList = std::function<std::shared_ptr<const ranks::Program>(const std::string&)>;
+
   // A report that would take more memory is refused before it is parsed.
   explicit ReportReader(size_t max_bytes = std::numeric_limits<size_t>::max()) : max_bytes_(max_bytes) {}
 
-  // `report` is a serialised RankReport.
-  StatusOr<ranks::Report> Read(const Pieces& report, const Check& check = nullptr);
-
-  // The same in two steps. `encoding` is a program's, and `head` has no collectives.
+  // `report` is a serialised RankReport. NOT_FOUND if it has the digest of a list that is not found.
+  StatusOr<ranks::Report> Read(const Pieces& report, const FindList& find_list = nullptr,
+                               const Check& check = nullptr);
   StatusOr<std::shared_ptr<const ranks::Program>> ReadProgram(std::string_view encoding,
                                                               const Check& check = nullptr);
-  StatusOr<ranks::Report> Join(const v1::RankReport& head, std::shared_ptr<const ranks::Program> program,
-                               std::vector<ranks::Rank> roots);
 
  private:
+  StatusOr<ranks::Report> Join(const v1::RankReport& head, std::shared_ptr<const ranks::Program> program,
+                               std::vector<ranks::Rank> roots);
   std::shared_ptr<const ranks::Channel> ReadChannel(const v1::Channel& proto);
 
   const size_t max_bytes_;
@@ -44,8 +46,8 @@ class ReportReader {
   Interner<ranks::Channel> channels_;
 };
 
-void ToProtoWithoutCollectives(const ranks::Report& report, v1::RankReport& proto);
 void ToProto(const ranks::Report& report, v1::RankReport& proto);
+void ToProtoWithDigest(const ranks::Report& report, v1::RankReport& proto);
 // For a rank, its size does not grow with the job.
 void ToProto(const ranks::Verdict& verdict, std::optional<ranks::Rank> reader, v1::Verdict& proto);
 

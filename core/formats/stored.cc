@@ -95,9 +95,7 @@ std::string StoreReport(const StoredReport& stored) {
 
 std::string StoreReportWithoutList(const StoredReport& stored) {
   v1::StoredRankReport proto = EnvelopeOf(stored);
-  ToProtoWithoutCollectives(stored.report, *proto.mutable_report());
-  proto.set_list_digest(stored.report.program->digest());
-  proto.mutable_roots()->Add(stored.report.roots.begin(), stored.report.roots.end());
+  ToProtoWithDigest(stored.report, *proto.mutable_report());
   return Store(2, v1::StoredFile::kRankReportFieldNumber, proto.SerializeAsString());
 }
 
@@ -120,14 +118,10 @@ StatusOr<StoredReport> LoadReport(std::string_view bytes, ReportReader& reader,
   const std::optional<Pieces> pieces =
       ParseExcept({content.back()}, v1::StoredRankReport::kReportFieldNumber, proto);
   if (!pieces) return Damaged();
-  const auto read = [&]() -> StatusOr<ranks::Report> {
-    if (proto.list_digest().empty()) return reader.Read(*pieces);
-    const auto list = lists.find(proto.list_digest());
-    if (list == lists.end()) return absl::NotFoundError("the file with its list of collectives is missing");
-    if (!Parse(content.back(), proto)) return Damaged();
-    return reader.Join(proto.report(), list->second, {proto.roots().begin(), proto.roots().end()});
+  const auto find_list = [&](const std::string& digest) {
+    return lists.contains(digest) ? lists.at(digest) : nullptr;
   };
-  GK_ASSIGN_OR_RETURN(ranks::Report report, read());
+  GK_ASSIGN_OR_RETURN(ranks::Report report, reader.Read(*pieces, find_list));
   return StoredReport{proto.job(), proto.serial(), std::move(report), proto.caller()};
 }
 

@@ -34,6 +34,9 @@ void DivideMemory(ServerOptions& server, ServiceOptions& service, spdlog::logger
         "are cut to {:.0f}%",
         whole >> 20U, 100 * scale);
   }
+  // Like connections, they live in the margin.
+  constexpr size_t kBytesForHeldCall = size_t{16} << 10U;
+  service.jobs.max_held_calls = std::min(service.jobs.max_held_calls, whole / 8 / kBytesForHeldCall);
   service.admission.memory_bytes = usable - static_cast<size_t>(held());
 }
 

@@ -99,6 +99,13 @@ Status JobBoard::Add(const JobId& id, ranks::Report report) {
       "the report is over its job's share of the limit of {} bytes for all jobs", limits_.max_bytes));
 }
 
+std::shared_ptr<const ranks::Program> JobBoard::FindProgram(const JobId& id,
+                                                            const std::string& digest) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = index_.find(id);
+  return found != index_.end() ? (*found->second)->reports.FindProgram(digest) : nullptr;
+}
+
 JobBoard::Standing JobBoard::Look(const JobId& id, std::optional<ranks::Rank> rank) {
   const std::scoped_lock lock(mutex_);
   const std::shared_ptr<Job> job = Touch(id);

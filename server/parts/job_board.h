@@ -65,6 +65,7 @@ class JobBoard {
 
   // `report` is valid. A job with a fault takes no more, so that its saved reports give the same verdict.
   Status Add(const JobId& id, ranks::Report report);
+  std::shared_ptr<const ranks::Program> FindProgram(const JobId& id, const std::string& digest) const;
   Standing Look(const JobId& id, std::optional<ranks::Rank> rank);
 
   // Waits until some job is due. That is once its reports have paused, so that thousands are judged together.

@@ -28,6 +28,7 @@ bool JobReports::Add(uint64_t serial, std::shared_ptr<const ranks::Report> repor
       superseded_.insert(stuck->second);
   }
   Count(*report, 1);
+  programs_.try_emplace(report->program->digest(), report->program);
   by_serial_.emplace_hint(by_serial_.end(), serial, std::move(report));
   return true;
 }
@@ -42,6 +43,11 @@ bool JobReports::DropOne() {
 std::optional<uint64_t> JobReports::LatestOf(ranks::Rank rank) const {
   const auto found = latest_.find(rank);
   return found != latest_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+std::shared_ptr<const ranks::Program> JobReports::FindProgram(const std::string& digest) const {
+  const auto found = programs_.find(digest);
+  return found != programs_.end() ? found->second : nullptr;
 }
 
 void JobReports::Count(const ranks::Report& report, int sign) {
@@ -65,6 +71,7 @@ void JobReports::Count(const ranks::Report& report, int sign) {
 void JobReports::Drop(uint64_t serial) {
   const std::shared_ptr<const ranks::Report> report = std::move(by_serial_.extract(serial).mapped());
   Count(*report, -1);
+  if (!users_.contains(report->program.get())) programs_.erase(report->program->digest());
   superseded_.erase(serial);
   auto& by_rank = report->moment == ranks::Moment::kUnderWay ? under_way_ : latest_;
   if (const auto found = by_rank.find(report->rank); found != by_rank.end() && found->second == serial)

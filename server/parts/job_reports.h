@@ -26,6 +26,8 @@ class JobReports {
   const BySerial& by_serial() const { return by_serial_; }
   // The serial of what the rank has ahead, or of its end.
   std::optional<uint64_t> LatestOf(ranks::Rank rank) const;
+  // Null unless one of the reports has it.
+  std::shared_ptr<const ranks::Program> FindProgram(const std::string& digest) const;
   // With what judging them takes.
   size_t bytes() const { return bytes_; }
   // The time of judging them grows with this at most.
@@ -40,7 +42,8 @@ class JobReports {
   std::set<uint64_t> superseded_;
   absl::flat_hash_map<ranks::Rank, uint64_t> latest_;
   absl::flat_hash_map<ranks::Rank, uint64_t> under_way_;
-  absl::flat_hash_map<const void*, int> users_;  // Of each shared part.
+  absl::flat_hash_map<const void*, int> users_;                                       // Of each shared part.
+  absl::flat_hash_map<std::string, std::shared_ptr<const ranks::Program>> programs_;  // By digest.
   size_t bytes_ = 0;
   size_t work_ = 0;
 };

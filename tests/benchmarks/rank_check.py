@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import re
+import resource
 import sys
 import tempfile
 import time
@@ -21,58 +22,77 @@ from harness import COMPILER, Server
 from large_job import LargeJob
 
 COLLECTIVES = 200 if QUICK else 2000
-FULL, TENTH = (4, 2) if QUICK else (256, 26)  # Replicas of 64 ranks.
-CONNECTIONS, REPORTS_IN_FLIGHT = 16, 32
+TENTH, FULL = (2, 4) if QUICK else (26, 256)  # Replicas of 64 ranks.
+REPORTS_IN_FLIGHT = 32
 HOLD = {"milliseconds": 60_000}
 
 
 @dataclass(frozen=True)
 class Case:
     title: str
-    replicas: int
-    holds: bool = False  # Every rank keeps a call open. Otherwise one rank does.
-    has_mismatch: bool = False
+    has_mismatch: bool = True
+    sends_digests: bool = True
+    all_hold: bool = False  # Otherwise only the last rank keeps a call open.
+    connections: int | None = 16  # None for one from each rank.
     record: str = ""
 
 
-async def play(job: LargeJob, address: str, holds: bool) -> tuple[float, list[bytes]]:
+CASES = (
+    Case("correct", has_mismatch=False),
+    Case("a mismatch"),
+    Case("a mismatch, whole reports", sends_digests=False),
+    Case("a mismatch, `--record always`", record="always"),
+    Case("a mismatch, `--record on-failure`", record="on-failure"),
+    Case("correct, all hold a call", has_mismatch=False, all_hold=True),
+)
+OWN_CONNECTIONS = Case("the same, each on its own connection", False, all_hold=True, connections=None)
+
+
+async def play(job: LargeJob, address: str, case: Case) -> tuple[float, list[bytes]]:
     """Gives the seconds from sending the last report to the last answer, and the waiting ranks' answers."""
     options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
-    channels = [grpc.aio.insecure_channel(address, options) for _ in range(CONNECTIONS)]
-    calls = [channel.unary_unary(f"/{COMPILER}/CheckRanks") for channel in channels]
-    straggler = job.odd_rank or 0  # Or the fault would end the job before all have reported.
-    ranks = [rank for rank in range(job.world_size) if rank != straggler]
+    channels = [
+        grpc.aio.insecure_channel(address, options) for _ in range(case.connections or job.world_size)
+    ]
+    methods = [channel.unary_unary(f"/{COMPILER}/CheckRanks") for channel in channels]
+    last = job.odd_rank or 0  # Or the fault would end the job before all have reported.
+    ranks = [rank for rank in range(job.world_size) if rank != last]
     random.Random(1).shuffle(ranks)
     waiting = []
 
     async def wait(rank: int) -> bytes:
         while True:
-            answer: bytes = await calls[rank % CONNECTIONS](job.question(rank, hold=HOLD))
+            answer: bytes = await methods[rank % len(methods)](job.question(rank, hold=HOLD))
             if CheckRanksResponse.FromString(answer).verdict.finding != FINDING_UNDECIDED:
                 return answer
 
     async def report(some: list[int]) -> None:
         for rank in some:
-            await calls[rank % CONNECTIONS](job.report(rank))
-            if holds or rank == straggler:
+            send = methods[rank % len(methods)]
+            if (
+                not case.sends_digests
+                or CheckRanksResponse.FromString(await send(job.brief_report(rank))).report_is_missing
+            ):
+                await send(job.report(rank))
+            if case.all_hold or rank == last:
                 waiting.append(asyncio.create_task(wait(rank)))
 
     await asyncio.gather(*(report(ranks[first::REPORTS_IN_FLIGHT]) for first in range(REPORTS_IN_FLIGHT)))
     start = time.monotonic()
-    await report([straggler])
+    await report([last])
     answers = await asyncio.gather(*waiting)
     seconds = time.monotonic() - start
     await asyncio.gather(*(channel.close() for channel in channels))
     return seconds, answers
 
 
-def measure(binary: str, case: Case) -> None:
-    odd_rank = 64 * case.replicas * 2 // 3 if case.has_mismatch else None
-    job = LargeJob("large", case.replicas, COLLECTIVES, odd_rank)
+def measure(binary: str, replicas: int, case: Case) -> None:
+    odd_rank = 64 * replicas * 2 // 3 if case.has_mismatch else None
+    job = LargeJob("large", replicas, COLLECTIVES, odd_rank)
     with tempfile.TemporaryDirectory() as dumps:
         flags = ["--dump-dir", dumps, "--record", case.record] if case.record else []
         with Server(*flags, program=(binary,)) as server:
-            seconds, answers = asyncio.run(play(job, server.address, case.holds))
+            seconds, answers = asyncio.run(play(job, server.address, case))
             metrics, status = server.metrics(), Path(f"/proc/{server.process.pid}/status").read_text()
         blocks = {entry.inode(): entry.stat().st_blocks for entry in os.scandir(dumps)}
     verdicts = [CheckRanksResponse.FromString(answer).verdict for answer in answers]
@@ -92,19 +112,15 @@ def measure(binary: str, case: Case) -> None:
 
 
 def main() -> None:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     header(
-        *("ranks", "case", "verdict after, s", "CPU, s", "judging, s"),
+        *("ranks", "case", "verdict after, s", "CPU, s", "of it judging"),
         *("reports, MiB", "peak, MiB", "disk, MiB", "answer, bytes"),
     )
-    for replicas in (TENTH, FULL):
-        for case in (
-            Case("one rank waits", replicas),
-            Case("a mismatch", replicas, has_mismatch=True),
-            Case("every rank holds a call", replicas, holds=True),
-            Case("a mismatch, `--record always`", replicas, has_mismatch=True, record="always"),
-            Case("a mismatch, `--record on-failure`", replicas, has_mismatch=True, record="on-failure"),
-        ):
-            measure(sys.argv[1], case)
+    for replicas, cases in ((TENTH, (*CASES, OWN_CONNECTIONS)), (FULL, CASES)):
+        for case in cases:
+            measure(sys.argv[1], replicas, case)
 
 
 if __name__ == "__main__":

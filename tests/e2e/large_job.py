@@ -1,6 +1,7 @@
 """The rank reports of a job with pipeline, data and tensor parallelism, laid out as Megatron does."""
 
 import functools
+import hashlib
 
 from graphkiln.v1 import compiler_pb2 as pb
 from graphkiln.v1.ranks_pb2 import RankReport
@@ -19,8 +20,22 @@ class LargeJob:
         self._stage_size = replicas * TENSOR_RANKS
         self.world_size = STAGES * self._stage_size
 
-    def report(self, rank, **fields):
+    def report(self, rank):
         """A serialised CheckRanksRequest. The odd rank's last gradient has another shape."""
+        head, roots = self._head(rank)
+        return self._request(head.SerializeToString() + self._list(rank, roots))
+
+    def brief_report(self, rank):
+        """The same, with a digest for its list."""
+        head, roots = self._head(rank)
+        head.list_digest = _digest(self._list(rank, range(len(roots))))
+        head.roots.extend(roots)
+        return self._request(head.SerializeToString())
+
+    def question(self, rank, **fields):
+        return pb.CheckRanksRequest(job=self.name, waiting_rank=rank, **fields).SerializeToString()
+
+    def _head(self, rank):
         stage, place = divmod(rank, self._stage_size)
         first = rank - place % TENSOR_RANKS
         peers = range(rank - place + place % TENSOR_RANKS, rank - place + self._stage_size, TENSOR_RANKS)
@@ -33,17 +48,22 @@ class LargeJob:
             for ends in ((rank, peer), (peer, rank)):
                 name = "nccl group pipeline {}, {} to {}".format(place, *ends)
                 head.channels.add(name=name, ranks=sorted(ends), point_to_point=True)
-        roots = [("tokens", _TENSOR, first), ("seed", _DATA, peers[0])]
-        broadcasts = [
-            {"op": "broadcast", "node": node, "channel": group, "root": root} for node, group, root in roots
-        ]
-        body = RankReport(collectives=broadcasts).SerializeToString()
-        body += _steps(stage, self.collectives - len(broadcasts), rank == self.odd_rank)
-        report = head.SerializeToString() + body
-        return pb.CheckRanksRequest(job=self.name, **fields).SerializeToString() + _report_field(report)
+        return head, [first, peers[0]]
 
-    def question(self, rank, **fields):
-        return pb.CheckRanksRequest(job=self.name, waiting_rank=rank, **fields).SerializeToString()
+    def _list(self, rank, roots):
+        start = RankReport()
+        for group, root in zip((_TENSOR, _DATA), roots, strict=True):
+            start.collectives.add(op="broadcast", channel=group, root=root)
+        rest = _steps(rank // self._stage_size, self.collectives - len(roots), rank == self.odd_rank)
+        return start.SerializeToString() + rest
+
+    def _request(self, report):
+        return pb.CheckRanksRequest(job=self.name).SerializeToString() + _report_field(report)
+
+
+@functools.cache
+def _digest(content):
+    return hashlib.sha256(content).hexdigest()
 
 
 def _neighbours(stage):

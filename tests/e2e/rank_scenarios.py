@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import os
 import sys
 import time
@@ -17,6 +18,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.nn.parallel import DistributedDataParallel
 
 import graphkiln
+from graphkiln.pytorch.ranks.reporter import Reporter
 from graphkiln.v1.ranks_pb2 import Finding
 from torch_harness import assert_near, assert_same, train
 
@@ -223,7 +225,25 @@ def data_parallel_again(rank):
 
 def silent_rank(rank):
     """Rank 1 never compiles, so it never reports."""
-    assert (summed if rank else compiled(summed, rank_timeout=0.5))(torch.ones(1)).item() == 2
+    assert (summed if rank else compiled(summed, rank_timeout=1.2))(torch.ones(1)).item() == 2
+
+
+def the_server_forgets_a_waiting_rank(rank):
+    """Its jobs expire after a second. Rank 1 comes once rank 0 has reported again."""
+    wait, store, waits = Reporter.wait, dist.distributed_c10d._get_default_store(), itertools.count()
+
+    def slow_wait(*arguments):
+        if next(waits) == 0:
+            time.sleep(1.5)
+        else:
+            store.set("reported again", "yes")
+        return wait(*arguments)
+
+    if rank == 0:
+        Reporter.wait = slow_wait
+    else:
+        store.wait(["reported again"])
+    different_reduce_op(rank)
 
 
 def run(name, folder):

@@ -5,12 +5,14 @@ import shutil
 import signal
 import stat
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
 import pytest
 
 import graphkiln
+from cluster import TOKEN, Cluster
 from deployment import rank_report
 from graphkiln.v1 import compiler_pb2 as pb
 from graphkiln.v1.ranks_pb2 import (
@@ -19,8 +21,8 @@ from graphkiln.v1.ranks_pb2 import (
     FINDING_DIFFERENT_SHAPE,
     FINDING_UNDECIDED,
 )
-from harness import Server, chain, run, wait_until
-from large_job import LargeJob
+from harness import COMPILER, Server, chain, run, wait_until
+from large_job import STAGES, LargeJob
 
 LONG = {"milliseconds": 30_000}
 
@@ -63,6 +65,36 @@ def test_ranks_that_share_programs_fit_where_their_reports_would_not():
         report(server, job)
         assert verdict_of(server, "large").finding == FINDING_AGREED
         assert evictions(server, "report") == 0
+
+
+def test_the_client_sends_each_list_once_and_the_roots_still_count(server, monkeypatch):
+    job, client, sizes = LargeJob("brief", replicas=2, collectives=200), graphkiln.Client(server.address), []
+    call = client._call
+    monkeypatch.setattr(client, "_call", lambda *given: sizes.append(given[1].ByteSize()) or call(*given))
+    for rank in range(job.world_size):
+        request = pb.CheckRanksRequest.FromString(job.report(rank))
+        if rank == 127:
+            request.report.collectives[0].root = 121
+        client.check_ranks(request)
+    assert sum(size > 1000 for size in sizes) == STAGES
+    assert "rank 127: broadcast with root 121" in verdict_of(server, "brief").message
+    assert ask(server, LargeJob("another", 2, 200).brief_report(0)).report_is_missing
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda report: report.roots.pop(), "root 1 is not listed"),
+        (lambda report: report.collectives.add(), "or else"),
+    ],
+)
+def test_a_bad_brief_report_is_refused(server, change, complaint):
+    job = LargeJob("bad brief", replicas=2, collectives=200)
+    ask(server, job.report(0))
+    request = pb.CheckRanksRequest.FromString(job.brief_report(1))
+    change(request.report)
+    with pytest.raises(grpc.RpcError, match=complaint):
+        ask(server, request)
 
 
 def test_a_job_that_does_not_fit_evicts_only_its_own_reports_and_says_so():
@@ -164,6 +196,31 @@ def test_a_held_call_ends_before_its_deadline_when_cancelled_and_when_the_server
         assert server.process.wait(timeout=10) == 0
 
 
+@pytest.mark.parametrize("seconds", [0.3, pytest.param(60, marks=pytest.mark.slow)])
+def test_held_calls_pass_through_the_proxy(tmp_path, seconds):
+    with Cluster(tmp_path) as cluster, ThreadPoolExecutor() as threads:
+        replica = cluster.start_replica(0)
+        proxy = cluster.start_proxy().wait_for(1)
+        client = cluster.client(proxy)
+        client.check_ranks(rank_report("job", 0, 2))
+        request = pb.CheckRanksRequest(job="job", waiting_rank=0, hold={"milliseconds": int(1000 * seconds)})
+        began = time.monotonic()
+        assert client.check_ranks(request).verdict.finding == FINDING_UNDECIDED
+        assert time.monotonic() - began >= seconds
+
+        request.hold.milliseconds = 60_000
+        method = cluster.channel(proxy).unary_unary(f"/{COMPILER}/CheckRanks")
+        cancelled = method.future(
+            request.SerializeToString(), metadata=[("authorization", f"Bearer {TOKEN}")]
+        )
+        kept = threads.submit(client.check_ranks, request)
+        wait_for_held(replica, 2)
+        cancelled.cancel()
+        wait_for_held(replica, 1)
+        client.check_ranks(rank_report("job", 1, 2))
+        assert kept.result().cleared == 1
+
+
 def test_ranks_that_give_up_are_logged_and_counted():
     with Server() as server:
         for job in ("late", "alone"):
@@ -178,10 +235,13 @@ def test_ranks_that_give_up_are_logged_and_counted():
         assert 'job "alone": its ranks stopped waiting after 1 s without a verdict' in server.log()
 
 
-def test_a_report_that_would_swell_in_memory_is_refused_unread(server):
+def test_a_report_that_would_swell_in_memory_is_refused_unread():
     request = rank_report("swelling", 0, 1)
-    request.report.MergeFromString(b"\x32\x00" * 2_000_000)  # Empty collectives.
-    with pytest.raises(grpc.RpcError, match="over the limit") as refusal:
+    request.report.MergeFromString(b"\x32\x00" * 10_000)  # Empty collectives.
+    with (
+        Server("--jobs-max-bytes=1MiB") as server,
+        pytest.raises(grpc.RpcError, match="bytes of memory") as refusal,
+    ):
         ask(server, request)
     assert refusal.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
 

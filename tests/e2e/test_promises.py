@@ -151,6 +151,13 @@ def test_stored_rank_reports_give_their_verdict():
     ]
 
 
+def test_stored_rank_reports_find_their_lists():
+    verdict = json.loads(run("ranks", SAMPLES.with_name("v2"), "--json", status=1).stdout)
+    assert [party["collective"]["description"] for party in verdict["parties"]] == [
+        f"broadcast with root {rank}, node broadcast_0" for rank in range(2)
+    ]
+
+
 def test_plans_and_orders_keep_their_form(tmp_path):
     """Users' own programs read these two."""
     flags = [

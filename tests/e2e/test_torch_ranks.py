@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, Server, run, torchrun
+from harness import ROOT, Server, run, torchrun, wait_until
 
 SCENARIOS = Path(__file__).with_name("rank_scenarios.py")
 
@@ -39,6 +39,7 @@ def test_each_fault_gets_its_verdict(tmp_path):
         after_an_error = "an_error_that_the_job_survives+different_reduce_op"
         jobs = [after_an_error if name == "different_reduce_op" else name for name in expected]
         output = torchrun(server, SCENARIOS, tmp_path, *jobs, "forgotten_count")
+        wait_until(lambda: "stopped waiting after 1 s" in server.log())  # For the silent rank.
     assert output.count("raise TORCH_FR_BUFFER_SIZE") == 2
     assert {name: outcomes(tmp_path, name) for name in expected} == expected
     assert output.count("going on unchecked") == 1
@@ -57,6 +58,13 @@ def test_a_rank_that_finishes_or_hangs_without_announcing(tmp_path, name, expect
     with Server() as server:
         torchrun(server, SCENARIOS, tmp_path, name)
     assert outcomes(tmp_path, name) == expected
+
+
+@pytest.mark.slow
+def test_a_waiting_rank_reports_again_to_a_server_that_has_lost_its_report(tmp_path):
+    with Server("--job-expiry=1") as server:
+        torchrun(server, SCENARIOS, tmp_path, "the_server_forgets_a_waiting_rank")
+    assert outcomes(tmp_path, "the_server_forgets_a_waiting_rank") == ["different_reduce_op"] * 2
 
 
 def test_the_example_with_a_mistake_gets_the_verdict_in_each_launch(tmp_path):

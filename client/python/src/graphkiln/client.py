@@ -16,6 +16,7 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 from typing_extensions import Unpack
 
+from graphkiln.brief_reports import send_briefly
 from graphkiln.channels import borrow_channel
 from graphkiln.credentials import CredentialOptions, Credentials
 from graphkiln.errors import CompileError
@@ -188,8 +189,12 @@ class Client:
 
     def check_ranks(self, request: pb.CheckRanksRequest, timeout: float = 10) -> pb.CheckRanksResponse:
         """Tries once, since a training step may be waiting. The request's `hold` adds to `timeout`."""
-        retries = Retries(timeout + request.hold.milliseconds / 1000, patience=0)
-        return self._call("CheckRanks", request, pb.CheckRanksResponse, request.job.encode(), retries)
+
+        def send(each: pb.CheckRanksRequest) -> pb.CheckRanksResponse:
+            retries = Retries(timeout + each.hold.milliseconds / 1000, patience=0)
+            return self._call("CheckRanks", each, pb.CheckRanksResponse, each.job.encode(), retries)
+
+        return send_briefly(request, send)
 
     # These three try once too, since a job can start without them.
 

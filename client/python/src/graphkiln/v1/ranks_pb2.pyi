@@ -56,20 +56,24 @@ class Collective(_message.Message):
     def __init__(self, channel: _Optional[int] = ..., op: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[str] = ..., bytes: _Optional[int] = ..., reduce_op: _Optional[str] = ..., root: _Optional[int] = ..., overlap: _Optional[int] = ..., node: _Optional[str] = ..., source: _Optional[str] = ...) -> None: ...
 
 class RankReport(_message.Message):
-    __slots__ = ["channels", "collectives", "lists_every_transfer", "moment", "rank", "world_size"]
+    __slots__ = ["channels", "collectives", "list_digest", "lists_every_transfer", "moment", "rank", "roots", "world_size"]
     CHANNELS_FIELD_NUMBER: _ClassVar[int]
     COLLECTIVES_FIELD_NUMBER: _ClassVar[int]
     LISTS_EVERY_TRANSFER_FIELD_NUMBER: _ClassVar[int]
+    LIST_DIGEST_FIELD_NUMBER: _ClassVar[int]
     MOMENT_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
+    ROOTS_FIELD_NUMBER: _ClassVar[int]
     WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
     channels: _containers.RepeatedCompositeFieldContainer[Channel]
     collectives: _containers.RepeatedCompositeFieldContainer[Collective]
+    list_digest: str
     lists_every_transfer: bool
     moment: Moment
     rank: int
+    roots: _containers.RepeatedScalarFieldContainer[int]
     world_size: int
-    def __init__(self, rank: _Optional[int] = ..., world_size: _Optional[int] = ..., moment: _Optional[_Union[Moment, str]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lists_every_transfer: bool = ..., collectives: _Optional[_Iterable[_Union[Collective, _Mapping]]] = ...) -> None: ...
+    def __init__(self, rank: _Optional[int] = ..., world_size: _Optional[int] = ..., moment: _Optional[_Union[Moment, str]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lists_every_transfer: bool = ..., collectives: _Optional[_Iterable[_Union[Collective, _Mapping]]] = ..., list_digest: _Optional[str] = ..., roots: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Verdict(_message.Message):
     __slots__ = ["finding", "message", "parties"]

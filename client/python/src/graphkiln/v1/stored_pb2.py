@@ -16,7 +16,7 @@ from graphkiln.v1 import graph_pb2 as graphkiln_dot_v1_dot_graph__pb2
 from graphkiln.v1 import ranks_pb2 as graphkiln_dot_v1_dot_ranks__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19graphkiln/v1/stored.proto\x12\x0cgraphkiln.v1\x1a\x1dgraphkiln/v1/executable.proto\x1a\x18graphkiln/v1/graph.proto\x1a\x18graphkiln/v1/ranks.proto\"\x92\x02\n\nStoredFile\x12\r\n\x05magic\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12$\n\x05graph\x18\x03 \x01(\x0b\x32\x13.graphkiln.v1.GraphH\x00\x12\x11\n\x07request\x18\x04 \x01(\x0cH\x00\x12\x35\n\x0brank_report\x18\x05 \x01(\x0b\x32\x1e.graphkiln.v1.StoredRankReportH\x00\x12\x34\n\nexecutable\x18\x06 \x01(\x0b\x32\x1e.graphkiln.v1.SealedExecutableH\x00\x12\x33\n\x0f\x63ollective_list\x18\x07 \x01(\x0b\x32\x18.graphkiln.v1.RankReportH\x00\x42\t\n\x07\x63ontent\"\x8d\x01\n\x10StoredRankReport\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0e\n\x06serial\x18\x02 \x01(\x04\x12(\n\x06report\x18\x03 \x01(\x0b\x32\x18.graphkiln.v1.RankReport\x12\x0e\n\x06\x63\x61ller\x18\x04 \x01(\t\x12\x13\n\x0blist_digest\x18\x05 \x01(\t\x12\r\n\x05roots\x18\x06 \x03(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19graphkiln/v1/stored.proto\x12\x0cgraphkiln.v1\x1a\x1dgraphkiln/v1/executable.proto\x1a\x18graphkiln/v1/graph.proto\x1a\x18graphkiln/v1/ranks.proto\"\x92\x02\n\nStoredFile\x12\r\n\x05magic\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12$\n\x05graph\x18\x03 \x01(\x0b\x32\x13.graphkiln.v1.GraphH\x00\x12\x11\n\x07request\x18\x04 \x01(\x0cH\x00\x12\x35\n\x0brank_report\x18\x05 \x01(\x0b\x32\x1e.graphkiln.v1.StoredRankReportH\x00\x12\x34\n\nexecutable\x18\x06 \x01(\x0b\x32\x1e.graphkiln.v1.SealedExecutableH\x00\x12\x33\n\x0f\x63ollective_list\x18\x07 \x01(\x0b\x32\x18.graphkiln.v1.RankReportH\x00\x42\t\n\x07\x63ontent\"i\n\x10StoredRankReport\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0e\n\x06serial\x18\x02 \x01(\x04\x12(\n\x06report\x18\x03 \x01(\x0b\x32\x18.graphkiln.v1.RankReport\x12\x0e\n\x06\x63\x61ller\x18\x04 \x01(\tb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'graphkiln.v1.stored_pb2', globals())
@@ -25,6 +25,6 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _STOREDFILE._serialized_start=127
   _STOREDFILE._serialized_end=401
-  _STOREDRANKREPORT._serialized_start=404
-  _STOREDRANKREPORT._serialized_end=545
+  _STOREDRANKREPORT._serialized_start=403
+  _STOREDRANKREPORT._serialized_end=508
 # @@protoc_insertion_point(module_scope)

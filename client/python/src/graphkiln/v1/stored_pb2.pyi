@@ -1,10 +1,9 @@
 from graphkiln.v1 import executable_pb2 as _executable_pb2
 from graphkiln.v1 import graph_pb2 as _graph_pb2
 from graphkiln.v1 import ranks_pb2 as _ranks_pb2
-from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -27,17 +26,13 @@ class StoredFile(_message.Message):
     def __init__(self, magic: _Optional[str] = ..., version: _Optional[int] = ..., graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., request: _Optional[bytes] = ..., rank_report: _Optional[_Union[StoredRankReport, _Mapping]] = ..., executable: _Optional[_Union[_executable_pb2.SealedExecutable, _Mapping]] = ..., collective_list: _Optional[_Union[_ranks_pb2.RankReport, _Mapping]] = ...) -> None: ...
 
 class StoredRankReport(_message.Message):
-    __slots__ = ["caller", "job", "list_digest", "report", "roots", "serial"]
+    __slots__ = ["caller", "job", "report", "serial"]
     CALLER_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
-    LIST_DIGEST_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
-    ROOTS_FIELD_NUMBER: _ClassVar[int]
     SERIAL_FIELD_NUMBER: _ClassVar[int]
     caller: str
     job: str
-    list_digest: str
     report: _ranks_pb2.RankReport
-    roots: _containers.RepeatedScalarFieldContainer[int]
     serial: int
-    def __init__(self, job: _Optional[str] = ..., serial: _Optional[int] = ..., report: _Optional[_Union[_ranks_pb2.RankReport, _Mapping]] = ..., caller: _Optional[str] = ..., list_digest: _Optional[str] = ..., roots: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, job: _Optional[str] = ..., serial: _Optional[int] = ..., report: _Optional[_Union[_ranks_pb2.RankReport, _Mapping]] = ..., caller: _Optional[str] = ...) -> None: ...
