@@ -161,7 +161,7 @@ class Cluster(contextlib.ExitStack):
         self._dns.send_signal(signal.SIGHUP)
         return Replica(process, host, *self._ports)
 
-    def start_proxy(self):
+    def start_proxy(self, **options):
         host = next(self._hosts)
         environment = self._proxy_environment | {
             "NAMESPACE": "",
@@ -176,7 +176,7 @@ class Cluster(contextlib.ExitStack):
         command = [
             word.replace("/etc/graphkiln/config", str(KUBERNETES)) for word in self._proxy_pod["command"]
         ]
-        process = self.enter_context(daemon(*command, env=os.environ | environment))
+        process = self.enter_context(daemon(*command, env=os.environ | environment, **options))
         return Proxy(process, host, *self._ports)
 
     def client(self, pod, **options):

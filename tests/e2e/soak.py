@@ -42,7 +42,7 @@ class Fleet:
         self._store = cluster.start_store()
         self.replicas = [self._start(ordinal) for ordinal in range(3)]
         self.survivors = self.replicas[:2]
-        self.proxy = cluster.start_proxy().wait_for_checks(0, 1, 2)
+        self.proxy = cluster.start_proxy(stdout=subprocess.DEVNULL).wait_for_checks(0, 1, 2)
         self._drops = self.proxy.total("check_up_down_total")
 
     def _start(self, ordinal):
@@ -108,7 +108,7 @@ def keep_calling(targets, seed, done):
         except grpc.RpcError as error:
             outcome = error.code().name
         except Exception as error:
-            outcome = repr(error)
+            outcome = f"{error!r:.80}"
         outcomes[kind, outcome] += 1
     return outcomes
 

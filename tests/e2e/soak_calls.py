@@ -39,7 +39,7 @@ class Targets:
         """For a job of its own, and so on any replica."""
         request.module, request.name = str(choose.random()), str(choose.random())
         response = self.client.send(request)
-        assert not response.warnings, response.warnings
+        assert request.save_graphs or not response.warnings, "a warning"  # Saved graphs may not fit.
         request.save_graphs = False
         assert response.result == self.reference.send(request).result, "a wrong result"
 
@@ -84,6 +84,7 @@ def recent_graph(targets, choose):
 
 def kernels(targets, choose):
     request = pb.CompileRequest.FromString(TRAINING)
+    request.executable.version = 1
     request.options.bounds[0].most = choose.randrange(1, 10**6)
     if choose.random() < 0.1:
         request.graph.main.nodes[0].attributes[1].float_value = choose.random()  # Another source.

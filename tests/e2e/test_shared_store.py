@@ -165,14 +165,15 @@ def test_no_entry_is_believed_that_was_changed_or_moved(replicas, store):
     wait_until(lambda: "no replica has written" in replica.log())
 
 
-def test_equal_requests_on_three_replicas_compile_once(replicas, store, gate):
+# Thirteen beats take longer than a lease lasts without them.
+@pytest.mark.parametrize("beats", [2, pytest.param(13, marks=pytest.mark.slow)])
+def test_equal_requests_on_three_replicas_compile_once(replicas, store, gate, beats):
     holder, *others = (replicas.start(store.url, gate.flag) for _ in range(3))
     calls = [holder.start(one_kernel())]
     wait_until(gate.begun)
     [(lease, first_beat)] = store.values("lease").items()
     calls += [replica.start(one_kernel()) for replica in others for _ in range(2)]
-    # For longer than a lease lasts without its holder's beats.
-    wait_until(lambda: int(store.admin.get(lease).split()[1]) > int(first_beat.split()[1]) + 13)
+    wait_until(lambda: int(store.admin.get(lease).split()[1]) > int(first_beat.split()[1]) + beats)
     gate.open()
     answers = [answer(call) for call in calls]
     assert [each.cache for each in answers] == [MISS] + [MERGED] * 4
@@ -194,7 +195,8 @@ def test_one_waiter_takes_over_from_a_killed_holder(replicas, store, gate):
     assert gate.begun() == 2
 
 
-def test_a_lease_that_never_ends_holds_nobody_up(replicas, store, gate):
+@pytest.mark.parametrize("is_genuine", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_lease_that_never_ends_holds_nobody_up(replicas, store, gate, is_genuine):
     holder, waiter = (replicas.start(store.url, gate.flag) for _ in range(2))
     call = holder.start(one_kernel())
     wait_until(gate.begun)
@@ -205,13 +207,12 @@ def test_a_lease_that_never_ends_holds_nobody_up(replicas, store, gate):
     gate.open()
     expected = answer(call).result
 
-    for value, waits in ((b"made up", 0), (beat, 1)):
-        store.admin.flushall()
-        store.admin.set(lease, value)
-        replica = replicas.start(store.url, gate.flag)
-        response = replica.send(one_kernel(), timeout=30)
-        assert (response.cache, response.result) == (MISS, expected)
-        assert replica.store_metric("waits_total") == waits
+    store.admin.flushall()
+    store.admin.set(lease, beat if is_genuine else b"made up")
+    replica = replicas.start(store.url, gate.flag)
+    response = replica.send(one_kernel(), timeout=30)
+    assert (response.cache, response.result) == (MISS, expected)
+    assert replica.store_metric("waits_total") == is_genuine
 
 
 def test_a_purge_reaches_every_replica(replicas, store, tmp_path):

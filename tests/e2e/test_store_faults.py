@@ -150,6 +150,7 @@ def test_a_lie_is_a_miss(replicas, server, name):
         assert "\x1b" not in replica.log()
 
 
+@pytest.mark.slow
 def test_huge_replies_on_all_connections_take_the_memory_of_one(replicas):
     with lying_store(LIES["a huge string"][0]) as url:
         token = replicas.file("token", "ann a-token-for-ann-in-this-test")

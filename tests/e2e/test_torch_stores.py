@@ -82,6 +82,7 @@ def test_another_machine_hits_and_is_counted_and_recorded(shared, traces, said):
     assert "differs in the options, and in the target" in said()
 
 
+@pytest.mark.slow
 def test_another_replica_gives_the_trace_and_its_executables_until_a_purge(shared, traces, tmp_path):
     flags = ["--token-file", tmp_path / "callers", "--operator-token-file", tmp_path / "operator"]
     with Replicas(tmp_path) as replicas:
