@@ -182,6 +182,7 @@ def test_equal_requests_on_three_replicas_compile_once(replicas, store, gate, be
     assert [replica.store_metric("waits_total") for replica in others] == [1, 1]
 
 
+@pytest.mark.slow
 def test_one_waiter_takes_over_from_a_killed_holder(replicas, store, gate):
     holder, *others = (replicas.start(store.url, gate.flag) for _ in range(3))
     lost = holder.start(one_kernel())
