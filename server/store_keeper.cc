@@ -66,9 +66,12 @@ Status StoreKeeper::CheckIn() try {
   if (!latest.ok() || *latest <= generation_) return latest.status();
   const std::scoped_lock lock(purge_mutex_);
   if (*latest <= generation_) return OkStatus();
-  const Status emptied = Enter(*latest).status();
-  log_.warn("the cache was purged, after a purge on another replica{}{}", emptied.ok() ? "" : ": ",
-            Message(emptied));
+  if (const StatusOr<Purged> purged = Enter(*latest); purged.ok()) {
+    log_.warn("caught up with a purge, and removed {} results from memory and {} from disk",
+              purged->memory_entries, purged->disk_entries);
+  } else {
+    log_.warn("caught up with a purge, but not in full: {}", Message(purged.status()));
+  }
   return OkStatus();
 } catch (const std::bad_alloc&) {
   return absl::ResourceExhaustedError("");

@@ -38,7 +38,7 @@ StatusOr<std::shared_ptr<SSL_CTX>> MakeTlsContext(const StoreOptions& options) {
     return Invalid("{} {}: {}", flag, Escape(path), OpenSslCause());
   };
   ERR_clear_error();
-  const std::shared_ptr<SSL_CTX> tls(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
+  std::shared_ptr<SSL_CTX> tls(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
   if (!tls) return Broken(OpenSslCause());
   SSL_CTX_set_min_proto_version(tls.get(), TLS1_2_VERSION);
   SSL_CTX_set_verify(tls.get(), SSL_VERIFY_PEER, nullptr);

@@ -14,7 +14,7 @@
 
 #include "server/store/store_options.h"
 
-struct redisContext;
+struct redisContext;  // NOLINT(readability-identifier-naming): it is hiredis's.
 
 namespace graphkiln {
 
