@@ -29,9 +29,9 @@ void LoadOrCompile(SharedStore* store, const CacheKey& key, CacheMode mode, cons
   const auto load = [&](CacheSource source) {
     std::optional<CachedResult> result =
         DecodeCacheEntry(name, std::move(visit.Load({&name, 1})[0]).value_or(""));
-    if (result)
-      delivery = {.source = source, .outcome = std::make_shared<const CachedResult>(*std::move(result))};
-    return result.has_value();
+    if (!result) return false;
+    delivery = {.source = source, .outcome = std::make_shared<const CachedResult>(*std::move(result))};
+    return true;
   };
   if (mode == CacheMode::kUse && (load(CacheSource::kHit) || !compile)) return;
   // Even without a wait, another replica may have finished since the first look.
