@@ -82,8 +82,12 @@ std::string EncodeResult(const Compilation& compilation) {
   result.set_rounds(compilation.outcome.rounds);
   for (const std::string_view pass : compilation.outcome.still_changing)
     result.add_still_changing_passes(std::string(pass));
-  std::string bytes = result.SerializeAsString();
-  AppendField(bytes, v1::CompileResult::kGraphFieldNumber, EncodeGraph(compilation.graph));
+  const std::string graph = EncodeGraph(compilation.graph);
+  const std::string header = FieldHeader(v1::CompileResult::kGraphFieldNumber, graph.size());
+  std::string bytes;
+  bytes.reserve(result.ByteSizeLong() + header.size() + graph.size());  // The cache keeps any slack.
+  std::ignore = result.AppendToString(&bytes);
+  bytes.append(header).append(graph);
   return bytes;
 }
 

@@ -71,6 +71,7 @@ class Service::Call : public CompileCall, public std::enable_shared_from_this<Ca
         respond_(std::move(respond)),
         lease_(service.admission_.budget(), bytes.size()) {
     response_.set_request_id(context_.request_id);
+    response_.set_server_build(BuildName());
   }
 
   bool AnswerFromMemory() override {

@@ -77,8 +77,11 @@ Metrics::Metrics() : registry_(std::make_shared<prometheus::Registry>()) {
       family(BuildCounter(), "denied_calls_total", "Calls of any method that lacked a credential.");
   for (const StatusCode code : {StatusCode::kUnauthenticated, StatusCode::kPermissionDenied})
     denied_calls_[code] = &denied.Add({{"status", StatusLabel(code)}});
-  family(BuildGauge(), "build_info", "Always 1, with the server's version and build as labels.")
-      .Add({{"version", GRAPHKILN_VERSION}, {"build", BuildName()}})
+  family(BuildGauge(), "build_info", "Always 1, with the server's version as a label.")
+      .Add({{"version", GRAPHKILN_VERSION}})
+      .Set(1);
+  family(BuildGauge(), "program_info", "Always 1, with the build that each answer names as a label.")
+      .Add({{"build", BuildName()}})
       .Set(1);
   dump_failures_ =
       &family(BuildCounter(), "dump_failures_total", "Records and other dumps that could not be kept.")

@@ -159,6 +159,7 @@ Json ToJson(const client::Report& report) {
   const v1::CompileResult& result = response.result();
   const v1::OpCount total = TotalOps(result);
   Json json = {{"request_id", response.request_id()},
+               {"server_build", response.server_build()},
                {"request_bytes", report.request_bytes},
                {"cache", NameOf(static_cast<CacheSource>(response.cache()))},
                {"miss_reason", ReasonOf(response)},

@@ -173,6 +173,7 @@ def test_every_answer_names_the_build(server):
     wait_until(lambda: "serving on" in server.log())
     build = server.log().split(", as ")[1].split()[0]
     assert f'build="{build}"' in "".join(server.metrics())
+    assert server.send(chain(["Neg"])).server_build == build
     calls = [(method.name, b"") for method in pb.DESCRIPTOR.services_by_name["Compiler"].methods]
     calls = [call for call in calls if call[0] != "PurgeCache"]
     calls += [("Compile", chain(["Relu"]).SerializeToString()), ("Compile", b"\xff"), ("Absent", b"")]

@@ -102,6 +102,9 @@ class Recomputer {
 }  // namespace
 
 StatusOr<bool> RecomputeInKernels(Graph& graph, LoweringContext& context) {
+  context.could_be_leaner = false;
+  const auto starts_backward = [&](NodeId id) { return StartsBackward(graph, id); };
+  if (std::ranges::none_of(graph.region(kMainRegion).nodes, starts_backward)) return false;
   GK_ASSIGN_OR_RETURN(FusedRecomputation chosen, ChooseFusedRecomputation(graph, FindFusibleWork(graph),
                                                                           context.planning, context.stop));
   context.could_be_leaner = !chosen.is_leanest;

@@ -104,7 +104,7 @@ class CompileRequest(_message.Message):
     def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., options: _Optional[_Union[CompileOptions, _Mapping]] = ..., module: _Optional[str] = ..., name: _Optional[str] = ..., eager: bool = ..., save_graphs: bool = ..., cache: _Optional[_Union[CacheMode, str]] = ..., executable: _Optional[_Union[_executable_pb2.ExecutableOptions, _Mapping]] = ..., include_order: bool = ...) -> None: ...
 
 class CompileResponse(_message.Message):
-    __slots__ = ["cache", "is_uncacheable", "miss_reason", "order", "pass_runs", "plan_microseconds", "record_path", "request_id", "result", "saved_graphs_directory", "warnings"]
+    __slots__ = ["cache", "is_uncacheable", "miss_reason", "order", "pass_runs", "plan_microseconds", "record_path", "request_id", "result", "saved_graphs_directory", "server_build", "warnings"]
     CACHE_FIELD_NUMBER: _ClassVar[int]
     IS_UNCACHEABLE_FIELD_NUMBER: _ClassVar[int]
     MISS_REASON_FIELD_NUMBER: _ClassVar[int]
@@ -115,6 +115,7 @@ class CompileResponse(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     SAVED_GRAPHS_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    SERVER_BUILD_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     cache: CacheResult
     is_uncacheable: bool
@@ -126,8 +127,9 @@ class CompileResponse(_message.Message):
     request_id: str
     result: CompileResult
     saved_graphs_directory: str
+    server_build: str
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, result: _Optional[_Union[CompileResult, _Mapping]] = ..., request_id: _Optional[str] = ..., pass_runs: _Optional[_Iterable[_Union[PassRun, _Mapping]]] = ..., record_path: _Optional[str] = ..., saved_graphs_directory: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., cache: _Optional[_Union[CacheResult, str]] = ..., miss_reason: _Optional[_Union[MissReason, str]] = ..., plan_microseconds: _Optional[int] = ..., order: _Optional[str] = ..., is_uncacheable: bool = ...) -> None: ...
+    def __init__(self, result: _Optional[_Union[CompileResult, _Mapping]] = ..., request_id: _Optional[str] = ..., pass_runs: _Optional[_Iterable[_Union[PassRun, _Mapping]]] = ..., record_path: _Optional[str] = ..., saved_graphs_directory: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., cache: _Optional[_Union[CacheResult, str]] = ..., miss_reason: _Optional[_Union[MissReason, str]] = ..., plan_microseconds: _Optional[int] = ..., order: _Optional[str] = ..., is_uncacheable: bool = ..., server_build: _Optional[str] = ...) -> None: ...
 
 class CompileResult(_message.Message):
     __slots__ = ["executable", "graph", "op_counts", "pipeline", "plan", "rewrite_counts", "rounds", "still_changing_passes", "unfused_counts"]
