@@ -48,12 +48,13 @@ CASES = (
 OWN_CONNECTIONS = Case("the same, each on its own connection", False, all_hold=True, connections=None)
 
 
-async def play(job: LargeJob, address: str, case: Case) -> tuple[float, list[bytes]]:
+async def play(job: LargeJob, server: Server, case: Case) -> tuple[float, list[bytes]]:
     """Gives the seconds from sending the last report to the last answer, and the waiting ranks' answers."""
     options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
     channels = [
-        grpc.aio.insecure_channel(address, options) for _ in range(case.connections or job.world_size)
+        grpc.aio.insecure_channel(server.address, options) for _ in range(case.connections or job.world_size)
     ]
+    methods: list[grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]]
     methods = [channel.unary_unary(f"/{COMPILER}/CheckRanks") for channel in channels]
     last = job.odd_rank or 0  # Or the fault would end the job before all have reported.
     ranks = [rank for rank in range(job.world_size) if rank != last]
@@ -78,6 +79,8 @@ async def play(job: LargeJob, address: str, case: Case) -> tuple[float, list[byt
                 waiting.append(asyncio.create_task(wait(rank)))
 
     await asyncio.gather(*(report(ranks[first::REPORTS_IN_FLIGHT]) for first in range(REPORTS_IN_FLIGHT)))
+    while server.metrics()["graphkiln_held_rank_calls"] < len(waiting):
+        await asyncio.sleep(0.1)
     start = time.monotonic()
     await report([last])
     answers = await asyncio.gather(*waiting)
@@ -92,7 +95,7 @@ def measure(binary: str, replicas: int, case: Case) -> None:
     with tempfile.TemporaryDirectory() as dumps:
         flags = ["--dump-dir", dumps, "--record", case.record] if case.record else []
         with Server(*flags, program=(binary,)) as server:
-            seconds, answers = asyncio.run(play(job, server.address, case))
+            seconds, answers = asyncio.run(play(job, server, case))
             metrics, status = server.metrics(), Path(f"/proc/{server.process.pid}/status").read_text()
         blocks = {entry.inode(): entry.stat().st_blocks for entry in os.scandir(dumps)}
     verdicts = [CheckRanksResponse.FromString(answer).verdict for answer in answers]
