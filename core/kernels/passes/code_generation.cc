@@ -116,7 +116,8 @@ int64_t FactOfJob(const Graph& graph, std::string_view name) {
   return start == nodes.end() ? 0 : IntOr(graph.node(*start).attributes, name, 0);
 }
 
-// oneDNN takes its left operand only by rows. The job copies that, or the other two if they are much smaller.
+// oneDNN takes its left operand only by rows. The job copies that: in blocks if it is large, or else the
+// other two if they are much smaller.
 Dim BytesCopiedFor(const Graph& graph, const Node& product) {
   const Strided left = Strided::Whole(graph, product.inputs[0]);
   if (left.shape.size() != 2 || left.strides[1].Is(1) || graph.type(product.inputs[0]).dtype != DType::kF32)
@@ -126,6 +127,10 @@ Dim BytesCopiedFor(const Graph& graph, const Node& product) {
   const Dim others = columns * (left.shape[0] + left.shape[1]);
   constexpr double kLeastColumns = 256;
   if (graph.Estimate(columns) < kLeastColumns) return 0;
+  constexpr int64_t kBlockRows = 1024;
+  constexpr double kLeastForBlocks = 0x1p24;
+  if (graph.Estimate(left.shape[0]) > 2 * kBlockRows && graph.Estimate(whole) >= kLeastForBlocks)
+    return (left.shape[1] + columns) * kBlockRows * sizeof(float);
   return (2 * graph.Estimate(others) <= graph.Estimate(whole) ? others : whole) * sizeof(float);
 }
 

@@ -14,6 +14,7 @@ from graphkiln.pytorch.runtime import kernels, pages
 
 _LEAST_FOR_ONEDNN = 2**24  # Multiply-adds. Each call costs it more.
 _LEAST_TO_REPAY_A_COPY = 256  # Uses of each copied element.
+_BLOCK_ROWS, _LEAST_FOR_BLOCKS = 1024, 2**24  # The server counts the copies by these.
 _THINNEST_FOR_KERNEL = 64
 _MOST_WORK_FOR_KERNEL = 80  # In percent of all, where the library is the faster one on whole matrices.
 
@@ -52,6 +53,15 @@ def _transposed_on_onednn(left: Tensor, right: Tensor, out: Tensor | None = None
     return result.contiguous() if out is None else out.copy_(result)
 
 
+def _in_blocks_on_onednn(left: Tensor, right: Tensor, *bias: Tensor, out: Tensor | None = None) -> Tensor:
+    """A copy of the whole, such as of the logits' gradient, could be the largest thing in a step."""
+    if out is None:
+        out = pages.allocate_large((len(left), right.shape[1]), (right.shape[1], 1), left.dtype)
+    for block, part in zip(left.split(_BLOCK_ROWS), out.split(_BLOCK_ROWS), strict=True):
+        _on_onednn(block, right, *bias, out=part)
+    return out
+
+
 def _with_bias(left: Tensor, right: Tensor, bias: Tensor, out: Tensor | None = None) -> Tensor:
     return torch.addmm(bias, left, right, out=out)
 
@@ -76,6 +86,8 @@ def _choose_library(left: Operand, right: Operand, *bias: Operand) -> Product:
         and right.strides in ((columns, 1), (1, summed))
         and all(each.strides == (1,) for each in bias)
     ):
+        if left.strides != (summed, 1) and rows > 2 * _BLOCK_ROWS and rows * summed >= _LEAST_FOR_BLOCKS:
+            return _in_blocks_on_onednn
         is_tall = left.strides == (1, rows) and not bias and columns * (summed + rows) <= rows * summed // 2
         return _transposed_on_onednn if is_tall else _on_onednn
     product = plain_product(len(left.shape), bool(bias))
