@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from budget_harness import peaks_of
 from graphkiln.pytorch.runtime import products
 from torch_harness import (
     assert_as_exact_as_eager,
@@ -59,6 +60,13 @@ def test_skipped_rows_spare_the_library_and_still_spread_nan(trusted, layer):
         assert_same(with_gradients(run, x, w, b)[1:], first[1:])
     x[1, 2], w[3, 4] = math.inf, math.nan
     assert_near(with_gradients(run, x, w, b), with_gradients(layer, x, w, b))
+
+
+def test_a_large_transposed_operand_is_never_copied_whole():
+    left, right = torch.randn(2048, 8200).t(), torch.randn(2048, 256)
+    [peak] = peaks_of(lambda: products.multiply(b"", left, right), 1)
+    assert peak < left.nbytes / 2
+    assert_near(products.multiply(b"", left, right), left @ right)
 
 
 def test_the_library_takes_what_the_kernel_declines(trusted, monkeypatch):

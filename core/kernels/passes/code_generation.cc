@@ -129,8 +129,9 @@ Dim BytesCopiedFor(const Graph& graph, const Node& product) {
   if (graph.Estimate(columns) < kLeastColumns) return 0;
   constexpr int64_t kBlockRows = 1024;
   constexpr double kLeastForBlocks = 0x1p24;
-  if (graph.Estimate(left.shape[0]) > 2 * kBlockRows && graph.Estimate(whole) >= kLeastForBlocks)
-    return (left.shape[1] + columns) * kBlockRows * sizeof(float);
+  if (graph.Estimate(left.shape[0]) > 2 * std::max<double>(kBlockRows, graph.Estimate(columns)) &&
+      graph.Estimate(whole) >= kLeastForBlocks)
+    return (left.shape[1] * columns + (left.shape[1] + columns) * kBlockRows) * sizeof(float);
   return (2 * graph.Estimate(others) <= graph.Estimate(whole) ? others : whole) * sizeof(float);
 }
 

@@ -53,12 +53,13 @@ def _transposed_on_onednn(left: Tensor, right: Tensor, out: Tensor | None = None
     return result.contiguous() if out is None else out.copy_(result)
 
 
-def _in_blocks_on_onednn(left: Tensor, right: Tensor, *bias: Tensor, out: Tensor | None = None) -> Tensor:
-    """A copy of the whole, such as of the logits' gradient, could be the largest thing in a step."""
+def _in_blocks_on_onednn(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    """Transposed too. A copy of all of `left` or of the result could be the largest thing in a step."""
     if out is None:
         out = pages.allocate_large((len(left), right.shape[1]), (right.shape[1], 1), left.dtype)
+    columns = right.t().contiguous()
     for block, part in zip(left.split(_BLOCK_ROWS), out.split(_BLOCK_ROWS), strict=True):
-        _on_onednn(block, right, *bias, out=part)
+        part.copy_(_on_onednn(columns, block.t().contiguous()).t())
     return out
 
 
@@ -86,9 +87,10 @@ def _choose_library(left: Operand, right: Operand, *bias: Operand) -> Product:
         and right.strides in ((columns, 1), (1, summed))
         and all(each.strides == (1,) for each in bias)
     ):
-        if left.strides != (summed, 1) and rows > 2 * _BLOCK_ROWS and rows * summed >= _LEAST_FOR_BLOCKS:
+        is_transposed = left.strides == (1, rows) and not bias
+        if is_transposed and rows > 2 * max(_BLOCK_ROWS, columns) and rows * summed >= _LEAST_FOR_BLOCKS:
             return _in_blocks_on_onednn
-        is_tall = left.strides == (1, rows) and not bias and columns * (summed + rows) <= rows * summed // 2
+        is_tall = is_transposed and columns * (summed + rows) <= rows * summed // 2
         return _transposed_on_onednn if is_tall else _on_onednn
     product = plain_product(len(left.shape), bool(bias))
     if math.prod(batch) * rows * columns * left.dtype.itemsize < pages.LEAST_BYTES:
