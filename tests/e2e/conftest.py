@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 
@@ -8,6 +9,11 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 
 from harness import ROOT, Server
+
+
+def pytest_collection_finish():
+    """The libraries are a million objects that never die, and every full collection would visit them."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -53,7 +53,7 @@ def convolutions():
 @pytest.mark.parametrize(
     ("make", "shape"),
     [
-        pytest.param(lambda: Stack(depth=6), (8, 256, 8), id="attention"),
+        pytest.param(lambda: Stack(depth=6), (8, 256, 8), id="attention", marks=pytest.mark.slow),
         pytest.param(lambda: Stack(0.2, depth=6), (8, 256, 8), id="dropout"),
         pytest.param(convolutions, (8, 16, 64, 64), id="running_statistics"),
     ],

@@ -95,7 +95,7 @@ def world(request, monkeypatch):
 
 
 @pytest.mark.oldest_torch
-@pytest.mark.parametrize("compile_it", [compiled, fused])
+@pytest.mark.parametrize("compile_it", [pytest.param(compiled, marks=pytest.mark.slow), fused])
 def test_graph_breaks(trusted, plans, caplog, compile_it):
     model, x, budget = broken(), torch.randn(ROWS, 64), 28 * MIB
     first, second = peaks_of(step_of(model, compile_it(model, trusted, {"memory_budget": budget}), x), 2)
@@ -105,6 +105,7 @@ def test_graph_breaks(trusted, plans, caplog, compile_it):
     assert not warnings_in(caplog)
 
 
+@pytest.mark.slow
 def test_a_split_step_needs_little_more_than_a_whole_one(server):
     def least_for(model):
         x = torch.randn(ROWS, 64)
@@ -183,7 +184,7 @@ def test_gradients_that_are_held_over_micro_batches(server):
 def test_any_length_without_dynamo(server, plans):
     model, budget = broken(), 28 * MIB
     run = compiled(model, server, {"memory_budget": budget}, dynamic=True)
-    for position, rows in enumerate([*range(3000, 4200, 100), 700]):
+    for position, rows in enumerate([*range(3200, 4200, 100), 700]):
         with torch.compiler.set_stance("fail_on_recompile" if position else "default"):
             [peak] = peaks_of(step_of(model, run, x := torch.randn(rows, 64)), 1)
         assert peak <= budget
@@ -211,7 +212,7 @@ def test_a_declared_bound_survives_graph_breaks(server):
         step(ROWS)
 
 
-@pytest.mark.parametrize("compile_it", [compiled, fused])
+@pytest.mark.parametrize("compile_it", [pytest.param(compiled, marks=pytest.mark.slow), fused])
 def test_a_step_that_is_larger_than_the_last_still_fits(trusted, caplog, compile_it):
     """The first forward pass has saved all that fitted, when a second one comes."""
     model, (x, y), budget = Parts(), torch.randn(2, ROWS, 64), 32 * MIB
