@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -91,6 +92,20 @@ def one_rank_recompiles(rank):
     for rows in (2, 2, 3, 5):
         assert step(torch.ones(rows if rank else 2, 1)).item() == rows + 2
         dist.barrier()
+
+
+def plans_differ_by_rank(rank):
+    """They agree on a budget, of which rank 1 reserves most."""
+    model, x = nn.Sequential(*(layers(512) for _ in range(4))), torch.randn(1024, 8)
+
+    def loss(x):
+        return model(x + summed(x)).sum()
+
+    step = compiled(loss, memory_budget="auto", reserved_bytes=0 if rank == 0 else 2**30)
+    with mock.patch("graphkiln.pytorch.memory.free.free_on_host", lambda: (2**30 + 12 * 2**20) * 20 // 9):
+        for _ in range(3):
+            actual, expected = (torch.autograd.grad(each(x), [*model.parameters()]) for each in (step, loss))
+            assert_same(actual, expected)
 
 
 def pipeline_stages(rank):

@@ -76,9 +76,7 @@ def test_a_region_is_compiled_once_and_is_planned_with_the_whole_step(trusted, c
     caplog.set_level("INFO", "graphkiln")
     region, whole = plans(6)
     assert whole.peak_bytes >= 5 * region.saved_bytes + region.peak_bytes
-    monkeypatch.setattr(
-        "graphkiln.pytorch.memory.setup.rehearse", lambda _: 0
-    )  # It depends on the processor.
+    monkeypatch.setattr("graphkiln.pytorch.memory.setup.rehearse", lambda _: 0)  # It varies by processor.
     [tight] = plans(6, {"memory_budget": (budget := 5 * region.saved_bytes)})
     assert tight.peak_bytes <= budget
     assert tight.recomputed_steps > 0

@@ -18,7 +18,7 @@ def outcomes(folder, name):
 def test_correct_jobs_are_neither_failed_nor_kept_waiting(tmp_path):
     names = ["data_parallel", "tensor_parallel", "each_collective", "breaks_differ_by_rank"]
     names += ["one_rank_recompiles", "pipeline_stages", "batched_transfers", "an_error_that_the_job_survives"]
-    names += ["data_parallel_again", "one_rank_hits_and_both_agree"]
+    names += ["data_parallel_again", "one_rank_hits_and_both_agree", "plans_differ_by_rank"]
     with Server("--dump-dir", tmp_path / "dumps") as server:
         output = torchrun(server, SCENARIOS, tmp_path, "+".join(names))
         records, log = server.records(), server.log()

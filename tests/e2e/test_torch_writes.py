@@ -9,8 +9,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from graphkiln.errors import CompileError
-from graphkiln.pytorch import compiler
-from graphkiln.pytorch.audit import check_effects
+from graphkiln.pytorch.audit import Effects
 from graphkiln.pytorch.runtime.executable import Program
 from graphkiln.pytorch.runtime.tensors import snapshot
 from torch_harness import assert_near, assert_same, compiled, fused, sharing
@@ -20,14 +19,14 @@ from torch_harness import trusted_server as trusted_server
 
 @pytest.fixture(name="answers")
 def recorded_answers(monkeypatch):
-    """Each executable that the job gets, with its request."""
-    seen = []
+    """Each executable that the job gets, with the effects that it must have."""
+    seen, check = [], Effects.check
 
-    def record(executable, export):
-        seen.append((executable, export))
-        check_effects(executable, export)
+    def record(effects, executable):
+        seen.append((executable, effects))
+        check(effects, executable)
 
-    monkeypatch.setattr(compiler, "check_effects", record)
+    monkeypatch.setattr(Effects, "check", record)
     return seen
 
 
@@ -282,7 +281,7 @@ def test_an_argument_with_other_strides_is_still_written(trusted, answers):
 
 def test_the_audit_follows_a_kernels_writes(trusted, answers):
     fused(lambda x, y: (x.add_(torch.randperm(9)), y.mul_(2)), trusted)(torch.ones(9), torch.ones(9))
-    [(executable, export)] = answers
+    [(executable, effects)] = answers
 
     def first_launch(routine):
         return next(step.launch for step in routine.steps if step.launch.updates)
@@ -301,7 +300,7 @@ def test_the_audit_follows_a_kernels_writes(trusted, answers):
         broken = copy.deepcopy(executable)
         edit(broken.forward)
         with pytest.raises(CompileError, match="drops or reorders"):
-            check_effects(broken, export)
+            effects.check(broken)
 
 
 def parameters():
