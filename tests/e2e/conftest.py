@@ -16,6 +16,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()
+
+
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """Shared by the tests that need no flags or counters of their own."""

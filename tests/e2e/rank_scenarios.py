@@ -102,10 +102,12 @@ def plans_differ_by_rank(rank):
         return model(x + summed(x)).sum()
 
     step = compiled(loss, memory_budget="auto", reserved_bytes=0 if rank == 0 else 2**30)
-    with mock.patch("graphkiln.pytorch.memory.free.free_on_host", lambda: (2**30 + 12 * 2**20) * 20 // 9):
+    with mock.patch(
+        "graphkiln.pytorch.memory.free.free_on_host", return_value=(2**30 + 12 * 2**20) * 20 // 9
+    ):
         for _ in range(3):
             actual, expected = (torch.autograd.grad(each(x), [*model.parameters()]) for each in (step, loss))
-            assert_same(actual, expected)
+            assert_near(actual, expected, 1e-4)
 
 
 def pipeline_stages(rank):

@@ -127,10 +127,13 @@ class Ledger:
         def best() -> Needs:
             return graph.leanest(sizes, fits).needs(sizes)
 
-        # Without a loss, more graphs may follow. Their gradients will need room, when the plan can no longer
-        # change.
-        is_tight = 2 * best().backward > budget - self.reserved - self.held
-        if is_tight and not (best().has_loss or graph.was_squeezed):
+        # Later graphs' gradients will need room too, at a time when the plan can no longer change.
+        expects_more = (graph.terms.is_followed or self.calls) and not best().has_loss
+        if (
+            expects_more
+            and not graph.was_squeezed
+            and 2 * best().backward > budget - self.reserved - self.held
+        ):
             graph.squeeze(sizes, may_drop_kernels=False)
         for attempt in (
             gc.collect,
