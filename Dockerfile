@@ -12,12 +12,12 @@ RUN apt-get update -qq \
  && dpkg-shlibdeps -Tsubstvars build/graphkiln \
  && sed -n 's/^shlibs:Depends=//p' substvars > runtime-packages
 
-# The server runs the C compiler on fused kernels, and `draw` runs Graphviz.
+# The server runs the C compiler on fused kernels, and `draw` runs Graphviz. A shared store may have a public certificate.
 FROM ${BASE} AS cpu
 COPY --from=builder /src/runtime-packages /usr/local/share/graphkiln/
 RUN apt-get update -qq \
  && DEBIAN_FRONTEND=noninteractive apt-get satisfy -y -qq --no-install-recommends \
-      "$(cat /usr/local/share/graphkiln/runtime-packages)" "gcc, graphviz, libc6-dev" \
+      "$(cat /usr/local/share/graphkiln/runtime-packages)" "ca-certificates, gcc, graphviz, libc6-dev" \
  && apt-get clean && rm -rf /var/lib/apt/lists/* \
  && groupadd --gid 7447 graphkiln \
  && useradd --uid 7447 --gid 7447 --home-dir /var/lib/graphkiln --shell /usr/sbin/nologin graphkiln \
