@@ -246,7 +246,8 @@ class Service::Call : public CompileCall, public std::enable_shared_from_this<Ca
       if (lease_.is_outgrown()) outcome = ResultCache::Outcome();
       return outcome.status();
     };
-    const size_t likely = LikelyBytesToCompile(bytes_.size(), identity_->nodes, settings_.kernel_target);
+    const size_t likely =
+        LikelyBytesToCompile(bytes_.size(), identity_->nodes, settings_.kernel_target != nullptr);
     GK_RETURN_IF_ERROR(Guarded([&] {
       return Admit(
           {.keys = request_keys_, .step = Admission::Step::kCompile, .likely_bytes = likely, .run = run},

@@ -108,8 +108,8 @@ class Lru {
   };
   using Holdings = std::map<std::string, Holding>;  // By owner.
   struct Place {
-    typename Holdings::iterator holding;
-    typename std::list<Entry>::iterator entry;
+    Holdings::iterator holding;
+    std::list<Entry>::iterator entry;
   };
 
   // Whether they would fit if no other owner held more than that.

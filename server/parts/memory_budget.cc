@@ -74,13 +74,13 @@ Status MemoryLease::Meter(const std::stop_token& stop,
                           const std::function<Status(const std::stop_token&)>& work) {
   stop_ = std::stop_source();
   const std::stop_callback pass_on(stop, [this] { stop_.request_stop(); });
-  metering_ = this;
-  const absl::Cleanup end = [] { metering_ = nullptr; };
+  current = this;
+  const absl::Cleanup end = [] { current = nullptr; };
   return work(stop_.get_token());
 }
 
 Status MemoryLease::Expect(size_t bytes) {
-  if (metering_ != this) return OkStatus();
+  if (current != this) return OkStatus();
   Reach(std::max<ptrdiff_t>(used_, 0) + bytes);
   return CheckStop(stop_.get_token());
 }

@@ -6,6 +6,7 @@
 #include <functional>
 #include <list>
 #include <mutex>
+#include <utility>
 
 #include "core/base/status.h"
 
@@ -72,10 +73,10 @@ class MemoryLease {
   size_t peak() const { return peak_; }
 
   // For the program's `operator new` and `operator delete`. Null unless this thread is in Meter.
-  static MemoryLease* metering() { return metering_; }
+  static MemoryLease* metering() { return current; }
   void Count(ptrdiff_t bytes) {
     used_ += bytes;
-    if (used_ > static_cast<ptrdiff_t>(std::min(peak_, bytes_))) Reach(used_);
+    if (std::cmp_greater(used_, std::min(peak_, bytes_))) Reach(used_);
   }
 
  private:
@@ -84,7 +85,7 @@ class MemoryLease {
   void Reach(size_t bytes);
   void Take(size_t bytes);
 
-  static inline constinit thread_local MemoryLease* metering_ = nullptr;
+  static inline constinit thread_local MemoryLease* current = nullptr;
 
   MemoryBudget& budget_;
   const ptrdiff_t held_;

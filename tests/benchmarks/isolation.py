@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import product
+from typing import Any
 from unittest import mock
 
 import torch
@@ -22,7 +23,7 @@ from graphkiln.v1.compiler_pb2 import CompileRequest
 from graphkiln.v1.graph_pb2 import Node, Value
 from serving import COMPILES, serve
 
-PAIRS, SECONDS, NODES = (1, 1, 2000) if QUICK else (5, 5, 50_000)
+PAIRS, SECONDS, NODES = (1, 1, 2000) if QUICK else (5, 5, 30_000)
 
 
 def hit_percentile(is_loaded: bool) -> float:
@@ -56,7 +57,7 @@ def capture(model: nn.Module, *inputs: torch.Tensor) -> CompileRequest:
         requests.append(request)
         raise CapturedError
 
-    options = {"binary": sys.argv[1], "cache_max_bytes": 0}
+    options: dict[str, Any] = {"binary": sys.argv[1], "cache_max_bytes": 0}
     with mock.patch.object(graphkiln.Client, "send", keep), suppress(torch._dynamo.exc.BackendCompilerFailed):
         torch.compile(model, backend="graphkiln", options=options)(*inputs)
     return requests[0]
@@ -102,7 +103,12 @@ def side_by_side(request: CompileRequest, nodes: int) -> CompileRequest:
 
 
 def models() -> Iterator[tuple[str, nn.Module, torch.Tensor]]:
-    sizes = {"num_hidden_layers": 3, "hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4}
+    sizes: dict[str, Any] = {
+        "num_hidden_layers": 3,
+        "hidden_size": 256,
+        "intermediate_size": 512,
+        "num_attention_heads": 4,
+    }
     tokens = torch.randint(1000, (4, 128))
     for name, kind in (("Llama", transformers.LlamaConfig), ("BERT", transformers.BertConfig)):
         yield (

@@ -126,6 +126,14 @@ def test_requests_that_fit_only_in_turn_are_all_answered_within_the_limit():
         wait_until(lambda: metric(server, "compile_memory_leased_bytes") == 0)
 
 
+def test_fusion_takes_a_few_kilobytes_for_each_op():
+    with Server("--threads=1") as server:
+        server.send(expanding(["gelu"], 1))
+        before = peak_bytes(server)
+        assert not server.send(expanding(["gelu"], 4000)).result.unfused_counts
+        assert (peak_bytes(server) - before) / 4000 < 8000
+
+
 def test_a_small_limit_cuts_the_queue_and_the_stores_down_too():
     with Server("--max-memory-bytes=64MiB") as server:
         announced = refusal(server, chain([]), metadata=[("graphkiln-request-bytes", str(10 * MIB))])

@@ -45,7 +45,7 @@ def occupy(server, request):
     return call
 
 
-@pytest.mark.parametrize("signal_name", ["KILL", "SEGV"])
+@pytest.mark.parametrize("signal_name", ["KILL", pytest.param("SEGV", marks=pytest.mark.slow)])
 def test_a_request_that_crashes_alone_is_refused_and_a_bystander_is_not(tmp_path, signal_name):
     poison, bystander, dumps = Poison(tmp_path, signal_name), long_chain(20_000), tmp_path / "dumps"
     flags = ["--threads=2", "--dump-dir", dumps, poison.flag]

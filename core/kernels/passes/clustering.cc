@@ -68,8 +68,9 @@ class Clusterer {
   // primitive needs no cluster until it is reached.
   void ForEachCluster(const std::function<std::optional<size_t>(size_t)>& join) {
     for (size_t start = 0; start < nodes_.size() && !context_.stop.stop_requested(); ++start) {
-      if (start == reached_ && IsFusible(PrimOf(graph_, nodes_[reached_++])))
+      if (start == reached_ && IsFusible(PrimOf(graph_, nodes_[start])))
         clusters_[start] = std::make_unique<Cluster>(graph_, nodes_[start]);
+      reached_ = std::max(reached_, start + 1);
       for (std::optional<size_t> place = start; place && clusters_[*place];) place = join(*place);
     }
   }
