@@ -23,9 +23,13 @@ std::string CrashMarks::ValueOf(const std::string& name, const Mark& mark) {
 
 void CrashMarks::Hold(const std::string& key, const std::string& text) {
   const std::string name = NameOf(key);
+  const bool is_up = pool_.state().ok();
   std::unique_lock lock(mutex_);
   Mark& mark = marks_[name];
-  mark = {text, mark.holds + 1};
+  ++mark.holds;
+  // A mark without a text was never sent, so none waits for its removal while the store is away.
+  if (!is_up) return;
+  mark.text = text;
   const std::string value = ValueOf(name, mark);
   lock.unlock();
   pool_.Exchange({{"SET", name, value, "EX", kMarkSeconds}}).IgnoreError();
@@ -33,9 +37,12 @@ void CrashMarks::Hold(const std::string& key, const std::string& text) {
 
 void CrashMarks::Drop(const std::string& key) {
   const std::string name = NameOf(key);
-  if (const std::scoped_lock lock(mutex_); --marks_[name].holds > 0) return;
-  if (!pool_.Exchange({{"UNLINK", name}}).ok()) return;
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  if (--marks_[name].holds > 0) return;
+  const bool was_sent = !marks_[name].text.empty();
+  lock.unlock();
+  if (was_sent && !pool_.Exchange({{"UNLINK", name}}).ok()) return;
+  lock.lock();
   if (marks_[name].holds == 0) marks_.erase(name);
 }
 
@@ -46,6 +53,7 @@ Status CrashMarks::Renew() {
   RedisCommands commands;
   commands.reserve(marks.size());
   for (const auto& [name, mark] : marks) {
+    if (mark.text.empty()) continue;
     // With XX, one that has been dropped meanwhile stays so.
     commands.push_back(mark.holds == 0 ? RedisCommand{"UNLINK", name}
                                        : RedisCommand{"SET", name, values.emplace_back(ValueOf(name, mark)),

@@ -3,7 +3,7 @@
 Meanwhile 1,000 ranks connect at once, a replica is killed, and then the store. It fails on a failed call or a
 wrong answer, and unless what the replicas hold levels off.
 
-soak.py [MINUTES]
+soak.py [MINUTES]    The allocator alone grows for some minutes, so a run of under ten may be found to rise.
 """
 
 import collections
