@@ -4,12 +4,13 @@ Usage: smallest_budget.py BINARY [JOB ...]
 Each way has its own process, which raises the budget to what each refusal says is needed.
 """
 
+import copy
 import os
 import sys
-from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 
 from common import QUICK, header, row
 from jobs import ROOMY, blocks_of
@@ -26,18 +27,15 @@ def split_by_breaks() -> None:
         block.register_forward_pre_hook(torch.compiler.disable(lambda *_: None))
 
 
-def split_by_ddp() -> None:
+def smallest(has_ddp: bool) -> tuple[int, int]:
+    """With the peak of a step within it. A refusal leaves DDP unusable, so each try wraps a copy."""
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    worker: Any = Worker.current
-    worker.model = torch.nn.parallel.DistributedDataParallel(worker.model)
-
-
-def smallest() -> tuple[int, int]:
-    """With the peak of a step within it."""
-    budget, needed = 0, 1
+    worker, budget, needed = Worker.current, 0, 1
+    model = worker.model
     while needed:
         torch.compiler.reset()
+        worker.model = DistributedDataParallel(copy.deepcopy(model)) if has_ddp else model
         with_budget(budget := needed)
         needed = warm_up() or 0
     return budget, allocated_peak()
@@ -50,9 +48,10 @@ if __name__ == "__main__":
         each for each in ROOMY if each.startswith(tuple(sys.argv[2:] or ["minilm" if QUICK else ""]))
     ):
         whole = 0
-        for way, split in {"whole": int, "graph breaks": split_by_breaks, "DDP": split_by_ddp}.items():
+        for way in ("whole", "graph breaks", "DDP"):
             with in_process(job, "eager", is_timed=True) as process:
-                process.submit(split).result()
-                budget, peak = process.submit(smallest).result()
+                if way == "graph breaks":
+                    process.submit(split_by_breaks).result()
+                budget, peak = process.submit(smallest, way == "DDP").result()
             whole = whole or budget
             row(job, way, round(budget / MIB), budget / whole, peak / budget)

@@ -237,12 +237,15 @@ def test_room_is_left_for_what_code_between_the_graphs_holds(server, caplog):
     assert not warnings_in(caplog)
 
 
-def test_a_step_that_goes_over_is_warned_of_once_with_its_figure(server, caplog):
-    def wasteful(x):
-        return x + torch.ones(16 * MIB).cumsum_(0).cumsum_(0)[0]
+def waste(x):
+    return x + torch.ones(16 * MIB).cumsum_(0).cumsum_(0)[0]
 
-    model, x = broken(wasteful), torch.randn(ROWS, 64)
-    peaks = peaks_of(step_of(model, compiled(model, server, {"memory_budget": 32 * MIB}), x), 4)
+
+@pytest.mark.parametrize("place", ["between the graphs", "after the last backward routine"])
+def test_a_step_that_goes_over_is_warned_of_once_with_its_figure(server, caplog, place):
+    model, x = broken(waste) if "between" in place else Parts(), torch.randn(512, 64, requires_grad=True)
+    x.register_hook(waste if "after" in place else lambda _: None)
+    peaks = peaks_of(step_of(model, compiled(model, server, {"memory_budget": 32 * MIB}), x), 2)
     [warning] = warnings_in(caplog)
     assert int(re.search(r"held (\d+) bytes", warning)[1]) == pytest.approx(peaks[0], rel=0.1)
 

@@ -215,6 +215,11 @@ def has_saved_tensor_hooks() -> bool:
     return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
+def after_backward(function: Callable[[], None]) -> None:
+    """Calls it when the backward pass that is running has ended."""
+    torch.autograd.Variable._execution_engine.queue_callback(function)
+
+
 def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 

@@ -88,7 +88,7 @@ class Ledger:
         self._free = (
             agreed_free_bytes(self.device, graph.options.rank_timeout) if self._given == "auto" else 0
         )
-        self._has_warned = False
+        self._warned_of = weakref.WeakSet[Plans]()
 
     @classmethod
     def of(cls, graph: Plans) -> "Ledger":
@@ -148,7 +148,7 @@ class Ledger:
             held = self.held - spare
             raise refusal(budget, self.reserved + held + graph.lowest_peak(sizes), graph, held)
         if height > budget:  # Leaner plans would have fitted, and the next step takes them.
-            self.warn_of_excess(height)
+            self.warn_of_excess(height, graph)
         return graph.leanest(sizes, fits)
 
     def make_room_for_backward(self, call: Call, phase: str) -> None:
@@ -168,11 +168,11 @@ class Ledger:
             raise refusal(self.budget, self.reserved + held + least, graph, held, ", in its backward pass")
         self._park(others, excess())
         if excess() > 0:
-            self.warn_of_excess(self.budget + excess())
+            self.warn_of_excess(self.budget + excess(), graph)
 
-    def warn_of_excess(self, measured: int) -> None:
-        if not self._has_warned:
-            self._has_warned = True
+    def warn_of_excess(self, measured: int, graph: Plans) -> None:
+        if graph not in self._warned_of:
+            self._warned_of.add(graph)
             _log.warning(
                 "graphkiln: a step held %d bytes (%.1f MiB) as measured, over its memory_budget of %d. Code "
                 "outside the graphs, or inside an op, may hold what no plan knows of. Later steps leave room "

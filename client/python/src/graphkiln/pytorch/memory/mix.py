@@ -37,7 +37,11 @@ class Mix:
                 self._waits[call].append(at)
             if moment.call is not None:
                 self._runs[moment.call].append((at, moment.phase))
-        self.heights = [moment.gradients + int(moment.others * growth) for moment in moments]
+        # No choice can lower a moment in which no plan holds anything.
+        self.heights = [
+            moment.gradients + int(moment.others * growth) if moment.waiting or moment.call is not None else 0
+            for moment in moments
+        ]
         self.choice = [min(menu, key=lambda each: (each.plan is None, each.needs.bulk)) for menu in menus]
         for call, option in enumerate(self.choice):
             self._add(call, option.needs, 1)

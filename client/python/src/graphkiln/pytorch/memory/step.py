@@ -40,7 +40,9 @@ class Step:
         self._held_at_start, self._measured, self._lasting = ledger.held, 0, 0
         course = expected(self._courses, [first])
         is_watched = course is None or (course.steps + 1).bit_count() == 1
-        self._meter = Meter(ledger.device, self.is_waiting) if is_watched else None
+        self._meter = (
+            Meter(ledger.device, lambda: self._has_turned or self.is_waiting()) if is_watched else None
+        )
 
     @classmethod
     def for_forward(cls, ledger: Ledger, visit: Visit, arguments: Sequence[Any]) -> "Step":
@@ -94,10 +96,19 @@ class Step:
     def end_backward(self) -> None:
         self._end_moment()
         self._begin_moment("between", None)
-        if self._meter:
-            self._lasting = max(self._held_at_start + self._meter.growth() - self._ledger.held, 0)
-        if not self.is_waiting():
+        if self.is_waiting():
+            return
+        if self._meter and compat.is_in_backward():  # Eager ops may follow, such as an embedding's.
+            compat.after_backward(self._finish)
+        else:
             self.end()
+
+    def _finish(self) -> None:
+        with self._ledger.lock:
+            if self._meter and self._ledger.step is self and not self.is_waiting():
+                self._end_moment()
+                self._lasting = max(self._held_at_start + self._meter.growth() - self._ledger.held, 0)
+                self.end()
 
     def note_inference(self, peak: int) -> None:
         self._raise_gap(peak, is_beside_results=True)
@@ -111,7 +122,7 @@ class Step:
             ledger.holdings.forget()
 
     def end(self) -> None:
-        """Its last moment is not measured, since the optimiser may have run by now."""
+        """It measures no more, since the optimiser may have run by now."""
         ledger = self._ledger
         self.abandon()
         if self._has_hooks or not self._has_turned:
@@ -126,7 +137,7 @@ class Step:
                 max(self._heights),
             )
         if self._measured > ledger.budget * (1 + _TOLERATED_SHARE) + _TOLERATED_BYTES:
-            ledger.warn_of_excess(self._measured)
+            ledger.warn_of_excess(self._measured, self._visits[0].graph)
         if any(graph.terms.page for graph, _ in self._visits):
             report.write_step(self._visits, self._plans, self._moments, self._heights, ledger.budget)
 
