@@ -118,11 +118,8 @@ class Plans:
         return min(each.needs(sizes).peak(self.terms.is_followed) for each in self.all)
 
     def menu(self, sizes: Sizes, has_offers: bool) -> list[Option]:
-        footprint, then, now = (
-            self.first.executable.footprint,
-            self.first.needs(self.first.bounds),
-            self.first.needs(sizes),
-        )
+        footprint = self.first.executable.footprint
+        then, now = self.first.needs(self.first.bounds), self.first.needs(sizes)
         growth = now.volume / then.volume
         whole = footprint.nanoseconds * growth
         menu = [
@@ -164,17 +161,14 @@ class Plans:
         request.CopyFrom(self.first.compiled.request)
         options, job = request.options, current_job()
         request.module, request.name, request.include_order = job.id, job.rank_name, True
-        options.half_limits.CopyFrom(
-            HalfBytes(**{name: max(getattr(limits, name), 0) for name in Needs._fields[:3]})
-        )
+        forward, saved, backward = (max(each, 0) for each in limits[:3])
+        options.half_limits.CopyFrom(HalfBytes(forward=forward, saved=saved, backward=backward))
         options.is_quick, options.kernel_target = False, options.kernel_target if has_kernels else ""
         for bound, size in zip(options.bounds, sizes, strict=True):
             bound.most = size
-        client = Client(**self.options.client)
         try:
-            compiled = checked(
-                request, client.send(request), self.terms.effects, self.first.compiled.program.slots
-            )
+            response = Client(**self.options.client).send(request)
+            compiled = checked(request, response, self.terms.effects, self.first.compiled.program.slots)
         except Error as error:
             _resting_until[self.options.client.get("server")] = time.monotonic() + _SECONDS_OF_REST
             _log.warning("graphkiln: the step goes on with the plans that it has: %s", error)
@@ -216,7 +210,5 @@ class Plans:
 
     def _can_ask(self) -> bool:
         """A function that was saved ahead of time has no graph."""
-        server = self.options.client.get("server")
-        return self.first.compiled.request.HasField("graph") and time.monotonic() >= _resting_until.get(
-            server, 0
-        )
+        is_resting = time.monotonic() < _resting_until.get(self.options.client.get("server"), 0)
+        return self.first.compiled.request.HasField("graph") and not is_resting

@@ -26,16 +26,13 @@ def budgeted_graph(
     options, now = compiler.options, LargestSizes(export, compiler.declared_bounds, are_rounded=False)
     budget = options.memory_budget if isinstance(options.memory_budget, int) else None
     has_kernels = bool(first.program.executable.kernel_target)
+    products = (each for each in products_on_cpu(export, now) if not (has_kernels and each.is_left_to_onednn))
     gpus = (each.device for each in export.traced_values() if is_plain(each) and each.is_cuda)
     terms = Terms(
         source=next(filter(None, (source_of(call.node) for call in export.calls.values())), ""),
         device=next(gpus, torch.device("cpu")),
         is_followed=is_followed,
-        reserved=options.request.get("reserved_bytes", 0)
-        + workspaces_on_gpu(export)
-        + rehearse(
-            each for each in products_on_cpu(export, now) if not (has_kernels and each.is_left_to_onednn)
-        ),
+        reserved=options.request.get("reserved_bytes", 0) + workspaces_on_gpu(export) + rehearse(products),
         declared={str(symbol): most for symbol, most in compiler.declared_bounds.items()},
         effects=Effects.of(export),
         unchecked=[name for name, meta in export.metas.items() if meta.get("saved_tensor_with_no_vc_check")],

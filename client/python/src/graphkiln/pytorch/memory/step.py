@@ -18,9 +18,8 @@ from graphkiln.pytorch.memory.plans import Plan
 
 _log = logging.getLogger("graphkiln")
 _MOST_CALLS = 4096
-# What a measurement may show beyond the plans without meaning anything: for choosing plans, and for a
-# warning.
-_NOISE, _TOLERATED_BYTES, _TOLERATED_SHARE = 2**20, 4 * 2**20, 0.02
+_NOISE = 2**20  # Of a measurement.
+_TOLERATED_BYTES, _TOLERATED_SHARE = 4 * 2**20, 0.02  # Over the budget, without a warning.
 
 
 class Step:
@@ -131,11 +130,8 @@ class Step:
         has_news = self._meter is not None or not self.is_planned
         remember(self._courses, Course(self._visits, self._moments, self._is_rough), has_news)
         if has_news:
-            _log.info(
-                "graphkiln: the step's %d graphs come to a peak of %d bytes",
-                len(self._plans),
-                max(self._heights),
-            )
+            count, peak = len(self._plans), max(self._heights)
+            _log.info("graphkiln: the step comes to a peak of %d bytes, in %d calls of graphs", peak, count)
         if self._measured > ledger.budget * (1 + _TOLERATED_SHARE) + _TOLERATED_BYTES:
             ledger.warn_of_excess(self._measured, self._visits[0].graph)
         if any(graph.terms.page for graph, _ in self._visits):
@@ -145,12 +141,8 @@ class Step:
         ledger, at, schedule = self._ledger, len(self._plans), self._schedule
         if not (schedule and at < len(schedule.visits) and schedule.visits[at] == visit):
             course = expected(self._courses, self._visits)
-            schedule = (
-                course.schedule(self._visits, self._plans, ledger.budget - ledger.reserved)
-                if course
-                else None
-            )
-            self._schedule = schedule
+            limit = ledger.budget - ledger.reserved
+            self._schedule = schedule = course.schedule(self._visits, self._plans, limit) if course else None
         if not schedule or ledger.reserved + schedule.peak + ledger.held - schedule.held[at] > ledger.budget:
             return None
         return schedule.plans[at]
@@ -180,10 +172,8 @@ class Step:
 
     def _raise_gap(self, more: int, is_beside_results: bool) -> None:
         if self._moments and (moment := self._moments[-1]).call is None:
-            rise = max(
-                (self._ledger.holdings.activations.total if is_beside_results else 0) + more - moment.others,
-                0,
-            )
+            more += self._ledger.holdings.activations.total if is_beside_results else 0
+            rise = max(more - moment.others, 0)
             moment.others += rise
             self._heights[-1] += rise
 
@@ -195,8 +185,7 @@ class Step:
         self._unplanned.append(measured - self._heights[-1])
 
     def _add_unplanned(self) -> None:
-        """What first runs have allocated for good, such as a library's caches, will not be allocated
-        again."""
+        """What first runs have allocated for good, such as a library's caches, will not come again."""
         for moment, unplanned in enumerate(self._unplanned):
             if (more := unplanned - (self._lasting if self._is_rough else 0)) > _NOISE:
                 self._moments[moment].others += more
