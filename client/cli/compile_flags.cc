@@ -61,6 +61,22 @@ void AddPlanOptions(CLI::App& app, v1::CompileOptions& options) {
                "Count this much more in every peak"),
            app.add_flag_callback(
                "--keep-order", [&] { options.set_keep_order(true); }, "Keep the submitted order"),
+           app.add_option_function<double>(
+                  "--saved-share", [&](double share) { options.set_saved_share(share); },
+                  "Of what a training graph holds by default beyond the least")
+               ->check(CLI::Range(0.0, 1.0)),
+           app.add_option_function<std::array<uint64_t, 3>>(
+                  "--half-limits",
+                  [&](const std::array<uint64_t, 3>& bytes) {
+                    options.mutable_half_limits()->set_forward(bytes[0]);
+                    options.mutable_half_limits()->set_saved(bytes[1]);
+                    options.mutable_half_limits()->set_backward(bytes[2]);
+                  },
+                  "Bytes for a training graph's forward peak, what it saves, and its backward peak")
+               ->delimiter(','),
+           app.add_flag_callback(
+               "--is-quick", [&] { options.set_is_quick(true); },
+               "Search less for a plan within --half-limits"),
        }) {
     option->group("Planning");
   }

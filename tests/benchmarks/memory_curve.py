@@ -8,6 +8,7 @@ import os
 import re
 import statistics
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -63,12 +64,13 @@ def warm_up() -> int | None:
 
 def curves(job: str) -> dict[str, list[Point]]:
     found: dict[str, list[Point]] = {}
-    with in_process(job, "eager", is_timed=True) as eager:
+    # The settings share their compilers' caches, since no start is timed.
+    with tempfile.TemporaryDirectory() as cache, in_process(job, "eager", is_timed=True) as eager:
         eager_peak = eager.submit(allocated_peak).result()
         activations = 1 - eager.submit(weight_bytes).result() / eager_peak
         row(job, "eager", f"{eager_peak >> 20} MiB, {activations:.0%} of it activations", 1.0, 1.0)
         for way, setting, apply in settings(eager_peak):
-            with in_process(job, "eager", is_timed=True) as other:
+            with in_process(job, "eager", cache=cache, is_timed=True) as other:
                 other.submit(apply).result()
                 if needed := other.submit(warm_up).result():
                     row(job, way, setting, f"needs {needed / eager_peak:.2f}", "")

@@ -111,6 +111,8 @@ def test_a_budget_that_cannot_be_met_gives_one_that_can(server, tmp_path):
         ("--streams=17", 2, "--streams"),
         ("--alignment=48", 1, "alignment"),
         ("--memory-budget=0.5", 2, "--memory-budget"),
+        ("--half-limits=1,2", 2, "--half-limits"),
+        ("--saved-share=2", 2, "--saved-share"),
     ],
 )
 def test_bad_options(tmp_path, flag, status, cause):

@@ -51,6 +51,9 @@ class CompileOptions(TypedDict, total=False):
     streams: int
     alignment: int
     keep_order: bool
+    half_limits: Mapping[str, int]
+    is_quick: bool
+    saved_share: float
     kernel_target: str
     executable: bool | ExecutableOptions
     module: str
@@ -298,8 +301,12 @@ def _flags_for(request: pb.CompileRequest) -> list[str]:
             flags.append(f"{flag}={pb.CacheMode.Name(value).removeprefix('CACHE_MODE_')}")
         elif field.name == "bounds":
             flags += [f"--bound={bound.symbol}={bound.most}" for bound in value]
+        elif field.name == "half_limits":
+            flags.append(f"{flag}={value.forward},{value.saved},{value.backward}")
         elif isinstance(value, bool):
             flags.append(flag)
         elif not isinstance(value, Message):
-            flags += [f"{flag}={item}" for item in ([value] if isinstance(value, str | int) else value)]
+            flags += [
+                f"{flag}={item}" for item in ([value] if isinstance(value, str | int | float) else value)
+            ]
     return flags

@@ -65,10 +65,8 @@ class Compiler:
     def compile(self, export: Export, slots: Mapping[str, Any], is_region: bool = False) -> Compiled:
         """`slots` stand in for some of the export's. Under a budget, a training graph gets a lean plan, which
         the step logs when it knows its peak."""
-        has_limits, is_training = (
-            self.options.memory_budget is not None and not is_region,
-            export.graph.main.name == "training",
-        )
+        has_limits = self.options.memory_budget is not None and not is_region
+        is_training = export.graph.main.name == "training"
         request = request_for(export.graph, **self._settings_for(export, has_limits))
         request.include_order = True
         if has_limits:
