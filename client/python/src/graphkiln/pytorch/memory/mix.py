@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from graphkiln.pytorch.memory.footprint import Needs
 from graphkiln.pytorch.memory.plans import Option
@@ -60,9 +60,8 @@ class Mix:
         )
         for at, phase in self._runs[call]:
             spare[phase] = min(spare[phase], self._limit - self.heights[at])
-        return now._replace(
-            **{name: min(getattr(now, name) + more, _UNLIMITED) for name, more in spare.items()}
-        )  # type: ignore[arg-type]
+        most: Any = {name: min(getattr(now, name) + more, _UNLIMITED) for name, more in spare.items()}
+        return now._replace(**most)
 
     def choose(self, call: int, menu: Sequence[Option], price: float = 0) -> None:
         room = self.room(call)
