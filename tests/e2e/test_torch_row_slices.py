@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import itertools
 
 import pytest
 import torch
@@ -12,7 +11,8 @@ from torch.distributed._functional_collectives import all_reduce
 from torch.nn import functional as F
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from graphkiln.pytorch.memory import setup
+from budget_harness import peaks_of
+from budget_harness import without_blas as without_blas
 from torch_harness import assert_as_exact_as_eager, assert_near, fused, latest_ops, smallest_budget
 from torch_harness import session_server as session_server
 from torch_harness import trusted_server as trusted_server
@@ -21,10 +21,7 @@ NARROW, WIDE, ROWS = 32, 1024, 4096
 WHOLE = 4 * ROWS * WIDE  # The bytes of one hidden activation.
 
 
-@pytest.fixture(autouse=True)
-def without_buffers_of_blas(monkeypatch):
-    """The profiler does not see them."""
-    monkeypatch.setattr(setup, "rehearse", lambda _: 0)
+pytestmark = pytest.mark.usefixtures("without_blas")
 
 
 class Mlp(nn.Module):
@@ -65,10 +62,7 @@ def step(model, run, x):
 
 
 def peak_of(function):
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        function()
-    events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
-    return max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+    return peaks_of(function, 1)[0]
 
 
 def slow(*values, name):
