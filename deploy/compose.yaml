@@ -49,7 +49,7 @@ services:
         save ""
         maxmemory 1gb
         maxmemory-policy allkeys-lru
-        user default on >$$password ~graphkiln:* +get +getex +info +scan +set +unlink
+        user default on >$$password ~graphkiln:* +get +getex +getrange +info +pttl +scan +set +strlen +unlink
         END
     volumes: ["password:/etc/graphkiln/store:ro"]
     depends_on:

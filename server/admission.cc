@@ -23,10 +23,12 @@ std::string WhereToReplay(const CrashRecord& record) {
 }  // namespace
 
 Admission::Admission(const AdmissionOptions& options, const std::filesystem::path& directory,
-                     DumpDirectory* dumps, CrashMarks* marks, spdlog::logger& log)
+                     DumpDirectory* dumps, SharedStore* store, kernels::Toolchain toolchain,
+                     spdlog::logger& log)
     : dumps_(dumps),
+      trial_{std::move(toolchain), options.memory_bytes},
       budget_(options.memory_bytes),
-      quarantine_(options.quarantines ? directory : "", options.quarantines ? marks : nullptr),
+      quarantine_(options.quarantines ? directory : "", options.quarantines ? store : nullptr),
       needs_(kMostKnownNeeds) {
   size_t suspects = 0;
   for (const CrashRecord& record : quarantine_.Records()) {
@@ -52,7 +54,7 @@ Status Admission::Run(const Work& work, MemoryLease& lease, const std::stop_toke
                      .family = AtStep(work.keys.family, work.step)};
   const std::optional<CrashRecord> crash = quarantine_.Find(record.work, record.family, stop);
   if (!crash) return RunWithinLease(work, record, lease, stop, log);
-  if (crash->was_alone) return RefuseForCrash(*crash);
+  if (crash->was_alone && !crash->is_hearsay) return RefuseForCrash(*crash);
   if (!work.may_wait) return absl::UnavailableError("it has to run alone");
 
   log.warn("it runs alone, since it was in flight at a crash");
@@ -62,10 +64,21 @@ Status Admission::Run(const Work& work, MemoryLease& lease, const std::stop_toke
   record.was_alone = true;
   record.time = CrashRecord::Now();
   record.reproducer = SaveReproducer(work.request, log);  // Now, since a kill leaves no time for it.
+  if (crash->was_alone && CrashesElsewhere(work, record, stop)) {
+    log.error("it crashed a process of its own, and is refused; {}", WhereToReplay(record));
+    quarantine_.Convict(record);
+    lease.Shrink();
+    return RefuseForCrash(record);
+  }
   const Status status = RunWithinLease(work, record, lease, stop, log);
   if (!record.reproducer.empty()) std::remove(dumps_->PathOf({.file = record.reproducer}).c_str());
   lease.Shrink();
   return status;
+}
+
+bool Admission::CrashesElsewhere(const Work& work, const CrashRecord& record, const std::stop_token& stop) {
+  const Quarantine::Note note(quarantine_, record);  // A kill for want of memory may take a whole container.
+  return CrashesOnTrial(work.request, trial_, stop);
 }
 
 Status Admission::RunWithinLease(const Work& work, const CrashRecord& record, MemoryLease& lease,

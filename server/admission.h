@@ -11,6 +11,7 @@
 #include "server/parts/lru.h"
 #include "server/parts/memory_budget.h"
 #include "server/parts/quarantine.h"
+#include "server/trial.h"
 
 namespace graphkiln {
 
@@ -45,7 +46,7 @@ class Admission {
 
   // Crash records are kept in `directory`, unless that is empty. The pointers may be null.
   Admission(const AdmissionOptions& options, const std::filesystem::path& directory, DumpDirectory* dumps,
-            CrashMarks* marks, spdlog::logger& log);
+            SharedStore* store, kernels::Toolchain toolchain, spdlog::logger& log);
 
   bool is_on() const { return budget_.bytes() > 0; }
   MemoryBudget& budget() { return budget_; }
@@ -61,12 +62,14 @@ class Admission {
  private:
   Status RunWithinLease(const Work& work, const CrashRecord& record, MemoryLease& lease,
                         const std::stop_token& stop, spdlog::logger& log);
+  bool CrashesElsewhere(const Work& work, const CrashRecord& record, const std::stop_token& stop);
   std::string SaveReproducer(std::string_view request, spdlog::logger& log);
   size_t KnownNeed(const RequestKeys& keys);
   Status RefuseForMemory(size_t bytes);
   Status RefuseForCrash(const CrashRecord& record);
 
   DumpDirectory* const dumps_;
+  const TrialSettings trial_;
   MemoryBudget budget_;
   Quarantine quarantine_;
   std::mutex mutex_;

@@ -294,8 +294,8 @@ class Service::Call : public CompileCall, public std::enable_shared_from_this<Ca
                            .note_planning = [&](std::chrono::nanoseconds time) { planning += time; },
                            .compile_sources =
                                [&](std::span<const std::string> sources, const kernels::Target& target) {
-                                 return service_.kernels_.Get(sources, target, cache_key_.compiler, stop,
-                                                              context_.spread);
+                                 return service_.kernels_.Get(sources, target, cache_key_.compiler,
+                                                              cache_key_.caller, stop, context_.spread);
                                }};
     StatusOr<Compilation> compilation = graphkiln::Compile(std::move(graph), settings_, help);
     if (compilation.ok()) NotePlan(compilation->plan, planning);

@@ -59,7 +59,7 @@ Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> 
       disk_cache_(OpenDiskCache(options, *log_)),
       store_(std::move(store)),
       admission_(options.admission, options.dump_dir.empty() ? options.cache_dir : options.dump_dir,
-                 dumps_.get(), store_ ? &store_->crash_marks() : nullptr, *log_),
+                 dumps_.get(), store_.get(), options.toolchain, *log_),
       cache_(options.memory_cache_max_bytes, disk_cache_.get(), store_.get()),
       kernels_(options.toolchain, options.kernel_cache_max_bytes,
                std::bind_front(&Metrics::KernelAsked, &metrics_), store_.get()),
@@ -77,6 +77,7 @@ Service::Service(const ServiceOptions& options, std::shared_ptr<spdlog::logger> 
     StoreKeeper::Hooks hooks{.name_purge = std::bind_front(&TraceService::NotePurge, &traces_),
                              .empty_caches = std::bind_front(&Service::EmptyCaches, this)};
     store_keeper_ = std::make_unique<StoreKeeper>(*store_, options.cache_dir, std::move(hooks), *log_);
+    admission_.quarantine().PublishVerdicts();
   }
 }
 

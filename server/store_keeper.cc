@@ -149,6 +149,9 @@ std::vector<Reading> StoreKeeper::Read(const StoreKeeper* keeper) {
       {"graphkiln_store_max_bytes", "Its limit, or 0 for none.", counts.max_bytes.load()},
       {"graphkiln_store_evictions_total", "Keys that it has dropped for want of room.",
        counts.evictions.load()},
+      {"graphkiln_store_share_evictions_total",
+       "Entries that this replica removed, of callers over their share.",
+       is_set ? keeper->store_.shares().evictions() : 0},
       {"graphkiln_store_last_purge_timestamp_seconds", "The latest purge that this replica knows of, or 0.",
        is_set ? static_cast<double>(keeper->generation_) / 1e6 : 0},
   };

@@ -71,6 +71,11 @@ struct ReplayCommand {
   bool json = false;
 };
 
+struct TrialCommand {
+  std::string request;
+  TrialSettings settings;
+};
+
 struct InspectCommand {
   std::string input;
   NodeCriteria criteria;
@@ -137,6 +142,7 @@ Status Run(const CompileCommand& command);
 Status Run(const ReportCommand& command);
 Status Run(const PackCommand& command);
 Status Run(const ReplayCommand& command);
+Status Run(const TrialCommand& command);
 Status Run(const InspectCommand& command);
 Status Run(const DrawCommand& command);
 Status Run(const PassesCommand& command);

@@ -214,6 +214,18 @@ void AddFlags(CLI::App& app, BenchCommand& command) {
   AddJson(app, command.json);
 }
 
+// Only a server runs it, so the help leaves it out.
+void AddFlags(CLI::App& app, TrialCommand& command) {
+  kernels::Toolchain& toolchain = command.settings.toolchain;
+  app.group("");
+  app.add_option("request", command.request)->required();
+  app.add_option("memory", command.settings.memory_bytes);
+  app.add_option("compiler", toolchain.c_compiler);
+  AddSeconds(app, "compiler-timeout", toolchain.time_limit, 1, "");
+  app.add_option("compiler-memory", toolchain.memory_limit);
+  app.add_option("nvrtc", toolchain.nvrtc_library);
+}
+
 // CLI11 takes a leading zero to mean octal. Every number of a flag, a variable or a config file passes here.
 void ReadNumbersAsDecimal(CLI::App& app) {
   for (CLI::Option* option : app.get_options()) {
@@ -271,6 +283,7 @@ int Main(int argc, char** argv) {
   AddCommand<RanksCommand>(app, "ranks", "Judge from saved records whether a job's collectives can complete",
                            " dumps --compare 0,1", outcome);
   AddCommand<ReplayCommand>(app, "replay", "Run a saved request again", " request.dat --verbose", outcome);
+  AddCommand<TrialCommand>(app, "trial", "See whether a request crashes", " request", outcome);
   AddCommand<PurgeCommand>(app, "purge", "Empty a server's cache, and this user's stored traces",
                            " --token-file operator.token", outcome);
   AddCommand<HealthCommand>(app, "health", "Succeed if a server is ready", "", outcome);

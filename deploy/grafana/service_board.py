@@ -46,9 +46,12 @@ def shared_store() -> list[list[Panel]]:
         ),
         lines(
             "Store evictions",
-            "Keys of all callers. If they are many, the store is too small.",
+            "If they are many, the store is too small. Those by the store itself ignore callers' shares.",
             "ops",
-            {"evicted": f"max(rate(graphkiln_store_evictions_total{{{SERVERS}}}[$__rate_interval]))"},
+            {
+                "by replicas": rate("store_share_evictions_total"),
+                "by the store": f"max(rate(graphkiln_store_evictions_total{{{SERVERS}}}[$__rate_interval]))",
+            },
         ),
         lines(
             "Store faults",

@@ -6,8 +6,8 @@ namespace graphkiln {
 
 std::vector<StatusOr<std::string>> KernelCache::Get(std::span<const std::string> sources,
                                                     const kernels::Target& target,
-                                                    const std::string& compiler, const std::stop_token& stop,
-                                                    const Spread& spread) {
+                                                    const std::string& compiler, const std::string& caller,
+                                                    const std::stop_token& stop, const Spread& spread) {
   const size_t clearings = clearings_;
   SharedStore::Visit visit(store_);
   std::vector<std::string> keys;
@@ -16,7 +16,7 @@ std::vector<StatusOr<std::string>> KernelCache::Get(std::span<const std::string>
     keys.push_back(fmt::format("kernel {} {} {}", Digest(source), compiler, target.name()));
   std::vector<StatusOr<std::string>> binaries(sources.size(),
                                               Internal("other kernels had failed to compile"));
-  FindAll(keys, visit, clearings, binaries);
+  FindAll(keys, visit, caller, clearings, binaries);
 
   std::vector<SharedStore::Visit::Entry> compiled(sources.size());
   const auto get = [&](size_t i) -> StatusOr<std::string> {
@@ -26,7 +26,7 @@ std::vector<StatusOr<std::string>> KernelCache::Get(std::span<const std::string>
                         target.compiler().Compile(toolchain_, sources[i], target.name(), stop));
     count_(KernelOutcome::kCompiled);
     if (!compilers_.IsStill(target.compiler(), compiler, stop)) return binary;
-    Keep(keys[i], binary, clearings);
+    Keep(keys[i], binary, caller, clearings);
     if (visit.is_current()) compiled[i] = {keys[i], binary};
     return binary;
   };
@@ -44,11 +44,12 @@ std::vector<StatusOr<std::string>> KernelCache::Get(std::span<const std::string>
     count_(KernelOutcome::kFailed);
   });
   std::erase(compiled, SharedStore::Visit::Entry());
-  visit.Save(std::move(compiled));
+  visit.Save(std::move(compiled), caller);
   return binaries;
 }
 
-void KernelCache::FindAll(std::span<const std::string> keys, SharedStore::Visit& visit, size_t clearings,
+void KernelCache::FindAll(std::span<const std::string> keys, SharedStore::Visit& visit,
+                          const std::string& caller, size_t clearings,
                           std::span<StatusOr<std::string>> binaries) {
   std::vector<size_t> places;
   std::vector<std::string> missing;
@@ -64,7 +65,7 @@ void KernelCache::FindAll(std::span<const std::string> keys, SharedStore::Visit&
   for (size_t i = 0; i < missing.size(); ++i) {
     if (!loaded[i]) continue;
     count_(KernelOutcome::kCached);
-    Keep(missing[i], *loaded[i], clearings);
+    Keep(missing[i], *loaded[i], caller, clearings);
     binaries[places[i]] = *std::move(loaded[i]);
   }
 }
@@ -77,9 +78,10 @@ std::optional<std::string> KernelCache::Find(const std::string& key) {
   return *binary;
 }
 
-void KernelCache::Keep(const std::string& key, const std::string& binary, size_t clearings) {
+void KernelCache::Keep(const std::string& key, const std::string& binary, const std::string& caller,
+                       size_t clearings) {
   const std::scoped_lock lock(mutex_);
-  if (clearings == clearings_) binaries_.Put(key, binary, binary.size());
+  if (clearings == clearings_) binaries_.Put(key, binary, binary.size(), caller);
 }
 
 void KernelCache::Clear() {

@@ -19,7 +19,7 @@ using Spread = std::function<void(size_t count, const std::function<void(size_t)
 
 enum class KernelOutcome : uint8_t { kCached, kCompiled, kFailed };
 
-// Thread-safe. Failures are not kept.
+// Thread-safe. A kernel counts towards the share of the caller who brought it. Failures are not kept.
 class KernelCache {
  public:
   // `count` hears how each kernel fared, on any thread. `store` may be null, and otherwise outlives the
@@ -36,18 +36,18 @@ class KernelCache {
 
   // `compiler` is the identity that the request began with.
   std::vector<StatusOr<std::string>> Get(std::span<const std::string> sources, const kernels::Target& target,
-                                         const std::string& compiler, const std::stop_token& stop,
-                                         const Spread& spread);
+                                         const std::string& compiler, const std::string& caller,
+                                         const std::stop_token& stop, const Spread& spread);
   // Of memory.
   void Clear();
 
  private:
   std::optional<std::string> Find(const std::string& key);
   // Unless the cache has been cleared since `clearings_` had that value.
-  void Keep(const std::string& key, const std::string& binary, size_t clearings);
+  void Keep(const std::string& key, const std::string& binary, const std::string& caller, size_t clearings);
   // Brings into `binaries` what memory or the store has.
-  void FindAll(std::span<const std::string> keys, SharedStore::Visit& visit, size_t clearings,
-               std::span<StatusOr<std::string>> binaries);
+  void FindAll(std::span<const std::string> keys, SharedStore::Visit& visit, const std::string& caller,
+               size_t clearings, std::span<StatusOr<std::string>> binaries);
 
   const kernels::Toolchain toolchain_;
   CompilerIdentities compilers_;

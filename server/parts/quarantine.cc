@@ -18,6 +18,10 @@ std::string PrintRecord(const CrashRecord& record) {
                      record.was_alone, record.time.time_since_epoch().count(), record.reproducer);
 }
 
+std::string NewNoteName() { return ".graphkiln-" + NewRequestId() + ".running"; }
+
+std::string VerdictKey(const std::string& family) { return "crash verdict " + family; }
+
 bool IsCurrent(const CrashRecord& record) { return CrashRecord::Now() < record.expiry(); }
 
 // Nothing if it is damaged, or has expired.
@@ -35,8 +39,8 @@ std::optional<CrashRecord> ParseRecord(const std::string& text) {
 
 }  // namespace
 
-Quarantine::Quarantine(std::filesystem::path directory, CrashMarks* marks)
-    : directory_(std::move(directory)), marks_(marks) {
+Quarantine::Quarantine(std::filesystem::path directory, SharedStore* store)
+    : directory_(std::move(directory)), store_(store) {
   static const RE2 kNoteName(R"(\.graphkiln-[0-9a-f]{12}\.running)");
   if (directory_.empty()) return;
   const StatusOr<PrivateDirectory> opened = PrivateDirectory::Open(directory_);
@@ -76,9 +80,13 @@ std::optional<CrashRecord> Quarantine::FindRefusal(const std::string& family) co
 std::optional<CrashRecord> Quarantine::Find(const std::string& work, const std::string& family,
                                             const std::stop_token& stop) const {
   std::vector<CrashRecord> records = Records();
-  if (marks_ != nullptr) {
-    for (const std::string& text : marks_->FindAbandoned(std::array{family, work}, stop)) {
-      if (std::optional<CrashRecord> record = ParseRecord(text)) records.push_back(*std::move(record));
+  if (store_ != nullptr) {
+    const std::optional<std::string> verdict =
+        SharedStore::Visit(store_).Load(std::array{VerdictKey(family)})[0];
+    if (std::optional<CrashRecord> record = ParseRecord(verdict.value_or(""))) return record;
+    for (const std::string& text : store_->crash_marks().FindAbandoned(std::array{family, work}, stop)) {
+      if (std::optional<CrashRecord> record = ParseRecord(text))
+        records.emplace_back(*std::move(record)).is_hearsay = true;
     }
   }
   std::optional<CrashRecord> found;
@@ -87,6 +95,24 @@ std::optional<CrashRecord> Quarantine::Find(const std::string& work, const std::
     if (record.work == work) found = record;
   }
   return found;
+}
+
+void Quarantine::Convict(const CrashRecord& record) {
+  const std::string file = NewNoteName();
+  Write(file, PrintRecord(record));
+  std::unique_lock lock(mutex_);
+  records_[file] = record;
+  lock.unlock();
+  PublishVerdicts();
+}
+
+void Quarantine::PublishVerdicts() const {
+  SharedStore::Visit visit(store_);  // First, so that a purge from now on voids what is saved.
+  std::vector<SharedStore::Visit::Entry> verdicts;
+  for (const CrashRecord& record : Records()) {
+    if (record.was_alone) verdicts.emplace_back(VerdictKey(record.family), PrintRecord(record));
+  }
+  visit.Save(std::move(verdicts), "the replicas");
 }
 
 void Quarantine::Clear() {
@@ -104,8 +130,8 @@ void Quarantine::StopNoting() {
 
 void Quarantine::Withdraw(const std::string& file, const Running& note) const {
   Remove(file);
-  if (marks_ == nullptr) return;
-  for (const std::string& key : note.keys) marks_->Drop(key);
+  if (store_ == nullptr) return;
+  for (const std::string& key : note.keys) store_->crash_marks().Drop(key);
 }
 
 void Quarantine::Remove(const std::string& file) const {
@@ -113,19 +139,21 @@ void Quarantine::Remove(const std::string& file) const {
 }
 
 // A disk that takes nothing is reported by the dumps and the cache, and stops no compile.
+FileDescriptor Quarantine::Write(const std::string& file, std::string_view text) const {
+  if (directory_.empty()) return FileDescriptor();
+  FileDescriptor locked(open((directory_ / file).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR));
+  flock(locked.get(), LOCK_EX | LOCK_NB);
+  locked.Write(text).IgnoreError();
+  return locked;
+}
+
 Quarantine::Note::Note(Quarantine& quarantine, const CrashRecord& record)
-    : quarantine_(quarantine), file_(".graphkiln-" + NewRequestId() + ".running") {
+    : quarantine_(quarantine), file_(NewNoteName()) {
   const std::string text = PrintRecord(record);
-  Running note{{record.work}, FileDescriptor()};
+  Running note{{record.work}, quarantine.Write(file_, text)};
   if (record.was_alone) note.keys.push_back(record.family);
-  if (!quarantine.directory_.empty()) {
-    note.lock = FileDescriptor(
-        open((quarantine.directory_ / file_).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR));
-    flock(note.lock.get(), LOCK_EX | LOCK_NB);
-    note.lock.Write(text).IgnoreError();
-  }
-  if (quarantine.marks_ != nullptr) {
-    for (const std::string& key : note.keys) quarantine.marks_->Hold(key, text);
+  if (quarantine.store_ != nullptr) {
+    for (const std::string& key : note.keys) quarantine.store_->crash_marks().Hold(key, text);
   }
   std::unique_lock lock(quarantine.mutex_);
   std::erase_if(quarantine.records_, [&](const auto& entry) {

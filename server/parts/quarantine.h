@@ -3,6 +3,9 @@
 // Work leaves a note while it runs, in a file and in the shared store. A note that outlives its server is the
 // record of a crash, whatever the signal. Work with such a record runs alone next. If it was alone already,
 // its family is refused for a day.
+//
+// A store can keep a note past the end of its work. So other replicas refuse only on a verdict, which is
+// sealed by one that has seen the crash.
 #pragma once
 
 #include <chrono>
@@ -12,7 +15,7 @@
 #include <optional>
 
 #include "server/parts/private_directory.h"
-#include "server/store/crash_marks.h"
+#include "server/store/shared_store.h"
 
 namespace graphkiln {
 
@@ -23,6 +26,7 @@ struct CrashRecord {
   bool was_alone = false;
   std::string reproducer;  // A file's name, or empty.
   std::chrono::sys_seconds time = Now();
+  bool is_hearsay = false;  // Only a mark in the store tells of it.
 
   static std::chrono::sys_seconds Now() {
     return std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
@@ -46,8 +50,8 @@ class Quarantine {
     const std::string file_;
   };
 
-  // Takes over the records of earlier runs. `directory` may be empty, and `marks` null.
-  Quarantine(std::filesystem::path directory, CrashMarks* marks);
+  // Takes over the records of earlier runs. `directory` may be empty, and `store` null.
+  Quarantine(std::filesystem::path directory, SharedStore* store);
 
   // Of crashes in the last day that this server knows of by itself.
   std::vector<CrashRecord> Records() const;
@@ -55,6 +59,11 @@ class Quarantine {
   // The gravest record of either, here or on another replica.
   std::optional<CrashRecord> Find(const std::string& work, const std::string& family,
                                   const std::stop_token& stop) const;
+
+  // For work that was seen to crash alone, in another process.
+  void Convict(const CrashRecord& record);
+  // Tells the other replicas of the refusals that this one knows of by itself.
+  void PublishVerdicts() const;
 
   void Clear();
   // For a server that has been told to stop: a kill from now on is no request's fault.
@@ -67,11 +76,12 @@ class Quarantine {
   };
 
   void Adopt(const PrivateDirectory& directory, const std::string& file);
+  FileDescriptor Write(const std::string& file, std::string_view text) const;
   void Withdraw(const std::string& file, const Running& note) const;
   void Remove(const std::string& file) const;
 
   const std::filesystem::path directory_;
-  CrashMarks* const marks_;
+  SharedStore* const store_;
   mutable std::mutex mutex_;                    // Guards all below.
   std::map<std::string, CrashRecord> records_;  // By file.
   std::map<std::string, Running> running_;      // By file.

@@ -38,7 +38,7 @@ void LoadOrCompile(SharedStore* store, const CacheKey& key, CacheMode mode, cons
   if (mode != CacheMode::kUse || !load(visit.Lease(name, stop) ? CacheSource::kMerged : CacheSource::kHit)) {
     delivery.outcome = compile(stop);
     if (IsWorthKeeping(delivery.outcome) && visit.is_current())
-      visit.Save({{name, EncodeCacheEntry(name, **delivery.outcome)}});
+      visit.Save({{name, EncodeCacheEntry(name, **delivery.outcome)}}, key.caller);
   }
   visit.Release();
 }

@@ -22,8 +22,8 @@ class CrashMarks {
   void Hold(const std::string& key, const std::string& text);
   void Drop(const std::string& key);
 
-  // The texts of the marks under these keys whose replicas have died. It takes seconds to be sure of that,
-  // the first time.
+  // The texts of the marks under these keys whose replicas have fallen silent, which takes seconds to see
+  // the first time. A store that plays an old mark again looks the same.
   std::vector<std::string> FindAbandoned(std::span<const std::string> keys, const std::stop_token& stop);
 
   // For the pool's probing thread, several times a second.
@@ -35,8 +35,7 @@ class CrashMarks {
     size_t holds = 0;  // With none, it is yet to be removed from the store.
   };
 
-  // A purge removes them with the entries.
-  std::string NameOf(const std::string& key) const { return seal_.Name("entry", "crash mark " + key); }
+  std::string NameOf(const std::string& key) const { return seal_.Name("mark", key); }
   std::string ValueOf(const std::string& name, const Mark& mark);
   bool StaysSilent(const std::string& name, const std::string& value, const std::stop_token& stop);
 

@@ -85,6 +85,7 @@ RedisReply ToReply(const redisReply& parsed) {
   if (parsed.type == REDIS_REPLY_NIL) return {};
   RedisReply reply{.kind = parsed.type == REDIS_REPLY_ERROR ? kError : kValue};
   if (parsed.str != nullptr) reply.text.assign(parsed.str, parsed.len);
+  if (parsed.type == REDIS_REPLY_INTEGER) reply.text = std::to_string(parsed.integer);
   if (parsed.type == REDIS_REPLY_ARRAY) CollectStrings(parsed, reply.items);
   return reply;
 }

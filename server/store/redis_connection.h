@@ -28,7 +28,7 @@ struct RedisReply {
   enum class Kind : uint8_t { kNil, kValue, kError };
 
   Kind kind = Kind::kNil;
-  std::string text;                // Of a string, a status or an error.
+  std::string text;                // Of a string, a number, a status or an error.
   std::vector<std::string> items;  // The strings of an array, and of those in it.
 };
 using RedisReplies = std::vector<RedisReply>;

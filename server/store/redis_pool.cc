@@ -22,7 +22,7 @@ StatusOr<RedisReplies> ExchangeOn(std::optional<RedisConnection>& connection, co
   GK_ASSIGN_OR_RETURN(RedisReplies replies, connection->Exchange(commands));
   for (size_t i = 0; i < replies.size(); ++i) {
     std::string& text = replies[i].text;
-    // INFO only feeds metrics, and many a store's rules forbid it.
+    // INFO only feeds metrics and shares, and many a store's rules forbid it.
     if (replies[i].kind != RedisReply::Kind::kError || text.starts_with("OOM ") ||
         text.starts_with("WRONGTYPE ") || commands[i][0] == "INFO")
       continue;

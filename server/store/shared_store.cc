@@ -14,7 +14,7 @@ constexpr size_t kMaxEntryBytes = kMaxRedisReplyBytes - (size_t{1} << 20U);
 constexpr size_t kEntriesInAnExchange = 128;
 // A week after its last use, so that those of old builds go even from a store without a limit.
 constexpr std::string_view kEntrySeconds = "604800";
-constexpr std::chrono::seconds kLongestSweep(20);
+constexpr std::chrono::seconds kLongestPurge(20);
 
 uint64_t NumberIn(const std::string& text, const RE2& pattern) {
   uint64_t number = 0;
@@ -49,13 +49,12 @@ StatusOr<std::unique_ptr<SharedStore>> SharedStore::Open(const StoreOptions& opt
 
 StatusOr<Generation> SharedStore::CheckIn(Generation own) {
   static const RE2 kGeneration(R"(^(\d+) $)");
-  static const RE2 kUsedBytes(R"(\nused_memory:(\d+))");
-  static const RE2 kMaxBytes(R"(\nmaxmemory:(\d+))");
   static const RE2 kEvictions(R"(\nevicted_keys:(\d+))");
   GK_ASSIGN_OR_RETURN(RedisReplies replies,
                       pool_.Probe({{"GET", purge_name_}, {"INFO", "memory"}, {"INFO", "stats"}}));
-  counts_.used_bytes = NumberIn(replies[1].text, kUsedBytes);
-  counts_.max_bytes = NumberIn(replies[1].text, kMaxBytes);
+  const StoreLevel level = StoreLevel::From(replies[1].text);
+  counts_.used_bytes = level.used_bytes;
+  counts_.max_bytes = level.max_bytes;
   counts_.evictions = NumberIn(replies[2].text, kEvictions);
   const Generation stored =
       NumberIn(seal_.Open(purge_name_, std::move(replies[0].text)).value_or(""), kGeneration);
@@ -66,23 +65,13 @@ StatusOr<Generation> SharedStore::CheckIn(Generation own) {
 }
 
 Status SharedStore::RemoveEntries(size_t& removed) {
-  const std::string start = seal_.prefix() + "entry:";
-  const std::string pattern = start + "*";
-  const auto deadline = std::chrono::steady_clock::now() + kLongestSweep;
-  for (std::string cursor = "0"; std::chrono::steady_clock::now() < deadline;) {
-    GK_ASSIGN_OR_RETURN(const RedisReplies replies,
-                        pool_.Exchange({{"SCAN", cursor, "MATCH", pattern, "COUNT", "1000"}}));
-    const std::vector<std::string>& found = replies[0].items;  // The next cursor, and then names.
-    if (found.empty()) return absl::UnavailableError("it sent a malformed reply");
+  return ScanEntries(pool_, seal_, kLongestPurge, [&](const std::vector<std::string>& names) -> Status {
     RedisCommand unlink = {"UNLINK"};
-    std::ranges::copy_if(found, std::back_inserter(unlink),
-                         [&](auto& name) { return name.starts_with(start); });
-    if (unlink.size() > 1) GK_RETURN_IF_ERROR(pool_.Exchange({unlink}).status());
-    removed += unlink.size() - 1;
-    cursor = found[0];
-    if (cursor == "0") return OkStatus();
-  }
-  return absl::UnavailableError(fmt::format("its keys did not end within {} s", kLongestSweep.count()));
+    unlink.insert(unlink.end(), names.begin(), names.end());
+    GK_RETURN_IF_ERROR(pool_.Exchange({unlink}).status());
+    removed += names.size();
+    return OkStatus();
+  });
 }
 
 Status SharedStore::Announce(Generation generation) {
@@ -116,23 +105,32 @@ std::vector<std::optional<std::string>> SharedStore::Visit::Load(std::span<const
     if (!replies.ok()) break;
     for (size_t i = 0; i < names.size(); ++i) {
       if ((*replies)[i].kind == RedisReply::Kind::kNil) continue;
-      contents[first + i] = store_->seal_.Open(names[i], std::move((*replies)[i].text));
-      ++(contents[first + i] ? store_->counts_.hits : store_->counts_.rejected);
+      std::optional<std::string>& content = contents[first + i];
+      content = store_->seal_.Open(names[i], std::move((*replies)[i].text));
+      if (content) content->resize(content->size() - StoreShares::kTagLength);
+      ++(content ? store_->counts_.hits : store_->counts_.rejected);
     }
   }
   if (!is_current()) std::ranges::fill(contents, std::nullopt);
   return contents;
 }
 
-void SharedStore::Visit::Save(std::vector<Entry> entries) {
+void SharedStore::Visit::Save(std::vector<Entry> entries, std::string_view caller) {
   std::erase_if(entries, [](const Entry& entry) { return entry.second.size() > kMaxEntryBytes; });
   for (size_t first = 0; first < entries.size() && is_current(); first += kEntriesInAnExchange) {
+    const std::string tag = store_->shares_.TagOf(caller);
     RedisCommands commands;
+    size_t bytes = 0;
     for (auto& [name, value] :
          std::span(entries).subspan(first, std::min(kEntriesInAnExchange, entries.size() - first))) {
       name = NameOf("entry", name);
-      value = store_->seal_.Close(name, std::move(value));
+      value = store_->seal_.Close(name, std::move(value) + tag);
+      bytes += value.size();
       commands.push_back({"SET", name, value, "EX", kEntrySeconds});
+    }
+    if (!store_->shares_.MakeRoom(bytes, tag)) {
+      store_->counts_.failed_writes += commands.size();
+      return;
     }
     const RedisReplies replies = store_->pool_.Exchange(commands).value_or(RedisReplies());
     for (const RedisReply& reply : replies)

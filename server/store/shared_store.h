@@ -13,6 +13,7 @@
 
 #include "server/store/crash_marks.h"
 #include "server/store/leases.h"
+#include "server/store/store_shares.h"
 
 namespace graphkiln {
 
@@ -52,6 +53,7 @@ class SharedStore {
   Status Announce(Generation generation);
 
   CrashMarks& crash_marks() { return crash_marks_; }
+  const StoreShares& shares() const { return shares_; }
   const RedisPool& pool() const { return pool_; }
   const StoreCounts& counts() const { return counts_; }
   const std::string& prefix() const { return seal_.prefix(); }
@@ -67,6 +69,7 @@ class SharedStore {
   RedisPool pool_;
   Leases leases_{pool_, seal_};
   CrashMarks crash_marks_{pool_, seal_};
+  StoreShares shares_{pool_, seal_};
   std::atomic<Generation> generation_ = kNoGeneration;
   StoreCounts counts_;
 };
@@ -87,7 +90,8 @@ class SharedStore::Visit {
   bool is_current() const { return generation_ != kNoGeneration && generation_ == store_->generation_; }
 
   std::vector<std::optional<std::string>> Load(std::span<const std::string> keys);
-  void Save(std::vector<Entry> entries);
+  // They count towards the caller's share.
+  void Save(std::vector<Entry> entries, std::string_view caller);
 
   // Waits while another replica makes the entry, and gives true if one did. From then on the others wait for
   // us, until Release.

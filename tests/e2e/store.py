@@ -8,7 +8,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from deployment import daemon
-from harness import Server, vacant_address, wait_until
+from harness import Server, script, vacant_address, wait_until
 
 SECRET = "a-secret-that-only-the-replicas-in-this-test-have"
 
@@ -90,3 +90,26 @@ class Replicas(contextlib.ExitStack):
         """With much patience, so that a busy machine causes no miss."""
         flags = [*flags, f"--cache-url={url}", f"--cache-secret-file={self.file('secret', secret)}"]
         return self.enter_context(Replica(*flags, f"--cache-timeout-ms={timeout_ms}", **options))
+
+
+class Gate:
+    """A C compiler, given by `flag`, that counts each kernel as begun and then waits until this is open."""
+
+    def __init__(self, folder):
+        self._begun, self._open = folder / "begun", folder / "open"
+        self._begun.touch()
+        lines = f"""for word; do case $word in *.c) source=$word;; esac; done
+            if grep -qs k_ "$source"; then
+                echo >>{self._begun}; until [ -e {self._open} ]; do sleep 0.01; done
+            fi
+            exec cc "$@" """
+        self.flag = f"--kernel-compiler={script(folder / 'cc', lines)}"
+
+    def begun(self):
+        return len(self._begun.read_text())
+
+    def open(self):
+        self._open.touch()
+
+    def close(self):
+        self._open.unlink()

@@ -8,15 +8,15 @@ import pytest
 import graphkiln
 from graphkiln.v1 import compiler_pb2 as pb
 from harness import Server, chain, limited, long_chain, one_kernel, run, script, wait_until
-from store import Replicas
+from store import Gate, Replicas
 
 
 class Poison:
     def __init__(self, folder, signal_name="KILL"):
-        self._victim = folder / "victim"
-        kill = f"kill -{signal_name} $(cat {self._victim}); exec sleep 60"
+        self._armed = folder / "armed"
+        kill = f"kill -{signal_name} $PPID; exec sleep 60"
         text = (
-            f'case "$*" in *-march=x86-64-v3*) [ ! -e {self._victim} ] || {{ {kill}; }};; esac; exec cc "$@"'
+            f'case "$*" in *-march=x86-64-v3*) [ ! -e {self._armed} ] || {{ {kill}; }};; esac; exec cc "$@"'
         )
         self.flag = f"--kernel-compiler={script(folder / 'cc', text)}"
         self.request = one_kernel()
@@ -24,13 +24,13 @@ class Poison:
         self.request.options.memory_budget = 10**6
 
     def start(self, server):
-        self._victim.write_text(str(server.process.pid))
+        self._armed.touch()
         return server.start(self.request)
 
     def outlive(self, server, call):
         assert call.exception().code() == grpc.StatusCode.UNAVAILABLE
         assert server.process.wait(timeout=20) < 0
-        self._victim.unlink()
+        self._armed.unlink()
         server.channel.close()
         server.process.stdout.close()
 
@@ -94,23 +94,47 @@ def test_a_server_that_was_told_to_stop_blames_no_request_for_its_end(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
-@pytest.mark.slow
-def test_retries_take_down_two_replicas_and_no_third(tmp_path):
+@pytest.mark.parametrize("is_restarted", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_retries_take_down_two_replicas_and_no_third(tmp_path, is_restarted):
     poison = Poison(tmp_path)
     with Replicas(tmp_path) as replicas:
         store = replicas.store()
-        first, second, third = (
-            replicas.start(store.url, poison.flag, "--dump-dir", tmp_path / name).wait_for_store()
-            for name in "abc"
-        )
+
+        def start(name):
+            return replicas.start(store.url, poison.flag, "--dump-dir", tmp_path / name).wait_for_store()
+
+        first, second, third, fourth = map(start, "abcd")
         for replica in (first, second):
             poison.outlive(replica, poison.start(replica))
-        [reproducer] = (tmp_path / "b").glob("*.replay.dat")
-        for _ in range(2):
-            refusal = poison.start(third).exception()
+        if is_restarted:
+            start("b")
+        for replica in (third, third, fourth):
+            refusal = poison.start(replica).exception()
             assert refusal.code() == grpc.StatusCode.FAILED_PRECONDITION
+            [reproducer] = (tmp_path / ("b" if is_restarted else "c")).glob("*.replay.dat")
             assert reproducer.name in refusal.details()
+        assert [metric(each, "lone_runs_total") for each in (third, fourth)] == [not is_restarted, 0]
         assert third.send(chain(["Relu"])).result.plan.order == [0]
+
+
+def test_a_store_that_plays_old_marks_again_gets_no_request_refused(tmp_path):
+    gate, request = Gate(tmp_path), one_kernel()
+    gate.open()
+    with Replicas(tmp_path) as replicas:
+        store, marks = replicas.store(), {}
+        for turn in range(3):
+            store.admin.flushall()
+            for name, value in marks.items():
+                store.admin.set(name, value)
+            replica = replicas.start(store.url, gate.flag).wait_for_store()
+            gate.close()
+            begun, call = gate.begun(), replica.start(request)
+            wait_until(lambda: gate.begun() > begun or call.done())  # noqa: B023
+            marks = store.values("mark")
+            gate.open()
+            assert pb.CompileResponse.FromString(call.result()).cache == pb.CACHE_RESULT_MISS
+            assert metric(replica, "lone_runs_total") == (turn > 0)
+        assert gate.begun() == 4  # The last was tried in a process of its own first.
 
 
 def test_the_work_of_a_living_replica_is_no_suspect(tmp_path):
@@ -118,7 +142,9 @@ def test_the_work_of_a_living_replica_is_no_suspect(tmp_path):
     with Replicas(tmp_path) as replicas:
         store = replicas.store()
         both = [replicas.start(store.url).wait_for_store() for _ in range(2)]
-        for call in [occupy(replica, request) for replica in both]:
+        calls = [occupy(replica, request) for replica in both]
+        assert store.values("mark")
+        for call in calls:
             call.cancel()
         assert [metric(replica, "lone_runs_total") for replica in both] == [0, 0]
-        wait_until(lambda: not store.values())
+        wait_until(lambda: not store.values("mark"))

@@ -9,8 +9,8 @@ import pytest
 import graphkiln
 from graphkiln.v1 import compiler_pb2 as pb
 from graphkiln.v1.traces_pb2 import FindTraceRequest, FindTraceResponse, StoreTraceRequest
-from harness import BINARY, chain, executable_of, one_kernel, run, run_json, script, wait_until
-from store import SECRET, Replicas
+from harness import BINARY, chain, executable_of, one_kernel, run, run_json, wait_until
+from store import SECRET, Gate, Replica, Replicas
 
 HIT, MISS, MERGED = pb.CACHE_RESULT_HIT, pb.CACHE_RESULT_MISS, pb.CACHE_RESULT_MERGED
 GRAPH, OTHER_GRAPH = chain(["Relu", "Identity"]), chain(["Neg", "Identity"])
@@ -29,26 +29,21 @@ def store(replicas):
 
 @pytest.fixture
 def gate(tmp_path):
-    """A flag for a C compiler that notes each kernel in `gate.begun`, and waits for `gate.open`."""
-    begun, is_open = tmp_path / "begun", tmp_path / "open"
-    begun.touch()
-    lines = f"""for word; do case $word in *.c) source=$word;; esac; done
-        if grep -qs k_ "$source"; then echo >>{begun}; until [ -e {is_open} ]; do sleep 0.01; done; fi
-        exec cc "$@" """
-
-    class Gate:
-        flag = f"--kernel-compiler={script(tmp_path / 'cc', lines)}"
-        open = staticmethod(is_open.touch)
-
-        def begun(self):
-            return len(begun.read_text())
-
-    yield Gate()
-    is_open.touch()
+    yield (gate := Gate(tmp_path))
+    gate.open()
 
 
 def answer(call):
     return pb.CompileResponse.FromString(call.result(timeout=60))
+
+
+def two_callers(replicas):
+    """A flag for the servers, and what gives one caller's client."""
+    tokens = {name: f"{name} a-token-for-{name}-in-this-test\n" for name in ("ann", "bob")}
+    flag = f"--token-file={replicas.file('callers', ''.join(tokens.values()))}"
+    return flag, lambda server, name: graphkiln.Client(
+        server.address, token_file=replicas.file(name, tokens[name])
+    )
 
 
 def purge(replica):
@@ -110,11 +105,7 @@ def test_another_build_or_secret_shares_nothing(replicas, store, tmp_path):
 
 
 def test_a_trace_reaches_its_caller_on_any_replica_and_no_other_caller(replicas, store):
-    tokens = {name: f"{name} a-token-for-{name}-in-this-test\n" for name in ("ann", "bob")}
-    flag = f"--token-file={replicas.file('callers', ''.join(tokens.values()))}"
-
-    def client(replica, name):
-        return graphkiln.Client(replica.address, token_file=replicas.file(name, tokens[name]))
+    flag, client = two_callers(replicas)
 
     def find(replica, name):
         return client(replica, name).find_trace(FindTraceRequest(key="abc"), timeout=30).trace
@@ -297,3 +288,60 @@ def test_what_is_compiled_during_a_purge_is_not_kept(replicas, store, gate, tmp_
     assert answer(call).cache == MISS
     assert not store.values()
     assert (busy.send(one_kernel()).cache, gate.begun()) == (MISS, 2)
+
+
+def put(client, key, size):
+    client.store_trace(StoreTraceRequest(key=f"{key:x}", trace=bytes(size)), timeout=30)
+
+
+def has(client, key):
+    return client.find_trace(FindTraceRequest(key=f"{key:x}"), timeout=30).is_found
+
+
+@pytest.mark.parametrize("policy", ["allkeys-lru", "noeviction"])
+def test_a_caller_who_floods_the_store_pushes_out_only_its_own(replicas, policy):
+    store = replicas.store("--maxmemory", "16mb", "--maxmemory-policy", policy)
+    flag, client = two_callers(replicas)
+    both = [replicas.start(store.url, flag, "--memory-cache-max-bytes=0") for _ in range(2)]
+    ann, bobs = client(both[0], "ann"), [client(replica, "bob") for replica in both]
+    for key in range(10):
+        put(ann, key, 200_000)
+    for key in range(200):
+        put(bobs[key % 2], key, 200_000)
+        assert has(bobs[0], 0)
+    assert [has(bobs[0], key) for key in (1, 100, 190)] == [False, False, True]
+    put(bobs[0], 200, 13 << 20)
+    assert not has(bobs[0], 200)
+    assert all(has(ann, key) for key in range(10))
+    assert sum(replica.store_metric("share_evictions_total") for replica in both) > 100
+
+    # What is under its share comes in at the other's cost.
+    for key in range(10, 22):
+        put(ann, key, 200_000)
+    assert all(has(ann, key) for key in range(22))
+    assert store.admin.info("stats")["evicted_keys"] == 0
+
+
+def test_a_store_that_other_programs_fill_is_left_to_its_own_policy(replicas):
+    store = replicas.store("--maxmemory", "8mb", "--maxmemory-policy", "allkeys-lru")
+    flag, client = two_callers(replicas)
+    replica = replicas.start(store.url, flag, "--memory-cache-max-bytes=0")
+    for key in range(100):
+        store.admin.set(f"another program's {key}", bytes(100_000))
+    for key in range(5):
+        put(client(replica, "ann"), key, 100_000)
+    assert [replica.store_metric(name) for name in ("writes_total", "share_evictions_total")] == [5, 0]
+
+
+def test_a_caller_who_floods_the_kernel_cache_pushes_out_only_its_own(replicas):
+    flag, client = two_callers(replicas)
+    with Replica(flag) as probe:
+        size = len(executable_of(client(probe, "ann").send(one_kernel())).kernels[0].binary)
+    with Replica(flag, f"--kernel-cache-max-bytes={int(3.5 * size)}") as server:
+        client(server, "ann").send(one_kernel())
+        for op in ("abs", "relu", "sqrt", "reciprocal"):
+            client(server, "bob").send(one_kernel(op=op))
+        client(server, "ann").send(one_kernel(size=11))
+        assert server.kernels_compiled() == 5
+        client(server, "bob").send(one_kernel(op="abs", size=11))
+        assert server.kernels_compiled() == 6

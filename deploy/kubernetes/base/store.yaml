@@ -34,7 +34,7 @@ spec:
             - |
               password=$(cat /etc/graphkiln/store/password)
               exec valkey-server /etc/graphkiln/config/store.conf - <<END
-              user default on >$password ~graphkiln:* +get +getex +info +scan +set +unlink
+              user default on >$password ~graphkiln:* +get +getex +getrange +info +pttl +scan +set +strlen +unlink
               END
           ports:
             - {name: store, containerPort: 6379}
