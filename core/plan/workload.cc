@@ -1,5 +1,7 @@
 #include "core/plan/workload.h"
 
+#include "core/plan/guarded_inputs.h"
+
 namespace graphkiln::planning {
 namespace {
 
@@ -107,14 +109,16 @@ class WorkloadBuilder {
     const Node& node = graph_.node(w_.steps[step]);
     const Traits traits = graph_.traits(w_.steps[step]);
     const OpDef* def = graph_.op(node.op).def;
+    const std::set<int64_t> guarded = GuardedInputsOf(graph_, w_.steps[step]);
     uint32_t viewed = kNoIndex;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!node.inputs[i]) continue;
       const uint32_t input = Latest(node.inputs[i]);
       const bool is_exposed = i == 0 || !Has(traits, kOnlyFirstInput);
       const bool is_updated = def != nullptr && def->updated.contains(i) && node.outputs.size() > 1;
-      accesses_.push_back({input, NeededUntil(node.inputs[i], node.region, step),
-                           is_updated || (is_exposed && Has(traits, kWritesInput))});
+      const bool is_written =
+          is_exposed && Has(traits, kWritesInput) && !guarded.contains(static_cast<int64_t>(i));
+      accesses_.push_back({input, NeededUntil(node.inputs[i], node.region, step), is_updated || is_written});
       if (!is_exposed || !Has(traits, kView)) continue;
       if (viewed == kNoIndex) viewed = input;
       Join(viewed, input);

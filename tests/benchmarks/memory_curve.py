@@ -8,7 +8,6 @@ import os
 import re
 import statistics
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -64,8 +63,10 @@ def warm_up() -> int | None:
 
 def curves(job: str) -> dict[str, list[Point]]:
     found: dict[str, list[Point]] = {}
-    # The settings share their compilers' caches, since no start is timed.
-    with tempfile.TemporaryDirectory() as cache, in_process(job, "eager", is_timed=True) as eager:
+    cache = str(
+        folder_for(sys.argv[1]) / "caches"
+    )  # They may stay for the next run, since no start is timed.
+    with in_process(job, "eager", is_timed=True) as eager:
         eager_peak = eager.submit(allocated_peak).result()
         activations = 1 - eager.submit(weight_bytes).result() / eager_peak
         row(job, "eager", f"{eager_peak >> 20} MiB, {activations:.0%} of it activations", 1.0, 1.0)

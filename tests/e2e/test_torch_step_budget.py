@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.nn.functional import cross_entropy
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
@@ -282,6 +283,91 @@ def test_a_write_to_what_is_saved_is_still_noticed(server):
     x.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
+
+
+class Tapped(Block):
+    """As DDP may cut a block: it gives a value that it also computes from."""
+
+    def __init__(self, is_saved):
+        super().__init__()
+        self.up.weight.requires_grad_(is_saved)
+
+    def forward(self, x):
+        return (tapped := nn.functional.layer_norm(x, [64])), nn.functional.gelu(self.up(tapped)).sum()
+
+
+@pytest.mark.parametrize("compile_it", [compiled, fused])
+def test_a_result_is_recomputed_from_only_if_a_write_to_it_is_noticed(trusted, plans, compile_it):
+    x = torch.randn(ROWS, 64, requires_grad=True)
+    tapped, loss = compile_it(Tapped(is_saved=True), trusted, {"memory_budget": 64 * MIB})(x)
+    assert plans()[-1].saved_bytes < 2 * MIB
+    tapped.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+    block, found = Tapped(is_saved=False), []
+    for run in (block, compile_it(block, trusted, {"memory_budget": 64 * MIB})):
+        tapped, loss = run(x)
+        tapped.zero_()
+        found.append(torch.autograd.grad(loss, x))
+    assert_near(*found)
+
+
+@torch.compiler.disable
+def graph_break(x):
+    return x
+
+
+def test_a_refusal_leaves_out_results_that_are_gone_by_the_backward_pass(trusted):
+    head, x, labels = nn.Linear(64, 1024), torch.randn(ROWS, 64), torch.arange(ROWS) % 1024
+
+    def step_within(budget):
+        torch._dynamo.reset()
+        run = fused(lambda x: cross_entropy(graph_break(head(x)), labels), trusted, {"memory_budget": budget})
+        return step_of(head, run, x)
+
+    needed = least_budget(lambda budget: step_within(budget)())
+    assert needed <= 1.05 * peaks_of(step_within(needed), 1)[0]
+
+
+def test_a_backward_pass_that_cannot_fit_beside_later_gradients_is_refused(server):
+    block, x = Block(), torch.randn(ROWS, 64)
+    block.late, ones = nn.Parameter(torch.ones(ROWS * 1024)), torch.ones(ROWS * 1024)
+
+    def loss(x):
+        noisy = block.down(block.up(x) * torch.rand(ROWS, 256))  # No plan can do without the draws.
+        return graph_break(noisy).sum() + block.late.dot(ones)
+
+    def step_within(budget):
+        torch._dynamo.reset()
+        return step_of(block, compiled(loss, server, {"memory_budget": budget}), x)
+
+    needed = least_budget(lambda budget: step_within(budget)())
+    assert peaks_of(step_within(needed), 1)[0] <= 1.02 * needed
+
+
+def test_compiled_autograd(server):
+    model, x, budget = Parts(), torch.randn(ROWS, 64), 24 * MIB
+    expected, run = eager_gradients(model, x), compiled(model, server, {"memory_budget": budget})
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        for _ in range(2):
+            step_of(model, run, x)()
+            assert_same(gradients(model), expected)
+
+
+def test_a_function_that_is_saved_ahead_of_time(server, tmp_path):
+    def loss(x, up):
+        return (x @ up).tanh().matmul(up.t()).tanh().matmul(up).tanh().sum()
+
+    x, up, budget = torch.randn(ROWS, 64), torch.randn(64, 256).div(16).requires_grad_(), 13 * MIB
+    ahead = compiled(loss, server, {"memory_budget": budget}, fullgraph=True).aot_compile(((x, up), {}))
+    ahead.save_compiled_function(tmp_path / "loss")
+    torch._dynamo.reset()
+    with open(tmp_path / "loss", "rb") as file:
+        loaded = torch.compiler.load_compiled_function(file)
+    steps = [lambda f=each: torch.autograd.grad(f(x, up), up) for each in (loaded, loss)]
+    assert max(peaks_of(steps[0], 2)) <= budget < peaks_of(steps[1], 1)[0]
+    assert_same(steps[0](), steps[1]())
 
 
 def test_a_stored_trace_gets_more_plans(trusted, caplog):

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/text.h"
+#include "core/plan/guarded_inputs.h"
 
 namespace graphkiln::checking {
 namespace {
@@ -139,14 +140,16 @@ class Player {
     const Node& node = graph_.node(plan_.steps[step].node);
     const Traits traits = graph_.traits(plan_.steps[step].node);
     const OpDef* def = graph_.op(node.op).def;
+    const std::set<int64_t> guarded = GuardedInputsOf(graph_, plan_.steps[step].node);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!node.inputs[i]) continue;
       const std::optional<uint32_t> input = Find(node.inputs[i]);
       const std::optional<uint32_t> made_at = input ? log_.instances[*input].step : std::nullopt;
       if (!input || (made_at && !log_.IsBefore(*made_at, step))) return NotReady(step, node.inputs[i]);
-      const bool writes = Has(traits, kWritesInput)
-                              ? i == 0 || !Has(traits, kOnlyFirstInput)
-                              : def != nullptr && node.outputs.size() > 1 && def->updated.contains(i);
+      const bool writes =
+          Has(traits, kWritesInput)
+              ? (i == 0 || !Has(traits, kOnlyFirstInput)) && !guarded.contains(static_cast<int64_t>(i))
+              : def != nullptr && node.outputs.size() > 1 && def->updated.contains(i);
       log_.touches.push_back({*input, step, step, writes ? Touch::Kind::kWrite : Touch::Kind::kRead});
     }
     return OkStatus();

@@ -53,6 +53,7 @@ def add_hints(export: Export, sizes: LargestSizes, has_budget: bool) -> None:
             # Each holds memory in a tiled kernel. Without a budget, ranks on unlike machines send one graph.
             hints["threads"] = torch.get_num_threads() if has_budget else 0
             hints["frees_tangents"] = int(call.node.meta["frees_tangents"])
+            hints["guarded"] = call.node.meta["guarded"]
             hints["copies_operands"] = int(has_budget and prefers_onednn())
         elif call.node.target is snapshot:
             hints["snapshot"] = 1

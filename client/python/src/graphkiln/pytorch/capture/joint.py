@@ -23,8 +23,16 @@ from graphkiln.pytorch.compat import (
     must_recompute,
     tree_leaves,
 )
+from graphkiln.v1.graph_pb2 import TRAIT_VIEW
 
 _aten = torch.ops.aten
+_PLAIN_VIEWS = {
+    _aten.view.default,
+    _aten.t.default,
+    _aten.transpose.int,
+    _aten.permute.default,
+    _aten.detach.default,
+}
 _LARGEST_STATISTICS = 16384  # In elements.
 
 
@@ -59,8 +67,31 @@ def mark_halves(joint: GraphModule, forward_outputs: int, has_budget: bool) -> G
     start.meta["frees_tangents"] = has_budget and FREES_TANGENTS and not has_loss
     held = [] if start.meta["frees_tangents"] else tangents
     graph.output([copies[each] if isinstance(each, Node) else each for each in (*results, *held)])
+    start.meta["guarded"] = _guarded_operands(graph, start) if has_budget else []
     add_snapshots(graph, start)
     return graph
+
+
+def _guarded_operands(graph: Graph, start: Node) -> list[int]:
+    """The positions of the results that eager mode saves. A job cannot change those unnoticed, so the
+    backward pass may recompute from them. That does not hold of views, whose changes AOTAutograd hides."""
+    nodes = list(graph.nodes)
+    if any(node.meta.get("saved_tensor_with_no_vc_check") for node in nodes):
+        return []
+    calls = [node for node in nodes if node.op == "call_function" and node is not start]
+    backward, saved = set(nodes[nodes.index(start) :]), set[Node]()
+    for node in reversed(calls):
+        if node in backward and any(map(is_plain, tree_leaves(node.meta.get("val")))):
+            saved.update(node.all_input_nodes)
+        elif node in saved and node.target in _PLAIN_VIEWS:
+            saved.add(node.all_input_nodes[0])
+    saved.intersection_update(calls)
+    return [at for at, result in enumerate(start.args) if result in saved and not _is_view(result)]
+
+
+def _is_view(node: Any) -> bool:
+    maker = node.args[0] if node.target is operator.getitem else node
+    return maker.op != "call_function" or TRAIT_VIEW in traits.traits_of(maker, copies_can_go=False)
 
 
 def tangents_of(joint: Graph) -> list[Node]:

@@ -42,8 +42,7 @@ class LargestStep:
             return ledger.height(graph, needs) + more <= ledger.budget
 
         if not graph.find_fitting(sizes, fits):
-            held = ledger.held + more
-            needed = ledger.reserved + held + graph.lowest_peak(sizes)
+            held, needed = ledger.held + more, ledger.least_needed(graph, sizes) + more
             raise refusal(ledger.budget, needed, graph, held, ", at the largest sizes that are declared")
         self._more_saved[call] = graph.leanest(sizes, fits).needs(sizes).saved - call.needs.saved
 

@@ -118,6 +118,15 @@ class Ledger:
         late = self.holdings.saved_activations.total + needs.freeing
         return self.reserved + self.saved + max(early, late)
 
+    def least_needed(self, graph: Plans, sizes: Sizes) -> int:
+        """For a refusal. Unlike `height`, it takes the job to keep its old gradients, and the last
+        results."""
+        kept = (
+            self.reserved + self.saved + self.holdings.gradients.total + self.holdings.saved_activations.total
+        )
+        needs = (each.needs(sizes) for each in graph.all)
+        return min(max(self.height(graph, each), kept + each.peak(graph.terms.is_followed)) for each in needs)
+
     def leanest_that_fits(self, graph: Plans, sizes: Sizes) -> Plan:
         budget = self.budget
 
@@ -145,8 +154,7 @@ class Ledger:
                 attempt()
         spare = sum(call.spare for call in self.calls.values())
         if (height := self.height(graph, best())) - spare > budget:
-            held = self.held - spare
-            raise refusal(budget, self.reserved + held + graph.lowest_peak(sizes), graph, held)
+            raise refusal(budget, self.least_needed(graph, sizes) - spare, graph, self.held - spare)
         if height > budget:  # Leaner plans would have fitted, and the next step takes them.
             self.warn_of_excess(height, graph)
         return graph.leanest(sizes, fits)
@@ -154,8 +162,11 @@ class Ledger:
     def make_room_for_backward(self, call: Call, phase: str) -> None:
         peak, graph = getattr(call.needs, phase), call.graph
 
+        def beside() -> int:
+            return self.holdings.total + sum(each.held for each in self.calls.values() if each is not call)
+
         def excess() -> int:
-            return int(self.reserved + self.held - call.held + peak - self.budget)
+            return int(self.reserved + beside() + peak - self.budget)
 
         if excess() > 0:
             gc.collect()
@@ -164,7 +175,7 @@ class Ledger:
         others = [each for each in self.calls.values() if each is not call]
         spare = sum(each.spare for each in others)
         least = min(getattr(each.needs(call.sizes), phase) for each in graph.all)
-        if self.reserved + (held := self.held - call.held - spare) + least > self.budget:
+        if self.reserved + (held := beside() - spare) + least > self.budget:
             raise refusal(self.budget, self.reserved + held + least, graph, held, ", in its backward pass")
         self._park(others, excess())
         if excess() > 0:
