@@ -43,7 +43,7 @@ def smallest(has_ddp: bool) -> tuple[int, int]:
 
 if __name__ == "__main__":
     os.environ["GRAPHKILN_BINARY"] = sys.argv[1]
-    header("job", "way", "smallest budget (MiB)", "over the whole graph's", "peak over budget")
+    header("job", "way", "smallest budget (MiB)", "peak over budget", "need over the whole graph's")
     for job in (
         each for each in ROOMY if each.startswith(tuple(sys.argv[2:] or ["minilm" if QUICK else ""]))
     ):
@@ -53,5 +53,6 @@ if __name__ == "__main__":
                 if way == "graph breaks":
                     process.submit(split_by_breaks).result()
                 budget, peak = process.submit(smallest, way == "DDP").result()
-            whole = whole or budget
-            row(job, way, round(budget / MIB), budget / whole, peak / budget)
+            needed = max(budget, peak)  # A budget that eager code then passes was not enough.
+            whole = whole or needed
+            row(job, way, round(budget / MIB), peak / budget, needed / whole)

@@ -139,9 +139,7 @@ def run(minutes):
             while len(samples) < SAMPLE_COUNT:
                 if event := EVENTS.get(len(samples)):
                     print(f"== {event.__name__}", flush=True)
-                    targets.is_replica_dying = event is Fleet.kill_replica
                     event(fleet)
-                    targets.is_replica_dying = False
                 time.sleep(minutes * 60 / SAMPLE_COUNT)
                 samples.append(levels(fleet.survivors, folder))
         finally:

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import grpc
 
-import graphkiln
 from cluster import AUTHORIZED
 from deployment import rank_report
 from graphkiln.v1 import compiler_pb2 as pb
@@ -31,7 +30,6 @@ class Targets:
     def __init__(self, cluster, proxy, replicas, reference):
         self.cluster, self.proxy, self.replicas, self.reference = cluster, proxy, replicas, reference
         self.client = cluster.client(proxy)
-        self.is_replica_dying = False
         self._channels = [cluster.channel(replica) for replica in replicas]
         self.model = _compile_model(f"--server={reference.address}")
 
@@ -42,15 +40,6 @@ class Targets:
         assert request.save_graphs or not response.warnings, "a warning"  # Saved graphs may not fit.
         request.save_graphs = False
         assert response.result == self.reference.send(request).result, "a wrong result"
-
-    def once(self, call, request):
-        """For calls that our client does not repeat. One that died with the replica is made anew."""
-        try:
-            return call(request, timeout=60)
-        except graphkiln.ServerUnavailableError:
-            if not self.is_replica_dying:
-                raise
-        return call(request, timeout=60)
 
     def directly(self, choose):
         return choose.choice(self._channels).unary_unary(f"/{COMPILER}/Compile")
@@ -94,16 +83,16 @@ def kernels(targets, choose):
 def trace(targets, choose):
     key = f"{choose.randrange(100):x}"
     content = key.encode() * 1000
-    found = targets.once(targets.client.find_trace, FindTraceRequest(key=key))
+    found = targets.client.find_trace(FindTraceRequest(key=key), timeout=60)
     assert found.trace == (content if found.is_found else b""), "a wrong trace"
-    targets.once(targets.client.store_trace, StoreTraceRequest(key=key, trace=content))
+    targets.client.store_trace(StoreTraceRequest(key=key, trace=content), timeout=60)
 
 
 def ranks(targets, choose):
     job = str(choose.random())
     ops = choose.choices(["all_reduce", "all_reduce", "all_gather"], k=2)
     for rank, op in enumerate(ops):
-        finding = targets.once(targets.client.check_ranks, rank_report(job, rank, 2, op)).verdict.finding
+        finding = targets.client.check_ranks(rank_report(job, rank, 2, op), timeout=60).verdict.finding
         is_right = rank == 1 and (finding == FINDING_AGREED) == (ops[0] == ops[1])
         assert is_right or finding == FINDING_UNDECIDED, "a wrong verdict"
 

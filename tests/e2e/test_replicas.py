@@ -71,6 +71,24 @@ def test_a_job_has_one_replica_through_any_proxy(cluster):
     assert all(new in (old, 11) for old, new in zip(among_three, among_four, strict=True))
 
 
+def test_a_rank_whose_replica_is_killed_is_answered_by_another(cluster):
+    replicas = [cluster.start_replica(n) for n in range(2)]
+    client, request = cluster.client(cluster.start_proxy().wait_for(2)), rank_report("job", 0, 2)
+    request.hold.milliseconds, request.hold.until_cleared = 30_000, 1
+
+    def holders():
+        return [each for each in replicas if each.metrics()["graphkiln_held_rank_calls"]]
+
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(client.check_ranks, request)
+        wait_until(holders)
+        replicas.remove(killed := holders()[0])
+        killed.process.kill()
+        wait_until(lambda: holders() or call.done())
+        client.check_ranks(rank_report("job", 1, 2))
+        assert call.result().verdict.finding == ranks_pb2.FINDING_AGREED
+
+
 def test_no_call_fails_while_one_replica_is_killed_and_one_drained(cluster):
     killed, drained, kept = (cluster.start_replica(n, "--drain-delay=3") for n in range(3))
     proxy = cluster.start_proxy().wait_for(3)

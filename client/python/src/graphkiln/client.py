@@ -193,26 +193,27 @@ class Client:
         return self._call("PurgeCache", pb.PurgeCacheRequest(), pb.PurgeCacheResponse)
 
     def check_ranks(self, request: pb.CheckRanksRequest, timeout: float = 10) -> pb.CheckRanksResponse:
-        """Tries once, since a training step may be waiting. The request's `hold` adds to `timeout`."""
+        """Waits for no server that is away, since a training step may be held up. The request's `hold` adds
+        to `timeout`."""
 
         def send(each: pb.CheckRanksRequest) -> pb.CheckRanksResponse:
-            retries = Retries(timeout + each.hold.milliseconds / 1000, patience=0)
+            retries = Retries.in_a_hurry(timeout + each.hold.milliseconds / 1000)
             return self._call("CheckRanks", each, pb.CheckRanksResponse, each.job.encode(), retries)
 
         return send_briefly(request, send)
 
-    # These three try once too, since a job can start without them.
+    # Nor do these three wait, since a job can start without them.
 
     def find_trace(self, request: traces.FindTraceRequest, timeout: float) -> traces.FindTraceResponse:
-        retries = Retries(min(timeout, self._timeout), patience=0)
+        retries = Retries.in_a_hurry(min(timeout, self._timeout))
         return self._call("FindTrace", request, traces.FindTraceResponse, _graph_in(request.key), retries)
 
     def store_trace(self, request: traces.StoreTraceRequest, timeout: float) -> None:
-        retries = Retries(min(timeout, self._timeout), patience=0)
+        retries = Retries.in_a_hurry(min(timeout, self._timeout))
         self._call("StoreTrace", request, traces.StoreTraceResponse, _graph_in(request.key), retries)
 
     def report_start(self, request: traces.ReportStartRequest, timeout: float) -> None:
-        retries = Retries(min(timeout, self._timeout), patience=0)
+        retries = Retries.in_a_hurry(min(timeout, self._timeout))
         self._call("ReportStart", request, traces.ReportStartResponse, request.module.encode(), retries)
 
     def _call(

@@ -33,6 +33,15 @@ class Retries:
         self._deadline = time.monotonic() + timeout
         self._give_up_at = math.inf
         self._pause = _FIRST_PAUSE
+        self._has_spare_try = False
+
+    @classmethod
+    def in_a_hurry(cls, timeout: float) -> "Retries":
+        """Waits for no server that is away. A second try comes at once, since a proxy may have another
+        replica in place of one that has just died."""
+        retries = cls(timeout, patience=0)
+        retries._has_spare_try = True
+        return retries
 
     @property
     def time_left(self) -> float:
@@ -63,6 +72,9 @@ class Retries:
             if now + pause >= self._deadline:
                 raise ServerUnavailableError(f"{server} was busy for {self._timeout:g} s: {cause}") from None
         elif is_reset or code in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED):
+            if self._has_spare_try and self.time_left:
+                self._has_spare_try = False
+                return
             if self._has_left_again(now):
                 self._give_up_at = math.inf
             self._give_up_at = min(self._give_up_at, now + self._patience, self._deadline)
