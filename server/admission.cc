@@ -28,6 +28,7 @@ Admission::Admission(const AdmissionOptions& options, const std::filesystem::pat
     : dumps_(dumps),
       trial_{std::move(toolchain), options.memory_bytes},
       budget_(options.memory_bytes),
+      spare_(options.spare_bytes),
       quarantine_(options.quarantines ? directory : "", options.quarantines ? store : nullptr),
       needs_(kMostKnownNeeds) {
   size_t suspects = 0;
@@ -70,14 +71,17 @@ Status Admission::Run(const Work& work, MemoryLease& lease, const std::stop_toke
     lease.Shrink();
     return RefuseForCrash(record);
   }
-  const Status status = RunWithinLease(work, record, lease, stop, log);
+  // A run that is stopped before it starts must not clear the request.
+  const Status status =
+      stop.stop_requested() ? CheckStop(stop) : RunWithinLease(work, record, lease, stop, log);
   if (!record.reproducer.empty()) std::remove(dumps_->PathOf({.file = record.reproducer}).c_str());
   lease.Shrink();
   return status;
 }
 
 bool Admission::CrashesElsewhere(const Work& work, const CrashRecord& record, const std::stop_token& stop) {
-  const Quarantine::Note note(quarantine_, record);  // A kill for want of memory may take a whole container.
+  // A kill for want of memory may take a whole container.
+  const Quarantine::Note note(quarantine_, record, /*is_shared=*/false);
   return CrashesOnTrial(work.request, trial_, stop);
 }
 
@@ -87,7 +91,10 @@ Status Admission::RunWithinLease(const Work& work, const CrashRecord& record, Me
   size_t need = std::min(std::max({work.likely_bytes, KnownNeed(work.keys), kMebibyte}), largest);
   while (need <= largest) {
     if (!lease.TryGrow(need)) {
-      if (!work.may_wait) return absl::UnavailableError("it has to wait for memory");
+      if (work.step == Step::kRead) {
+        const Status read = RunOnSpareMemory(work, record, stop);
+        if (!absl::IsUnavailable(read) || !work.may_wait) return read;
+      }
       work.give_back();
       GK_RETURN_IF_ERROR(At("waiting for memory", lease.WaitFor(need, stop)));
     }
@@ -109,6 +116,17 @@ Status Admission::RunWithinLease(const Work& work, const CrashRecord& record, Me
     needs_.Put(work.keys.request, need, 1);
   }
   return RefuseForMemory(need);
+}
+
+// So a hit in storage waits neither for compiles' memory nor for one that runs alone.
+Status Admission::RunOnSpareMemory(const Work& work, const CrashRecord& record, const std::stop_token& stop) {
+  const Status lacking = absl::UnavailableError("it has to wait for memory");
+  MemoryLease lease(spare_, work.request.size());
+  if (!lease.TryGrow(std::max(work.likely_bytes, kMebibyte))) return lacking;
+  const Quarantine::Note note(quarantine_, record);
+  const Status status = lease.Meter(stop, work.run);
+  work.give_back();
+  return lease.is_outgrown() ? lacking : status;
 }
 
 // Its name has no module in it, since any caller who sends the same request is told.

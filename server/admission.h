@@ -17,6 +17,7 @@ namespace graphkiln {
 
 struct AdmissionOptions {
   size_t memory_bytes = 0;  // For all compiles. With 0, everything is admitted at once.
+  size_t spare_bytes = 0;   // For reading graphs, when compiles leave no other.
   bool quarantines = false;
 };
 
@@ -37,7 +38,7 @@ class Admission {
     Step step = Step::kRead;
     std::string_view request;  // For a reproducer.
     size_t likely_bytes = 0;
-    bool may_wait = true;  // If not, it is UNAVAILABLE where it would.
+    bool may_wait = true;  // A read that may not is UNAVAILABLE where it would.
     // Frees what earlier work has left on the lease.
     std::function<void()> give_back;
     // It runs again if it was stopped for memory that others held.
@@ -62,6 +63,7 @@ class Admission {
  private:
   Status RunWithinLease(const Work& work, const CrashRecord& record, MemoryLease& lease,
                         const std::stop_token& stop, spdlog::logger& log);
+  Status RunOnSpareMemory(const Work& work, const CrashRecord& record, const std::stop_token& stop);
   bool CrashesElsewhere(const Work& work, const CrashRecord& record, const std::stop_token& stop);
   std::string SaveReproducer(std::string_view request, spdlog::logger& log);
   size_t KnownNeed(const RequestKeys& keys);
@@ -71,6 +73,7 @@ class Admission {
   DumpDirectory* const dumps_;
   const TrialSettings trial_;
   MemoryBudget budget_;
+  MemoryBudget spare_;
   Quarantine quarantine_;
   std::mutex mutex_;
   Lru<size_t> needs_;  // Of requests that have outgrown a lease. Guarded by mutex_.

@@ -85,7 +85,8 @@ class Service::Call : public CompileCall, public std::enable_shared_from_this<Ca
   }
 
   bool may_be_stored() const override {
-    return cache_mode_ == CacheMode::kUse && (service_.disk_cache_ || service_.store_ || !has_compiler_);
+    return failure_.ok() && cache_mode_ == CacheMode::kUse &&
+           (service_.disk_cache_ || service_.store_ || !has_compiler_);
   }
 
   bool AnswerFromStorage() override {
@@ -101,11 +102,13 @@ class Service::Call : public CompileCall, public std::enable_shared_from_this<Ca
   }
 
   void Compile() override {
+    has_compile_thread_ = true;
     Step([&] {
+      if (!failure_.ok()) return Fail(failure_);
       if (const Status known = Guarded([&] { return Identify(true); }); !known.ok()) return Fail(known);
       Announce();
       service_.cache_.Get(cache_key_, cache_mode_, context_.stop, std::bind_front(&Call::Produce, this),
-                          Deliverer());
+                          Deliverer(), std::bind_front(&Call::GiveBackMemory, this));
       return true;
     });
   }
@@ -141,7 +144,12 @@ class Service::Call : public CompileCall, public std::enable_shared_from_this<Ca
     return !admitted.ok() && Fail(admitted);
   }
 
+  // A failure exports all records, which hits must not wait for. So false if that is left to the last step.
   bool Fail(const Status& status) {
+    if (!has_compile_thread_ && service_.recorder_.has_records_to_export()) {
+      failure_ = status;
+      return false;
+    }
     Finish(status);
     return true;
   }
@@ -374,7 +382,7 @@ class Service::Call : public CompileCall, public std::enable_shared_from_this<Ca
   void Finish(StatusOr<CompileAnswer> answer) {
     if (absl::IsCancelled(answer.status())) {
       answer = Status(context_.CheckWanted().code(), answer.status().message());
-    } else if (!answer.ok()) {
+    } else if (!answer.ok() && (has_compile_thread_ || service_.recorder_.has_records_to_export())) {
       Kept("the flight records", service_.recorder_.ExportUnwritten());
     }
     const auto elapsed = std::chrono::ceil<microseconds>(std::chrono::steady_clock::now() - start_);
@@ -426,6 +434,8 @@ class Service::Call : public CompileCall, public std::enable_shared_from_this<Ca
   CacheMode cache_mode_ = CacheMode::kBypass;
   std::string reproducer_;  // Its path is for this caller alone, since it has the module and name in it.
   std::optional<GraphSaver> saver_;
+  Status failure_;  // Of an earlier step, and not yet answered.
+  std::atomic<bool> has_compile_thread_ = false;
   bool has_compiler_ = false;
   bool saves_graphs_ = false;
   bool eager_ = false;

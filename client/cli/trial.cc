@@ -9,7 +9,9 @@ namespace graphkiln::cli {
 Status Run(const TrialCommand& command) {
   std::ofstream("/proc/self/oom_score_adj") << 1000;  // If memory runs out, this goes before the server.
   GK_ASSIGN_OR_RETURN(const Bytes request, Bytes::MapFile(command.request));
-  Service service({.record_mode = RecordMode::kOff,
+  // A request may ask to have its graphs saved.
+  Service service({.dump_dir = command.request + ".dumps",
+                   .record_mode = RecordMode::kOff,
                    .max_nodes = UINT32_MAX,
                    .admission = {.memory_bytes = command.settings.memory_bytes},
                    .toolchain = command.settings.toolchain},

@@ -163,20 +163,25 @@ Status CompileEndpoint::Admit(Call& call) {
                       max_request_bytes_));
     }
   }
+  GK_RETURN_IF_ERROR(CheckRoom(call, call.announced_bytes));
+  arriving_bytes_ += call.announced_bytes;
+  arrivals_[call.context.caller.name].bytes += call.announced_bytes;
+  StartReading(call);
+  return OkStatus();
+}
+
+Status CompileEndpoint::CheckRoom(Call& call, size_t bytes) {
   // Large requests share the queue's room as they travel. Small ones have as much again, so that they still
   // get in.
-  const bool is_small = call.announced_bytes <= kSmallRequestBytes;
+  const bool is_small = bytes <= kSmallRequestBytes;
   const size_t held = arriving_bytes_ + lanes_.queued_bytes();
   const size_t room = is_small ? RoomForRequests(max_queue_bytes_, max_request_bytes_) : max_queue_bytes_;
   // What a caller has under way counts twice against it, so that one who stalls leaves room for the others.
   const auto own = arrivals_.find(call.context.caller.name);
-  if (held > 0 && held + (own == arrivals_.end() ? 0 : own->second.bytes) + call.announced_bytes > room) {
+  if (held > 0 && held + (own == arrivals_.end() ? 0 : own->second.bytes) + bytes > room) {
     return Busy(call, absl::ResourceExhaustedError(fmt::format(
                           "requests of {} bytes are arriving or waiting; try again later", held)));
   }
-  arriving_bytes_ += call.announced_bytes;
-  arrivals_[call.context.caller.name].bytes += call.announced_bytes;
-  StartReading(call);
   return OkStatus();
 }
 
@@ -198,6 +203,9 @@ void CompileEndpoint::Receive(Call& call, bool has_read_one) {
     return Refuse(call, absl::CancelledError("no whole request came within the limit of size"));
   if (call.requests > 1)
     return Refuse(call, absl::UnimplementedError("Compile takes one request, not a stream"));
+  if (const size_t bytes = call.request.Length(); bytes > call.announced_bytes) {
+    if (const Status room = CheckRoom(call, bytes); !room.ok()) return Refuse(call, room);
+  }
   Enqueue(call);
 }
 

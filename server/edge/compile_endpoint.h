@@ -57,6 +57,7 @@ class CompileEndpoint {
   void Poll();
   void Welcome(Call& call);
   Status Admit(Call& call);
+  Status CheckRoom(Call& call, size_t bytes);
   void StartReading(Call& call);
   void Receive(Call& call, bool has_read_one);
   void NoteRead(const Call& call);

@@ -37,7 +37,9 @@ void DivideMemory(ServerOptions& server, ServiceOptions& service, spdlog::logger
   // Like connections, they live in the margin.
   constexpr size_t kBytesForHeldCall = size_t{16} << 10U;
   service.jobs.max_held_calls = std::min(service.jobs.max_held_calls, whole / 8 / kBytesForHeldCall);
-  service.admission.memory_bytes = usable - static_cast<size_t>(held());
+  const size_t left = usable - static_cast<size_t>(held());
+  service.admission.spare_bytes = left / 16;
+  service.admission.memory_bytes = left - service.admission.spare_bytes;
 }
 
 }  // namespace graphkiln

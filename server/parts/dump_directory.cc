@@ -5,6 +5,7 @@
 #include <map>
 #include <random>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/ascii.h>
 #include <absl/time/clock.h>
 #include <absl/time/time.h>
@@ -19,6 +20,8 @@ namespace fs = std::filesystem;
 
 // A further name for a file takes less on disk. This also bounds the memory that remembering it takes.
 constexpr size_t kLinkBytes = 1024;
+// A larger file is written without the lock, which a hit needs for its record.
+constexpr size_t kQuickWriteBytes = size_t{1} << 20U;
 
 // Letters of any alphabet stay. A first '.' or '-' would hide the file, or pass for an option.
 std::string SafePart(std::string_view text) {
@@ -100,6 +103,8 @@ std::string DumpDirectory::PathOf(const DumpName& name) const {
 
 StatusOr<std::string> DumpDirectory::Write(const DumpName& name, std::string_view content,
                                            const std::string& digest) {
+  std::unique_lock turn(large_write_, std::defer_lock);
+  if (content.size() > kQuickWriteBytes) turn.lock();
   const std::scoped_lock lock(mutex_);
   std::string path = PathOf(name);
   GK_RETURN_IF_ERROR(AtFile(path, WriteLocked(name, content, name.folder.empty() ? digest : "")));
@@ -119,6 +124,11 @@ Status DumpDirectory::WriteLocked(const DumpName& name, std::string_view content
   GK_ASSIGN_OR_RETURN(const PrivateDirectory root, PrivateDirectory::Open(path_));
   if (Link(root, name, digest)) return OkStatus();
   const auto write = [&]() -> Status {
+    const bool is_large = content.size() > kQuickWriteBytes;
+    if (is_large) mutex_.unlock();
+    const absl::Cleanup lock_again = [&] {
+      if (is_large) mutex_.lock();
+    };
     if (name.folder.empty()) return root.WriteNew(name.file, content);
     GK_ASSIGN_OR_RETURN(const PrivateDirectory folder, root.OpenFolder(name.folder));
     return folder.WriteNew(name.file, content);
@@ -133,6 +143,7 @@ Status DumpDirectory::WriteLocked(const DumpName& name, std::string_view content
     written = write();
   GK_RETURN_IF_ERROR(written);
   Add(name, std::make_shared<Content>(Content{.bytes = space, .digest = digest}), Shares::Clock::now());
+  MakeRoom(root, name, 0, max_bytes_);  // Small files may have taken some of it meanwhile.
   return OkStatus();
 }
 

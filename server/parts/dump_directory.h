@@ -90,6 +90,7 @@ class DumpDirectory {
   const size_t max_bytes_;
   const OnEviction on_eviction_;
   bool is_open_to_others_ = false;
+  std::mutex large_write_;  // One at a time, so that two do not count on the same room.
   std::mutex mutex_;
   std::map<JobId, Job> jobs_;  // Guarded by mutex_,
   Shares shares_;              // as is this.

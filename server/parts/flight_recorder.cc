@@ -53,6 +53,7 @@ bool FlightRecorder::Keep(FlightRecord record, const std::string& digest) {
     job.bytes += text->capacity();
     if (texts_.try_emplace(text, Text{digest}).first->second.jobs++ == 0) total_bytes_ += text->capacity();
   }
+  if (record.path.empty()) last_unwritten_ = last_serial_ + 1;
   job.entries.push_back({std::move(record), ++last_serial_, Shares::Clock::now()});
   ++size_;
   shares_.Set(id, job.bytes);
@@ -110,8 +111,10 @@ std::vector<FlightRecorder::Entry> FlightRecorder::Select(const RecordKey& key, 
 Status FlightRecorder::ExportUnwritten() {
   if (directory_ == nullptr) return OkStatus();
   const std::scoped_lock lock(export_mutex_);
+  const uint64_t last = last_unwritten_;
   Status first_failure;
   for (Entry& entry : Select({}, true)) first_failure.Update(WriteHeld(entry));
+  last_tried_ = last;
   return first_failure;
 }
 

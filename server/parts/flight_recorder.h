@@ -52,6 +52,8 @@ class FlightRecorder {
 
   // Exports the records that never were.
   Status ExportUnwritten();
+  // Whether there is one that it has not tried yet.
+  bool has_records_to_export() const { return directory_ != nullptr && last_unwritten_ > last_tried_; }
 
   // Oldest first.
   std::vector<FlightRecord> Find(const RecordKey& key) const;
@@ -90,6 +92,8 @@ class FlightRecorder {
   const size_t max_bytes_;
   DumpDirectory* const directory_;
   const OnEviction on_eviction_;
+  std::atomic<uint64_t> last_unwritten_ = 0;  // Serials.
+  std::atomic<uint64_t> last_tried_ = 0;
   std::mutex export_mutex_;   // One export at a time, so that no record is written twice. It holds up no Add.
   mutable std::mutex mutex_;  // Guards all below.
   std::map<JobId, Job> jobs_;

@@ -151,6 +151,10 @@ std::shared_ptr<const Ruling> JobBoard::Judge(const JobId& id, Pace pace,
     lock.unlock();
     on_fault(*ruling);
     lock.lock();
+  } else if (job->is_held) {
+    job->verdict_bytes = MemoryOf(ruling->verdict);
+    Charge(*job);
+    MakeRoom(id);
   }
   job->ruling = ruling;
   job->last_judged = now_();
@@ -216,7 +220,7 @@ std::shared_ptr<JobBoard::Job> JobBoard::Touch(const JobId& id) {
 }
 
 void JobBoard::Charge(const Job& job) {
-  shares_.Set(job.id, job.reports.bytes() + (job.has_fault() ? 0 : kJobBytes));
+  shares_.Set(job.id, job.reports.bytes() + (job.has_fault() ? 0 : std::max(kJobBytes, job.verdict_bytes)));
 }
 
 void JobBoard::ChargeFaults(const std::string& caller, size_t added, size_t removed) {

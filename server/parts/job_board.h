@@ -97,7 +97,8 @@ class JobBoard {
     std::shared_ptr<const Ruling> ruling;
     bool is_held = true;
     bool is_being_judged = false;
-    size_t fault_bytes = 0;  // Set once it has a fault.
+    size_t verdict_bytes = 0;  // Of the latest. An undecided one lists the ranks that have not come.
+    size_t fault_bytes = 0;    // Set once it has a fault.
     Clock::time_point last_call;
     Clock::time_point first_unjudged;  // When the first and the last report came that no judgement has seen.
     Clock::time_point last_unjudged;

@@ -130,7 +130,6 @@ void Quarantine::StopNoting() {
 
 void Quarantine::Withdraw(const std::string& file, const Running& note) const {
   Remove(file);
-  if (store_ == nullptr) return;
   for (const std::string& key : note.keys) store_->crash_marks().Drop(key);
 }
 
@@ -147,12 +146,13 @@ FileDescriptor Quarantine::Write(const std::string& file, std::string_view text)
   return locked;
 }
 
-Quarantine::Note::Note(Quarantine& quarantine, const CrashRecord& record)
+Quarantine::Note::Note(Quarantine& quarantine, const CrashRecord& record, bool is_shared)
     : quarantine_(quarantine), file_(NewNoteName()) {
   const std::string text = PrintRecord(record);
-  Running note{{record.work}, quarantine.Write(file_, text)};
-  if (record.was_alone) note.keys.push_back(record.family);
-  if (quarantine.store_ != nullptr) {
+  Running note{{}, quarantine.Write(file_, text)};
+  if (is_shared && quarantine.store_ != nullptr) {
+    note.keys.push_back(record.work);
+    if (record.was_alone) note.keys.push_back(record.family);
     for (const std::string& key : note.keys) quarantine.store_->crash_marks().Hold(key, text);
   }
   std::unique_lock lock(quarantine.mutex_);

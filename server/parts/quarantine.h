@@ -40,7 +40,8 @@ class Quarantine {
   // Lasts as long as the work, and takes the place of the record that made it suspect.
   class Note {
    public:
-    Note(Quarantine& quarantine, const CrashRecord& record);
+    // Unless it `is_shared`, the marks in the store stay as they are.
+    Note(Quarantine& quarantine, const CrashRecord& record, bool is_shared = true);
     Note(const Note&) = delete;
     Note& operator=(const Note&) = delete;
     ~Note();

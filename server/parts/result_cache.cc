@@ -23,7 +23,8 @@ bool IsWorthKeeping(const ResultCache::Outcome& outcome) {
 
 // Asks the store, and else compiles for all replicas.
 void LoadOrCompile(SharedStore* store, const CacheKey& key, CacheMode mode, const std::stop_token& stop,
-                   const ResultCache::Compile& compile, ResultCache::Delivery& delivery) {
+                   const ResultCache::Compile& compile, const std::function<void()>& before_waiting,
+                   ResultCache::Delivery& delivery) {
   SharedStore::Visit visit(store);
   const std::string name = "result " + NameInMemory(key);
   const auto load = [&](CacheSource source) {
@@ -35,7 +36,8 @@ void LoadOrCompile(SharedStore* store, const CacheKey& key, CacheMode mode, cons
   };
   if (mode == CacheMode::kUse && (load(CacheSource::kHit) || !compile)) return;
   // Even without a wait, another replica may have finished since the first look.
-  if (mode != CacheMode::kUse || !load(visit.Lease(name, stop) ? CacheSource::kMerged : CacheSource::kHit)) {
+  if (mode != CacheMode::kUse ||
+      !load(visit.Lease(name, stop, before_waiting) ? CacheSource::kMerged : CacheSource::kHit)) {
     delivery.outcome = compile(stop);
     if (IsWorthKeeping(delivery.outcome) && visit.is_current())
       visit.Save({{name, EncodeCacheEntry(name, **delivery.outcome)}}, key.caller);
@@ -69,7 +71,8 @@ size_t ResultCache::evictions() const {
 }
 
 void ResultCache::Get(const CacheKey& key, CacheMode mode, const std::stop_token& stop,
-                      const Compile& compile, const Deliver& deliver) {
+                      const Compile& compile, const Deliver& deliver,
+                      const std::function<void()>& before_waiting) {
   if (mode == CacheMode::kBypass || !is_on_)
     return deliver({.reason = MissReason::kBypassed, .outcome = compile(stop)});
   if (mode == CacheMode::kRefresh) return deliver(Produce(key, mode, stop, compile));
@@ -82,7 +85,7 @@ void ResultCache::Get(const CacheKey& key, CacheMode mode, const std::stop_token
   lock.unlock();
   Watch(name, flight, stop);
 
-  const Delivery delivery = Produce(key, mode, flight->stop.get_token(), compile);
+  const Delivery delivery = Produce(key, mode, flight->stop.get_token(), compile, before_waiting);
   lock.lock();
   Land(name, *flight);
   lock.unlock();
@@ -136,7 +139,8 @@ void ResultCache::Land(const std::string& key, const Flight& flight) {
 }
 
 ResultCache::Delivery ResultCache::Produce(const CacheKey& key, CacheMode mode, const std::stop_token& stop,
-                                           const Compile& compile) {
+                                           const Compile& compile,
+                                           const std::function<void()>& before_waiting) {
   Delivery delivery{.reason = mode == CacheMode::kRefresh ? MissReason::kRefreshed : MissReason::kNewGraph};
   const size_t purges = purges_;
   const auto is_to_keep = [&] { return IsWorthKeeping(delivery.outcome) && purges == purges_; };
@@ -152,7 +156,7 @@ ResultCache::Delivery ResultCache::Produce(const CacheKey& key, CacheMode mode, 
       }
     }
     if (!delivery.from_disk) {
-      LoadOrCompile(store_, key, mode, stop, compile, delivery);
+      LoadOrCompile(store_, key, mode, stop, compile, before_waiting, delivery);
       if (is_to_keep() && disk_ != nullptr) delivery.stored = disk_->Store(key, **delivery.outcome);
     }
   } catch (const std::exception& error) {  // Out of memory for a copy of the entry.

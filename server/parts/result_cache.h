@@ -51,9 +51,10 @@ class ResultCache {
 
   // Calls `deliver` once. If the key is being compiled, this returns at once, and the thread that compiles it
   // delivers: so no thread waits, and a caller that goes away takes nothing from the others. If another
-  // replica is compiling it, one thread waits for that in place of compiling.
-  void Get(const CacheKey& key, CacheMode mode, const std::stop_token& stop, const Compile& compile,
-           const Deliver& deliver);
+  // replica is compiling it, one thread waits for that in place of compiling, after `before_waiting`.
+  void Get(
+      const CacheKey& key, CacheMode mode, const std::stop_token& stop, const Compile& compile,
+      const Deliver& deliver, const std::function<void()>& before_waiting = [] {});
 
   // The same if the result is in memory or being compiled, which never takes long. Otherwise false.
   bool GetIfAtHand(const CacheKey& key, const std::stop_token& stop, const Deliver& deliver);
@@ -75,7 +76,9 @@ class ResultCache {
                  std::unique_lock<std::mutex>& lock);
   void Watch(const std::string& key, const std::shared_ptr<Flight>& flight, const std::stop_token& stop);
   // With an empty `compile`, it only looks.
-  Delivery Produce(const CacheKey& key, CacheMode mode, const std::stop_token& stop, const Compile& compile);
+  Delivery Produce(
+      const CacheKey& key, CacheMode mode, const std::stop_token& stop, const Compile& compile,
+      const std::function<void()>& before_waiting = [] {});
   void Land(const std::string& key, const Flight& flight);
 
   const bool is_on_;

@@ -19,7 +19,8 @@ constexpr std::chrono::milliseconds kLongestPause(50);
 
 }  // namespace
 
-bool Leases::Take(const std::string& name, const std::stop_token& stop) {
+bool Leases::Take(const std::string& name, const std::stop_token& stop,
+                  const std::function<void()>& before_waiting) {
   using Clock = std::chrono::steady_clock;
   const Beat own{.holder = std::random_device()()};
   const std::string value = Write(name, own);
@@ -43,6 +44,7 @@ bool Leases::Take(const std::string& name, const std::stop_token& stop) {
       pool_.Exchange({{"SET", name, value, "PX", kLeaseMilliseconds}}).IgnoreError();
       break;
     }
+    before_waiting();
     std::this_thread::sleep_for(pause);
   }
   const std::scoped_lock lock(mutex_);

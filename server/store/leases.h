@@ -5,6 +5,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <stop_token>
@@ -21,7 +22,9 @@ class Leases {
   Leases(RedisPool& pool, const Seal& seal) : pool_(pool), seal_(seal) {}
 
   // Returns when the lease is ours, or there is no use in waiting for it. True if another replica held it.
-  bool Take(const std::string& name, const std::stop_token& stop);
+  // `before_waiting` frees what the holder may in turn be waiting for.
+  bool Take(const std::string& name, const std::stop_token& stop,
+            const std::function<void()>& before_waiting);
   void Release(const std::string& name);
   // Leaves it to lapse.
   void Abandon(const std::string& name);

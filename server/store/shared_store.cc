@@ -138,10 +138,11 @@ void SharedStore::Visit::Save(std::vector<Entry> entries, std::string_view calle
   }
 }
 
-bool SharedStore::Visit::Lease(const std::string& key, const std::stop_token& stop) {
+bool SharedStore::Visit::Lease(const std::string& key, const std::stop_token& stop,
+                               const std::function<void()>& before_waiting) {
   if (!is_current()) return false;
   lease_ = NameOf("lease", key);
-  const bool has_waited = store_->leases_.Take(lease_, stop);
+  const bool has_waited = store_->leases_.Take(lease_, stop, before_waiting);
   if (has_waited) ++store_->counts_.waits;
   return has_waited;
 }

@@ -95,7 +95,8 @@ class SharedStore::Visit {
 
   // Waits while another replica makes the entry, and gives true if one did. From then on the others wait for
   // us, until Release.
-  bool Lease(const std::string& key, const std::stop_token& stop);
+  bool Lease(const std::string& key, const std::stop_token& stop,
+             const std::function<void()>& before_waiting);
   void Release();
 
  private:

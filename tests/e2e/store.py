@@ -113,3 +113,9 @@ class Gate:
 
     def close(self):
         self._open.unlink()
+
+    def stop_at(self, server, request):
+        """Gives the call, once it waits here."""
+        begun, call = self.begun(), server.start(request)
+        wait_until(lambda: self.begun() > begun or call.done())
+        return call

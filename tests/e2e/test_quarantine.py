@@ -97,6 +97,7 @@ def test_a_server_that_was_told_to_stop_blames_no_request_for_its_end(tmp_path):
 @pytest.mark.parametrize("is_restarted", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_retries_take_down_two_replicas_and_no_third(tmp_path, is_restarted):
     poison = Poison(tmp_path)
+    poison.request.save_graphs = True
     with Replicas(tmp_path) as replicas:
         store = replicas.store()
 
@@ -128,13 +129,33 @@ def test_a_store_that_plays_old_marks_again_gets_no_request_refused(tmp_path):
                 store.admin.set(name, value)
             replica = replicas.start(store.url, gate.flag).wait_for_store()
             gate.close()
-            begun, call = gate.begun(), replica.start(request)
-            wait_until(lambda: gate.begun() > begun or call.done())  # noqa: B023
+            call = gate.stop_at(replica, request)
+            if turn == 2:  # A trial that is given up on leaves the marks for the next.
+                call.cancel()
+                wait_until(lambda: metric(replica, "busy_threads") == 0)  # noqa: B023
+                assert store.values("mark") == marks
+                call = gate.stop_at(replica, request)
             marks = store.values("mark")
             gate.open()
             assert pb.CompileResponse.FromString(call.result()).cache == pb.CACHE_RESULT_MISS
-            assert metric(replica, "lone_runs_total") == (turn > 0)
-        assert gate.begun() == 4  # The last was tried in a process of its own first.
+            assert metric(replica, "lone_runs_total") == turn
+        assert gate.begun() == 5  # The last was tried in a process of its own first.
+
+
+def test_a_hit_on_disk_goes_on_while_a_request_runs_alone(tmp_path):
+    gate, stored = Gate(tmp_path), chain(["Tanh"] * 9)
+    flags = ["--threads=4", "--cache-dir", tmp_path / "cache", gate.flag]
+    first = Server(*flags)
+    with first.process, first.channel:
+        first.send(stored)
+        lost = gate.stop_at(first, one_kernel())
+        first.process.kill()
+        assert lost.exception()
+    with Server(*flags) as second:
+        alone = gate.stop_at(second, one_kernel())
+        assert metric(second, "lone_runs_total") == 1
+        assert second.send(stored, timeout=20).cache == pb.CACHE_RESULT_HIT
+        assert alone.cancel()
 
 
 def test_the_work_of_a_living_replica_is_no_suspect(tmp_path):

@@ -165,6 +165,7 @@ def test_equal_requests_on_three_replicas_compile_once(replicas, store, gate, be
     [(lease, first_beat)] = store.values("lease").items()
     calls += [replica.start(one_kernel()) for replica in others for _ in range(2)]
     wait_until(lambda: int(store.admin.get(lease).split()[1]) > int(first_beat.split()[1]) + beats)
+    wait_until(lambda: not any(each.metrics()["graphkiln_compile_memory_leased_bytes"] for each in others))
     gate.open()
     answers = [answer(call) for call in calls]
     assert [each.cache for each in answers] == [MISS] + [MERGED] * 4

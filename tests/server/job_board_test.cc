@@ -40,6 +40,13 @@ class JobBoardTest : public testing::Test {
                   [this] { return now_; }};
 };
 
+TEST_F(JobBoardTest, TheRanksThatAVerdictWaitsForCountTowardsTheLimit) {
+  constexpr ranks::Rank kRanks = 5000;
+  for (const char* job : {"one", "two", "three", "four"}) Post(job, 0, "all_reduce", kRanks);
+  EXPECT_LE(board_.job_count() * kRanks * sizeof(ranks::Rank), kMaxBytes);
+  EXPECT_GT(board_.job_count(), 0U);
+}
+
 TEST_F(JobBoardTest, JobsAreApartAndAFaultStays) {
   EXPECT_EQ(Post("one", 0, "all_reduce"), Finding::kUndecided);
   EXPECT_EQ(Post("two", 1, "broadcast"), Finding::kUndecided);
