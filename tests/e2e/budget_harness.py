@@ -1,4 +1,4 @@
-"""Measures steps under a memory budget, by PyTorch's own record of its allocations."""
+"""Models for steps under a memory budget, and their peaks by PyTorch's own record of its allocations."""
 
 import itertools
 import logging
@@ -7,9 +7,52 @@ from logging.handlers import BufferingHandler
 
 import pytest
 import torch
+from torch import nn
 from torch._dynamo.exc import BackendCompilerFailed
 
 from graphkiln import MemoryBudgetError
+
+MIB = 2**20
+ROWS = 4096  # A block's input then has 1 MiB, and eager mode saves 9 for the block.
+
+
+class Block(nn.Module):
+    def __init__(self, width=64, hidden=256):
+        super().__init__()
+        self.up, self.down = nn.Linear(width, hidden), nn.Linear(hidden, width)
+
+    def forward(self, x):
+        return x + self.down(nn.functional.gelu(self.up(x)))
+
+
+class Parts(nn.Module):
+    """Three parts of two blocks, with the loss."""
+
+    def __init__(self, between=lambda x: x):
+        super().__init__()
+        self.parts, self.between = nn.ModuleList(nn.Sequential(Block(), Block()) for _ in range(3)), between
+
+    def forward(self, x):
+        x = self.between(self.parts[0](x))
+        x = self.between(self.parts[1](x))
+        return self.parts[2](x).square().mean()
+
+
+def broken(between=lambda x: x):
+    return Parts(torch.compiler.disable(between))
+
+
+def step_of(model, run, *batches):
+    def step():
+        model.zero_grad()
+        for batch in batches:
+            run(batch).sum().backward()
+
+    return step
+
+
+def waste(x):
+    return x + torch.ones(16 * MIB).cumsum_(0).cumsum_(0)[0]
 
 
 @pytest.fixture

@@ -18,7 +18,18 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
 from browser import visit
-from budget_harness import least_budget, peaks_of, warnings_in
+from budget_harness import (
+    MIB,
+    ROWS,
+    Block,
+    Parts,
+    broken,
+    least_budget,
+    peaks_of,
+    step_of,
+    warnings_in,
+    waste,
+)
 from budget_harness import plans as plans
 from budget_harness import without_blas as without_blas
 from graphkiln import MemoryBudgetError
@@ -31,49 +42,12 @@ from torch_harness import session_server as session_server
 from torch_harness import trusted_server as trusted_server
 
 pytestmark = pytest.mark.usefixtures("without_blas")
-MIB = 2**20
-ROWS = 4096  # A block's input then has 1 MiB, and eager mode saves 9 for the block.
-
-
-class Block(nn.Module):
-    def __init__(self, width=64, hidden=256):
-        super().__init__()
-        self.up, self.down = nn.Linear(width, hidden), nn.Linear(hidden, width)
-
-    def forward(self, x):
-        return x + self.down(nn.functional.gelu(self.up(x)))
-
-
-class Parts(nn.Module):
-    """Three parts of two blocks, with the loss."""
-
-    def __init__(self, between=lambda x: x):
-        super().__init__()
-        self.parts, self.between = nn.ModuleList(nn.Sequential(Block(), Block()) for _ in range(3)), between
-
-    def forward(self, x):
-        x = self.between(self.parts[0](x))
-        x = self.between(self.parts[1](x))
-        return self.parts[2](x).square().mean()
-
-
-def broken(between=lambda x: x):
-    return Parts(torch.compiler.disable(between))
 
 
 def compile_in_place(block, server, budget):
     block.compile(
         backend="graphkiln", options={"server": server.address, "memory_budget": budget, "fusion": False}
     )
-
-
-def step_of(model, run, *batches):
-    def step():
-        model.zero_grad()
-        for batch in batches:
-            run(batch).sum().backward()
-
-    return step
 
 
 def gradients(model):
@@ -124,7 +98,7 @@ def test_a_step_is_refused_before_the_graph_that_cannot_fit(server):
 
     def step():
         with pytest.raises(
-            MemoryBudgetError, match=r"graph at test_torch_step_budget\.py:\d+, of which"
+            MemoryBudgetError, match=r"graph at budget_harness\.py:\d+, of which"
         ) as error:
             model(torch.randn(ROWS, 64))
         assert 24 * MIB < error.value.needed_bytes < 28 * MIB
@@ -236,10 +210,6 @@ def test_room_is_left_for_what_code_between_the_graphs_holds(server, caplog):
     peaks = peaks_of(step_of(model, compiled(model, server, {"memory_budget": budget}), x), 3)
     assert peaks[0] < peaks[2] <= max(peaks) <= budget
     assert not warnings_in(caplog)
-
-
-def waste(x):
-    return x + torch.ones(16 * MIB).cumsum_(0).cumsum_(0)[0]
 
 
 @pytest.mark.parametrize("place", ["between the graphs", "after the last backward routine"])

@@ -224,6 +224,12 @@ def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
+def is_in_forward_of_function() -> bool:
+    """Of an autograd.Function, such as a reentrant checkpoint. Unlike no_grad, that stops both kinds of
+    AD."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
 def hidden_settings() -> list[Any]:
     """Those that a trace depends on, and that have no public name."""
     native: Any = torch._C

@@ -34,10 +34,18 @@ def _volume_of(visits: Sequence[Visit]) -> int:
 
 
 class Course:
-    def __init__(self, visits: Sequence[Visit], moments: Sequence[Moment], is_rough: bool) -> None:
-        """What is measured while graphs run for the first time is rough."""
-        self.visits, self.moments, self.is_rough = visits, moments, is_rough
+    def __init__(
+        self,
+        visits: Sequence[Visit],
+        moments: Sequence[Moment],
+        waits: Sequence[Sequence[range]],
+        is_measured: bool,
+        is_rough: bool,
+    ) -> None:
+        """`waits` are as for Mix. What is measured while graphs run for the first time is rough."""
+        self.visits, self.moments, self._waits, self.is_rough = visits, moments, waits, is_rough
         self.volume = _volume_of(visits)
+        self.measured_volume = self.volume if is_measured else 0  # The largest.
         self.steps = 1
         self.steps_unseen = 0
         self._schedules: dict[object, Schedule | None] = {}
@@ -62,19 +70,27 @@ class Course:
         return [Visit(graph, tuple(changes.get(size, size) for size in sizes)) for graph, sizes in later]
 
     def _plan(self, visits: Sequence[Visit], taken: Sequence[Plan], limit: int) -> Schedule | None:
-        if (growth := _volume_of(visits) / self.volume) > _MOST_GROWTH:
+        if (growth := (volume := _volume_of(visits)) / self.volume) > _MOST_GROWTH:
             return None
         starts = [at for at, moment in enumerate(self.moments) if moment.phase == "forward"]
         first = starts[len(taken)]
+        moments, beyond = self.moments[first:], max(volume / (self.measured_volume or volume), 1)
+        floors = [each.gradients + int(each.others * growth + each.unplanned * beyond) for each in moments]
+        waits = [
+            [
+                slice(max(each.start - first, 0), each.stop - first)
+                for each in some
+                if each and each.stop > first
+            ]
+            for some in self._waits
+        ]
 
         def mix(has_offers: bool) -> Mix:
             menus = {visit: visit.graph.menu(visit.sizes, has_offers) for visit in set(visits[len(taken) :])}
             fixed = [
                 [Option(plan.needs(sizes), plan)] for plan, (_, sizes) in zip(taken, visits, strict=False)
             ]
-            return Mix(
-                self.moments[first:], growth, [*fixed, *map(menus.__getitem__, visits[len(taken) :])], limit
-            )
+            return Mix(moments, waits, floors, [*fixed, *map(menus.__getitem__, visits[len(taken) :])], limit)
 
         for _ in range(_ROUNDS_OF_OFFERS):
             best = mix(has_offers=True)
@@ -126,11 +142,14 @@ def remember(courses: list[Course], step: Course, has_news: bool) -> None:
         old.steps, old.steps_unseen, growth = old.steps + 1, 0, step.volume / old.volume
         if has_news and growth * _MOST_GROWTH >= 1:
             weight = 0 if old.is_rough or growth > _MOST_GROWTH else growth
+            keeps_measures = not (old.is_rough and step.measured_volume)
+            step.measured_volume = max(step.measured_volume, old.measured_volume if keeps_measures else 0)
             step.moments = [
                 dataclasses.replace(
                     now,
                     gradients=max(now.gradients, then.gradients),
                     others=max(now.others, int(then.others * weight)),
+                    unplanned=max(now.unplanned, then.unplanned if keeps_measures else 0),
                 )
                 for now, then in zip(step.moments, old.moments, strict=True)
             ]

@@ -91,12 +91,12 @@ class BudgetedGraph:
             slots = tickets.pack(call, saved)
             with ledger.lock:
                 ledger.holdings.note_results(results, given)
-                ledger.holdings.note_saved(saved)
+                call.shared.update(ledger.holdings.note_saved(saved))
                 call.note_saved(saved, given.union(storages_of(results)))
                 ledger.calls[slots[0].untyped_storage()] = call
                 if largest != symbols:
                     step.largest.note_results(plans, largest, results)
-                step.end_forward()
+                step.end_forward(call)
         return (*results, *slots)
 
     def _backward(self, arguments: list[Any]) -> Any:
@@ -108,7 +108,10 @@ class BudgetedGraph:
             with ledger.lock:
                 ledger.holdings.note_tangents(arguments[plan.executable.saved_count :], phase == "freeing")
                 if call:
-                    self._make_room(call, phase)
+                    call.step.expect_backward_of(call)
+                    with _pause_for(ledger.step):
+                        ledger.make_room_for_backward(call, phase)
+                    call.unpark()
                 if step := ledger.step:
                     step.begin_backward(call, phase)
                 with _pause_for(step):
@@ -119,27 +122,23 @@ class BudgetedGraph:
                 if call:
                     call.has_returned = True
                 if step and step is ledger.step:
-                    step.end_backward()
+                    step.end_backward(call, phase)
         return gradients
-
-    def _make_room(self, call: Call, phase: Phase) -> None:
-        with _pause_for(self._ledger.step):
-            self._ledger.make_room_for_backward(call, phase)
-        if parked := call.parked:
-            call.parked = None
-            parked.restore()
 
     def _inference(self, arguments: list[Any]) -> Any:
         """Outside a step, such as for an optimiser, only its own peak counts."""
         plans, ledger = self.plans, self._ledger
         sizes = plans.sizes_of(plans.reader.symbols(arguments))
         with ledger.lock:
-            step: Step | None = ledger.step if ledger.step and ledger.step.is_waiting() else None
+            step: Step | None = ledger.step if ledger.step and ledger.step.is_under_way() else None
+            if is_checkpointed := compat.is_in_forward_of_function():
+                ledger.holdings.note_checkpointed(arguments)
             with _pause_for(step):
-                if step is None:
-                    plan = check_alone(plans, sizes, ledger.budget)
-                else:
+                if step or is_checkpointed:
                     plan = ledger.leanest_that_fits(plans, sizes)
+                else:
+                    plan = check_alone(plans, sizes, ledger.budget)
+                if step:
                     step.note_inference(plan.needs(sizes).forward)
                 run = plans.run(plan, "forward")
         if step is None:

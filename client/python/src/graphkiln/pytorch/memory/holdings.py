@@ -19,10 +19,31 @@ def storages_of(values: Iterable[Any]) -> Iterator[UntypedStorage]:
             yield value.untyped_storage()
 
 
-class Tally:
+class Sum:
+    """Bytes that may also count in a larger sum. Any thread may free some, so each method first settles its
+    own state in one statement."""
+
+    def __init__(self, within: "Sum | None" = None) -> None:
+        self.total, self._within = 0, within
+
+    def shift(self, count: int) -> None:
+        self.total, within = self.total + count, self._within
+        if within:
+            within.shift(count)
+
+    def move_to(self, within: "Sum | None") -> None:
+        old, total, self._within = self._within, self.total, within
+        if old:
+            old.shift(-total)
+        if within:
+            within.shift(total)
+
+
+class Tally(Sum):
     """The bytes of some storages, for as long as each lives."""
 
-    def __init__(self) -> None:
+    def __init__(self, within: Sum | None = None) -> None:
+        super().__init__(within)
         self._bytes: dict[weakref.ref[UntypedStorage], int] = {}
 
     def __contains__(self, storage: UntypedStorage) -> bool:
@@ -32,16 +53,13 @@ class Tally:
         # An absent tangent's zeros cannot be resized, and take no memory.
         if storage.resizable() and storage not in self:
             self._bytes[weakref.ref(storage, self._forget)] = storage.nbytes()
+            self.shift(storage.nbytes())
 
     def remove(self, storage: UntypedStorage) -> None:
         self._forget(weakref.ref(storage))
 
-    @property
-    def total(self) -> int:
-        return sum(self._bytes.values())
-
     def _forget(self, reference: "weakref.ref[UntypedStorage]") -> None:
-        self._bytes.pop(reference, None)
+        self.shift(-self._bytes.pop(reference, 0))
 
 
 class _Weight(NamedTuple):
@@ -70,7 +88,8 @@ def _described(weights: Sequence[Tensor]) -> Any:
 class Holdings:
     def __init__(self) -> None:
         self.gradients, self.activations = Tally(), Tally()
-        self.saved_activations = Tally()  # Those that will still be there in the backward pass.
+        self._saved_activations = Tally()
+        self._checkpointed = Tally()  # What reentrant checkpoints hold, from before any step.
         self._weights: Any = WeakIdKeyDictionary()  # The step's, as far as they are known.
         self._companions: Any = WeakIdKeyDictionary()  # By weight: those of the steps that it was in.
         self._shapes: set[torch.Size | None] = set()
@@ -78,13 +97,30 @@ class Holdings:
 
     @property
     def total(self) -> int:
-        return self.gradients.total + self.activations.total
+        return self.gradients.total + self.activations.total + self._checkpointed.total
 
-    def forget(self) -> None:
+    @property
+    def saved(self) -> int:
+        """Of the activations, what will still be there in the backward pass."""
+        return self._saved_activations.total + self._checkpointed.total
+
+    def forget(self, still_saved: Iterable[UntypedStorage]) -> None:
         """What a job keeps of a step that has ended is its own affair. Gradients count again with their
         weights."""
-        self.gradients, self.activations, self.saved_activations = Tally(), Tally(), Tally()
+        self.gradients, self.activations, self._saved_activations = Tally(), Tally(), Tally()
         self._weights = WeakIdKeyDictionary()
+        for storage in still_saved:
+            self.activations.add(storage)
+            self._saved_activations.add(storage)
+
+    def note_checkpointed(self, arguments: Iterable[Any]) -> None:
+        computed = (
+            each for each in arguments if isinstance(each, Tensor) and not compat.base_of(each).is_leaf
+        )
+        for storage in storages_of(computed):
+            if storage not in self._saved_activations:
+                self.activations.remove(storage)
+                self._checkpointed.add(storage)
 
     def note_arguments(self, arguments: Iterable[Any]) -> None:
         """A weight's companions come with it, so that a step knows all its old gradients from the start."""
@@ -112,12 +148,15 @@ class Holdings:
     def note_results(self, results: Iterable[Any], given: Iterable[UntypedStorage]) -> None:
         """Those that view what was `given` add nothing."""
         for storage in set(storages_of(results)).difference(given):
-            if storage not in self.gradients:
+            if storage not in self.gradients and storage not in self._checkpointed:
                 self.activations.add(storage)
 
-    def note_saved(self, saved: Iterable[Any]) -> None:
-        for storage in filter(self.activations.__contains__, storages_of(saved)):
-            self.saved_activations.add(storage)
+    def note_saved(self, saved: Iterable[Any]) -> list[UntypedStorage]:
+        """Gives those that are activations."""
+        storages = list(filter(self.activations.__contains__, storages_of(saved)))
+        for storage in storages:
+            self._saved_activations.add(storage)
+        return storages
 
     def note_tangents(self, tangents: Sequence[Any], are_taken_over: bool) -> None:
         """If the routine takes them over, its own peak has them."""

@@ -14,7 +14,7 @@ from graphkiln.errors import MemoryBudgetError
 from graphkiln.pytorch import compat
 from graphkiln.pytorch.memory.footprint import Needs, Sizes
 from graphkiln.pytorch.memory.free import agreed_free_bytes, automatic_budget
-from graphkiln.pytorch.memory.holdings import Holdings, Tally, storages_of
+from graphkiln.pytorch.memory.holdings import Holdings, Sum, Tally, storages_of
 from graphkiln.pytorch.memory.parking import Parked
 from graphkiln.pytorch.memory.plans import Plan, Plans
 
@@ -29,14 +29,19 @@ class Call:
     graph: Plans
     sizes: Sizes
     plan: Plan
-    step: object
+    step: Any
     number: int  # Within that step.
     has_hooks: bool
-    saved: Tally = field(default_factory=Tally)
+    saved: Tally  # Without what is parked.
+    shared: weakref.WeakSet[UntypedStorage] = field(default_factory=weakref.WeakSet)  # Saved activations.
     holders: weakref.WeakKeyDictionary[UntypedStorage, int] = field(default_factory=weakref.WeakKeyDictionary)
     parked: Parked | None = None
     has_returned: bool = False  # Its backward pass has run.
     objects: list[Any] = field(default_factory=list)  # What it saved that is neither a tensor nor a number.
+
+    def __del__(self) -> None:
+        self.saved.move_to(None)
+        self.step.release(self.number)
 
     @property
     def needs(self) -> Needs:
@@ -44,7 +49,7 @@ class Call:
 
     @property
     def held(self) -> int:
-        return self.saved.total - (self.parked.bytes if self.parked else 0)
+        return self.saved.total
 
     def note_saved(self, tensors: Iterable[Any], others: Collection[UntypedStorage]) -> None:
         """What views the `others` takes no memory of its own."""
@@ -57,7 +62,14 @@ class Call:
         """Only what nothing else holds, such as a constant or a custom op. Gives the bytes."""
         own = [storage for storage, count in self.holders.items() if compat.count_holders(storage) <= count]
         self.parked = Parked(own)
+        self.saved.shift(-self.parked.bytes)
         return self.parked.bytes
+
+    def unpark(self) -> None:
+        if parked := self.parked:
+            self.parked = None
+            parked.restore()
+            self.saved.shift(parked.bytes)
 
     @property
     def spare(self) -> int:
@@ -83,6 +95,7 @@ class Ledger:
         self.lock = threading.RLock()
         self.holdings = Holdings()
         self.calls = weakref.WeakKeyDictionary[UntypedStorage, Call]()  # By ticket.
+        self.savings = Sum()  # Of all calls.
         self.reserved = 0
         self.step: Any = None
         self._free = (
@@ -105,7 +118,7 @@ class Ledger:
 
     @property
     def saved(self) -> int:
-        return sum(call.held for call in self.calls.values())
+        return self.savings.total
 
     @property
     def held(self) -> int:
@@ -115,15 +128,13 @@ class Ledger:
         """What a graph that starts now is certain to bring the step to. By its backward pass, the job may
         have let go of results and of old gradients."""
         early = self.holdings.total + needs.early_peak(graph.terms.is_followed)
-        late = self.holdings.saved_activations.total + needs.freeing
+        late = self.holdings.saved + needs.freeing
         return self.reserved + self.saved + max(early, late)
 
     def least_needed(self, graph: Plans, sizes: Sizes) -> int:
         """For a refusal. Unlike `height`, it takes the job to keep its old gradients, and the last
         results."""
-        kept = (
-            self.reserved + self.saved + self.holdings.gradients.total + self.holdings.saved_activations.total
-        )
+        kept = self.reserved + self.saved + self.holdings.gradients.total + self.holdings.saved
         needs = (each.needs(sizes) for each in graph.all)
         return min(max(self.height(graph, each), kept + each.peak(graph.terms.is_followed)) for each in needs)
 
@@ -152,21 +163,20 @@ class Ledger:
         ):
             if not fits(best()):
                 attempt()
-        spare = sum(call.spare for call in self.calls.values())
-        if (height := self.height(graph, best())) - spare > budget:
-            raise refusal(budget, self.least_needed(graph, sizes) - spare, graph, self.held - spare)
-        if height > budget:  # Leaner plans would have fitted, and the next step takes them.
-            self.warn_of_excess(height, graph)
+        if (height := self.height(graph, best())) > budget:
+            spare = sum(call.spare for call in self.calls.values())
+            if height - spare > budget:
+                raise refusal(budget, self.least_needed(graph, sizes) - spare, graph, self.held - spare)
+            self.warn_of_excess(
+                height, graph
+            )  # Leaner plans would have fitted, and the next step takes them.
         return graph.leanest(sizes, fits)
 
     def make_room_for_backward(self, call: Call, phase: str) -> None:
         peak, graph = getattr(call.needs, phase), call.graph
 
-        def beside() -> int:
-            return self.holdings.total + sum(each.held for each in self.calls.values() if each is not call)
-
         def excess() -> int:
-            return int(self.reserved + beside() + peak - self.budget)
+            return int(self.reserved + self.held - call.held + peak - self.budget)
 
         if excess() > 0:
             gc.collect()
@@ -175,11 +185,16 @@ class Ledger:
         others = [each for each in self.calls.values() if each is not call]
         spare = sum(each.spare for each in others)
         least = min(getattr(each.needs(call.sizes), phase) for each in graph.all)
-        if self.reserved + (held := beside() - spare) + least > self.budget:
+        if self.reserved + (held := self.held - call.held - spare) + least > self.budget:
             raise refusal(self.budget, self.reserved + held + least, graph, held, ", in its backward pass")
         self._park(others, excess())
         if excess() > 0:
             self.warn_of_excess(self.budget + excess(), graph)
+
+    def end_step(self) -> None:
+        self.step = None
+        waiting = [call for call in self.calls.values() if not call.has_returned]
+        self.holdings.forget(storage for call in waiting for storage in call.shared)
 
     def warn_of_excess(self, measured: int, graph: Plans) -> None:
         if graph not in self._warned_of:

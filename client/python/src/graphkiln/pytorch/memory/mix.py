@@ -20,31 +20,35 @@ class Moment:
 
     phase: Phase
     call: int | None
-    waiting: tuple[int, ...]  # The other calls whose saved tensors are held.
+    has_waiting: bool  # Other calls' saved tensors are held.
     gradients: int
     others: int  # What else is held, whatever the plans. It grows with the sizes.
+    unplanned: int = 0  # What was measured beyond all that. It may not shrink with the sizes.
 
 
 class Mix:
     def __init__(
-        self, moments: Sequence[Moment], growth: float, menus: Sequence[Sequence[Option]], limit: int
+        self,
+        moments: Sequence[Moment],
+        waits: Sequence[Sequence[slice]],
+        floors: Sequence[int],
+        menus: Sequence[Sequence[Option]],
+        limit: int,
     ) -> None:
-        self._menus, self._limit = menus, limit
-        self._waits: list[list[int]] = [[] for _ in menus]
+        """A call's saved tensors are held in its `waits`. `floors` are held whatever the plans."""
+        self._menus, self._limit, self._waits = menus, limit, waits
         self._runs: list[list[tuple[int, Phase]]] = [[] for _ in menus]
         for at, moment in enumerate(moments):
-            for call in moment.waiting:
-                self._waits[call].append(at)
             if moment.call is not None:
                 self._runs[moment.call].append((at, moment.phase))
         # No choice can lower a moment in which no plan holds anything.
         self.heights = [
-            moment.gradients + int(moment.others * growth) if moment.waiting or moment.call is not None else 0
-            for moment in moments
+            floor if moment.has_waiting or moment.call is not None else 0
+            for moment, floor in zip(moments, floors, strict=True)
         ]
         self.choice = [min(menu, key=lambda each: (each.plan is None, each.needs.bulk)) for menu in menus]
         for call, option in enumerate(self.choice):
-            self._add(call, option.needs, 1)
+            self._replace(call, Needs(0, 0, 0), option.needs)
         if self.slack >= 0:
             self._improve()
 
@@ -56,7 +60,7 @@ class Mix:
         """The most that the call could need, with the others' choices as they are."""
         now, spare = self.choice[call].needs, dict.fromkeys(Needs._fields[:5], _UNLIMITED)
         spare["saved"] = self._limit - max(
-            (self.heights[at] for at in self._waits[call]), default=-_UNLIMITED
+            (max(self.heights[wait]) for wait in self._waits[call]), default=-_UNLIMITED
         )
         for at, phase in self._runs[call]:
             spare[phase] = min(spare[phase], self._limit - self.heights[at])
@@ -79,8 +83,8 @@ class Mix:
             key=lambda each: (each.needs.nanoseconds + price * each.needs.saved, each.needs.saved),
             default=self.choice[call],
         )
-        self._add(call, self.choice[call].needs, -1)
-        self._add(call, best.needs, 1)
+        if best.needs != self.choice[call].needs:
+            self._replace(call, self.choice[call].needs, best.needs)
         self.choice[call] = best
 
     def _improve(self) -> None:
@@ -102,8 +106,9 @@ class Mix:
             outcomes, key=lambda each: sum(one.needs.nanoseconds for one in each[1])
         )
 
-    def _add(self, call: int, needs: Needs, sign: int) -> None:
-        for at in self._waits[call]:
-            self.heights[at] += sign * needs.saved
+    def _replace(self, call: int, old: Needs, new: Needs) -> None:
+        more = new.saved - old.saved
+        for wait in self._waits[call] if more else ():
+            self.heights[wait] = [height + more for height in self.heights[wait]]
         for at, phase in self._runs[call]:
-            self.heights[at] += sign * getattr(needs, phase)
+            self.heights[at] += getattr(new, phase) - getattr(old, phase)

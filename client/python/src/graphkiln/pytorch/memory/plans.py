@@ -23,7 +23,7 @@ from graphkiln.v1.compiler_pb2 import CompileRequest
 from graphkiln.v1.executable_pb2 import Executable, HalfBytes
 
 _log = logging.getLogger("graphkiln")
-_MOST_PLANS = 16
+_MOST_PLANS, _MOST_PLANS_FOR_SPEED = 32, 16
 _WORTHWHILE = 0.025  # The share of a graph's time that a new plan must promise to gain.
 _SECONDS_OF_REST = 120  # For a server that has failed.
 _resting_until: dict[str | None, float] = {}
@@ -88,6 +88,9 @@ class Plans:
         self.first = self.all[0]
         self.reader = SizeReader(self.first.executable, self.first.names)
         self.courses: dict[bool, list[Any]] = {}  # Of the steps that start with this graph.
+        self.hooked_steps = 0  # Those among them that leave no course.
+        # As for a GAN's generator, other graphs' backward passes and then new forward passes precede its own.
+        self.returns_late = False
         self.steady: dict[Sizes, Plan] = {}  # For calls whose saved tensors go through hooks.
         self._offers = dict(enumerate(self.first.executable.footprint.offers))
         self._squeezed: set[tuple[Sizes, bool]] = set()
@@ -126,7 +129,7 @@ class Plans:
             Option(each.needs(sizes)._replace(nanoseconds=whole * each.recomputed_share), each)
             for each in self.all
         ]
-        if not (has_offers and len(self.all) < _MOST_PLANS and self._can_ask()):
+        if not (has_offers and len(self.all) < _MOST_PLANS_FOR_SPEED and self._can_ask()):
             return menu
         for number, offer in self._offers.items():
             saved = int(offer.bytes.saved * growth)
@@ -211,4 +214,6 @@ class Plans:
     def _can_ask(self) -> bool:
         """A function that was saved ahead of time has no graph."""
         is_resting = time.monotonic() < _resting_until.get(self.options.client.get("server"), 0)
-        return self.first.compiled.request.HasField("graph") and not is_resting
+        return (
+            self.first.compiled.request.HasField("graph") and not is_resting and len(self.all) < _MOST_PLANS
+        )

@@ -3,21 +3,22 @@ earlier step suggests, or else the leanest, and notes its own course for the nex
 
 import contextlib
 import logging
-import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from graphkiln.pytorch import compat
 from graphkiln.pytorch.memory import report
 from graphkiln.pytorch.memory.course import Course, Schedule, Visit, expected, remember
+from graphkiln.pytorch.memory.holdings import Sum, Tally
 from graphkiln.pytorch.memory.largest import LargestStep
 from graphkiln.pytorch.memory.ledger import Call, Ledger
 from graphkiln.pytorch.memory.meter import Meter
 from graphkiln.pytorch.memory.mix import Moment, Phase
 from graphkiln.pytorch.memory.plans import Plan
+from graphkiln.pytorch.memory.waits import Waits
 
 _log = logging.getLogger("graphkiln")
-_MOST_CALLS = 4096
+_MOST_CALLS, _MOST_CALLS_OVER_TURNS = 4096, 512
 _NOISE = 2**20  # Of a measurement.
 _TOLERATED_BYTES, _TOLERATED_SHARE = 4 * 2**20, 0.02  # Over the budget, without a warning.
 
@@ -28,20 +29,19 @@ class Step:
         self._courses = first.graph.courses.setdefault(ledger.holdings.gradients.total > 0, [])
         self._visits: list[Visit] = []
         self._plans: list[Plan] = []
-        self._calls: list[weakref.ref[Call]] = []
+        self._waits = Waits()
+        self._waiting = Sum(ledger.savings)  # What the calls that wait have saved.
         self._moments: list[Moment] = []
         self._heights: list[int] = []  # By moment, as planned.
         self._unplanned: list[int] = []  # By moment: what was measured beyond that.
         self._schedule: Schedule | None = None
         self.is_planned = True
-        self._is_rough = self._has_hooks = self._has_turned = False
+        self._is_rough = self._has_hooks = self._has_turned = self._is_first_gone = False
         self.largest = LargestStep(ledger)
         self._held_at_start, self._measured, self._lasting = ledger.held, 0, 0
         course = expected(self._courses, [first])
-        is_watched = course is None or (course.steps + 1).bit_count() == 1
-        self._meter = (
-            Meter(ledger.device, lambda: self._has_turned or self.is_waiting()) if is_watched else None
-        )
+        earlier = course.steps if course else first.graph.hooked_steps
+        self._meter = Meter(ledger.device, self._needs_meter) if (earlier + 1).bit_count() == 1 else None
 
     @classmethod
     def for_forward(cls, ledger: Ledger, visit: Visit, arguments: Sequence[Any]) -> "Step":
@@ -54,15 +54,32 @@ class Step:
 
     def _is_over(self) -> bool:
         """A job may also drop its results without a backward pass. Hooks hide that."""
-        is_dropped = not self._has_hooks and bool(self._calls) and self._calls[0]() is None
-        return self._has_turned or is_dropped or len(self._calls) >= _MOST_CALLS
+        if not self._has_turned:
+            return (self._is_first_gone and not self._has_hooks) or len(self._plans) >= _MOST_CALLS
+        return len(self._plans) >= _MOST_CALLS_OVER_TURNS or not self._waits.expect_late_return()
 
-    def is_waiting(self) -> bool:
+    def is_under_way(self) -> bool:
+        return self._is_waiting() and (compat.is_in_backward() or not self._is_over())
+
+    def _is_waiting(self) -> bool:
         """For a backward pass."""
-        return not self._calls or any((call := each()) and not call.has_returned for each in self._calls)
+        return not self._plans or self._waits.has_pending
 
-    def paused(self) -> Any:
-        return self._meter.paused() if self._meter else contextlib.nullcontext()
+    def _needs_meter(self) -> bool:
+        return self._has_turned or self._has_hooks or self._is_waiting()
+
+    def release(self, number: int) -> None:
+        """Autograd has let go of that call."""
+        self._is_first_gone |= number == 0
+        self._waits.release(number, len(self._moments))
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """What is parked or collected meanwhile still counts as gone."""
+        held = self._ledger.held
+        with self._meter.paused() if self._meter else contextlib.nullcontext():
+            yield
+        self._held_at_start += self._ledger.held - held
 
     def begin_forward(self, visit: Visit, has_hooks: bool) -> Call:
         self._end_moment()
@@ -76,26 +93,44 @@ class Step:
         plan = visit.graph.steady.setdefault(visit.sizes, plan) if has_hooks else plan
         self._is_rough |= "backward" not in plan.runs
         self._log_plan(visit, plan)
-        self._calls.append(weakref.ref(call := Call(*visit, plan, self, len(self._plans), has_hooks)))
+        call = Call(*visit, plan, self, len(self._plans), has_hooks, Tally(self._waiting))
+        self._waits.add(visit.graph.returns_late)
         self._plans.append(plan)
         self._begin_moment("forward", call)
         return call
 
-    def end_forward(self) -> None:
+    def end_forward(self, call: Call) -> None:
         self._end_moment()
+        self._waits.begin(call.number, len(self._moments))
         self._begin_moment("between", None)
+
+    def expect_backward_of(self, call: Call) -> None:
+        """If this step was taken to be over, later ones will wait for that graph."""
+        if (
+            self._has_turned
+            and self._ledger.step is not self
+            and not (call.has_returned or call.graph.returns_late)
+        ):
+            call.graph.returns_late = True
+            self._courses.clear()
 
     def begin_backward(self, call: Call | None, phase: Phase) -> None:
         if call and len(self._moments) > 1 and self._moments[-2].phase == "forward":
             self._raise_gap(call.needs.results + call.needs.of_loss, is_beside_results=False)
         self._end_moment()
         self._has_turned = True
+        if call and call.step is self:
+            self._waits.end(call.number, len(self._moments))
+            call.saved.move_to(self._ledger.savings)
         self._begin_moment(phase, call)
 
-    def end_backward(self) -> None:
+    def end_backward(self, call: Call | None, phase: Phase) -> None:
         self._end_moment()
+        if call and call.step is self:
+            self._waits.note_return(call.number, len(self._moments), is_retained := phase == "retaining")
+            call.saved.move_to(self._waiting if is_retained else self._ledger.savings)
         self._begin_moment("between", None)
-        if self.is_waiting():
+        if self._is_waiting():
             return
         if self._meter and compat.is_in_backward():  # Eager ops may follow, such as an embedding's.
             compat.after_backward(self._finish)
@@ -104,7 +139,7 @@ class Step:
 
     def _finish(self) -> None:
         with self._ledger.lock:
-            if self._meter and self._ledger.step is self and not self.is_waiting():
+            if self._meter and self._ledger.step is self and not self._is_waiting():
                 self._end_moment()
                 self._lasting = max(self._held_at_start + self._meter.growth() - self._ledger.held, 0)
                 self.end()
@@ -113,27 +148,32 @@ class Step:
         self._raise_gap(peak, is_beside_results=True)
 
     def abandon(self) -> None:
-        ledger = self._ledger
         if self._meter:
             self._meter.stop()
-        ledger.step = None
-        if all(call.has_returned for call in ledger.calls.values()):
-            ledger.holdings.forget()
+        self._ledger.end_step()
 
     def end(self) -> None:
         """It measures no more, since the optimiser may have run by now."""
         ledger = self._ledger
         self.abandon()
-        if self._has_hooks or not self._has_turned:
+        if not self._has_turned:
+            return
+        if self._measured > ledger.budget * (1 + _TOLERATED_SHARE) + _TOLERATED_BYTES:
+            ledger.warn_of_excess(self._measured, self._visits[0].graph)
+        if self._has_hooks:
+            self._visits[0].graph.hooked_steps += 1
             return
         self._add_unplanned()
+        waits = self._waits.until(len(self._moments))
         has_news = self._meter is not None or not self.is_planned
-        remember(self._courses, Course(self._visits, self._moments, self._is_rough), has_news)
+        remember(
+            self._courses,
+            Course(self._visits, self._moments, waits, self._meter is not None, self._is_rough),
+            has_news,
+        )
         if has_news:
             count, peak = len(self._plans), max(self._heights)
             _log.info("graphkiln: the step comes to a peak of %d bytes, in %d calls of graphs", peak, count)
-        if self._measured > ledger.budget * (1 + _TOLERATED_SHARE) + _TOLERATED_BYTES:
-            ledger.warn_of_excess(self._measured, self._visits[0].graph)
         if any(graph.terms.page for graph, _ in self._visits):
             report.write_step(self._visits, self._plans, self._moments, self._heights, ledger.budget)
 
@@ -156,18 +196,12 @@ class Step:
 
     def _begin_moment(self, phase: Phase, call: Call | None) -> None:
         ledger, number = self._ledger, call.number if call and call.step is self else None
-        waiting, others = [], ledger.holdings.activations.total
-        height = ledger.holdings.total
-        for each in list(ledger.calls.values()):
-            if each is not call and not each.has_returned and each.step is self:
-                waiting.append(each.number)
-            elif each is not call:
-                others += each.held  # It is left from an earlier step, or retained.
-            height += 0 if each is call else each.held
+        height, gradients = ledger.held - (call.held if call else 0), ledger.holdings.gradients.total
+        others = height - gradients - self._waiting.total
         own = getattr(call.needs, phase) if call else 0
         others += own if number is None else 0
         phase = "between" if number is None else phase
-        self._moments.append(Moment(phase, number, tuple(waiting), ledger.holdings.gradients.total, others))
+        self._moments.append(Moment(phase, number, self._waits.has_waiting, gradients, others))
         self._heights.append(ledger.reserved + height + own)
 
     def _raise_gap(self, more: int, is_beside_results: bool) -> None:
@@ -188,5 +222,5 @@ class Step:
         """What first runs have allocated for good, such as a library's caches, will not come again."""
         for moment, unplanned in enumerate(self._unplanned):
             if (more := unplanned - (self._lasting if self._is_rough else 0)) > _NOISE:
-                self._moments[moment].others += more
+                self._moments[moment].unplanned = more
                 self._heights[moment] += more
