@@ -18,7 +18,7 @@ from graphkiln.pytorch.capture.export import TYPED_ARGUMENTS, Export
 from graphkiln.pytorch.capture.hints import add_hints, keep_eager_draws, overhead_of, saved_share_of
 from graphkiln.pytorch.capture.value_types import is_plain
 from graphkiln.pytorch.compat import tree_leaves
-from graphkiln.pytorch.options import Options
+from graphkiln.pytorch.options import NO_LIMIT, Options
 from graphkiln.pytorch.ranks.job import Job, current_job
 from graphkiln.pytorch.runtime.executable import Program, unseal
 from graphkiln.pytorch.runtime.target import choose_target, warn_of_no_kernels
@@ -27,7 +27,6 @@ from graphkiln.v1.executable_pb2 import HalfBytes
 from graphkiln.v1.graph_pb2 import Graph, Region
 
 _log = logging.getLogger("graphkiln")
-_NO_LIMIT = 2**61
 _told: set[str] = set()  # A missing C compiler is the same for every graph.
 _unreachable: set[str | None] = set()
 _reports: Counter[Path] = Counter()
@@ -70,7 +69,7 @@ class Compiler:
         request = request_for(export.graph, **self._settings_for(export, has_limits))
         request.include_order = True
         if has_limits:
-            most = 0 if is_training else _NO_LIMIT
+            most = 0 if is_training else NO_LIMIT
             request.options.half_limits.CopyFrom(HalfBytes(forward=most, saved=most, backward=most))
             request.options.is_quick = True
         if is_training and (share := saved_share_of(export)) != 1:

@@ -13,6 +13,7 @@ from graphkiln.client import CompileOptions
 from graphkiln.credentials import CredentialOptions
 from graphkiln.pytorch.observer import Observer
 
+NO_LIMIT = 2**61  # In bytes, as the planner has it.
 _OF_CLIENT = (
     "server",
     "binary",
@@ -75,7 +76,7 @@ def _bytes_in(name: str, value: object) -> int:
         power = " kmgtp".index((parts["prefix"] or " ").lower())
         count = Fraction(parts["number"]) * (1024 if parts["binary"] else 1000) ** power
         count = int(count) if power else count
-    if isinstance(count, int | float | Fraction) and 0 <= count < 2**61 and count == int(count):
+    if isinstance(count, int | float | Fraction) and 0 <= count < NO_LIMIT and count == int(count):
         return int(count)
     raise ValueError(
         f"the option {name!r} needs a whole number of bytes, not {value!r}; a text such as '6GiB' will do"

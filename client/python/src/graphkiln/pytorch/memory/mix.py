@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from graphkiln.pytorch.memory.footprint import Needs
 from graphkiln.pytorch.memory.plans import Option
+from graphkiln.pytorch.options import NO_LIMIT
 
 Phase = Literal["forward", "backward", "retaining", "freeing", "between"]
 
-_UNLIMITED = 2**61
 # Nanoseconds for a byte that is saved. They cover a GPU's arithmetic and a CPU's.
 _PRICES = (0.0, *(2.0**power for power in range(-12, 8)))
 
@@ -58,13 +58,13 @@ class Mix:
 
     def room(self, call: int) -> Needs:
         """The most that the call could need, with the others' choices as they are."""
-        now, spare = self.choice[call].needs, dict.fromkeys(Needs._fields[:5], _UNLIMITED)
+        now, spare = self.choice[call].needs, dict.fromkeys(Needs._fields[:5], NO_LIMIT)
         spare["saved"] = self._limit - max(
-            (max(self.heights[wait]) for wait in self._waits[call]), default=-_UNLIMITED
+            (max(self.heights[wait]) for wait in self._waits[call]), default=-NO_LIMIT
         )
         for at, phase in self._runs[call]:
             spare[phase] = min(spare[phase], self._limit - self.heights[at])
-        most: Any = {name: min(getattr(now, name) + more, _UNLIMITED) for name, more in spare.items()}
+        most: Any = {name: min(getattr(now, name) + more, NO_LIMIT) for name, more in spare.items()}
         return now._replace(**most)
 
     def choose(self, call: int, menu: Sequence[Option], price: float = 0) -> None:
