@@ -10,9 +10,10 @@ from torch.utils.checkpoint import checkpoint
 from budget_harness import MIB, ROWS, Block, Parts, broken, peaks_of, step_of, warnings_in, waste
 from budget_harness import without_blas as without_blas
 from graphkiln import MemoryBudgetError
-from torch_harness import compiled
+from torch_harness import assert_near, compiled, fused
 from torch_harness import fresh_server as fresh_server
 from torch_harness import session_server as session_server
+from torch_harness import trusted_server as trusted_server
 
 pytestmark = pytest.mark.usefixtures("without_blas")
 
@@ -83,11 +84,42 @@ def test_passes_that_take_turns_as_in_a_pipeline(within, caplog):
     assert not warnings_in(caplog)
 
 
+@pytest.mark.oldest_torch
+@pytest.mark.parametrize("rows", [pytest.param(8, id="a product"), pytest.param(512, id="a fused head")])
+def test_a_weight_that_two_graphs_share_takes_no_third_gradient(trusted, caplog, rows):
+    table, tokens = nn.Embedding(4 * ROWS, 256), torch.arange(rows)
+
+    def loss(tokens):
+        hidden = torch.compiler.disable(lambda each: each)(table(tokens).tanh())
+        return nn.functional.cross_entropy(nn.functional.linear(hidden, table.weight), tokens)
+
+    step_of(table, loss, tokens)()
+    expected, run = table.weight.grad, fused(loss, trusted, {"memory_budget": 40 * MIB})
+    assert max(peaks_of(step_of(table, run, tokens), 3)) <= 40 * MIB
+    assert_near(table.weight.grad, expected)
+    assert not warnings_in(caplog)
+
+
 def test_what_eager_code_holds_is_not_taken_to_shrink_with_the_batch(within):
     model = broken(waste)
     run = within(80, model, dynamic=True)
     for rows in [8192] * 4 + [5000] * 2:
         assert peaks_of(step_of(model, run, torch.randn(rows, 64)), 1)[0] <= 80 * MIB
+
+
+def test_room_is_left_for_what_eager_code_saves_before_the_first_graph(within, caplog):
+    model, x = Parts(), torch.randn(ROWS, 64, requires_grad=True)
+    run = within(48, model)
+
+    def step():
+        model.zero_grad()
+        hidden = x
+        for _ in range(20):
+            hidden = hidden.tanh()
+        run(hidden).backward()
+
+    assert max(peaks_of(step, 4)) <= 48 * MIB
+    assert not warnings_in(caplog)
 
 
 def test_a_step_under_hooks_is_measured_too(within, caplog):

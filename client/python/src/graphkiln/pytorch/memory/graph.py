@@ -118,11 +118,13 @@ class BudgetedGraph:
                     run = plans.run(plan, "backward")
             gradients = run(arguments)
             with ledger.lock:
-                ledger.holdings.note_gradients(gradients)
+                copied = ledger.set_gradients_apart(call, gradients := list(gradients)) if call else 0
+                gradients = ledger.holdings.note_gradients(gradients)
                 if call:
                     call.has_returned = True
                 if step and step is ledger.step:
                     step.end_backward(call, phase)
+                    step.note_passing_peak(copied)
         return gradients
 
     def _inference(self, arguments: list[Any]) -> Any:
@@ -139,7 +141,7 @@ class BudgetedGraph:
                 else:
                     plan = check_alone(plans, sizes, ledger.budget)
                 if step:
-                    step.note_inference(plan.needs(sizes).forward)
+                    step.note_passing_peak(plan.needs(sizes).forward)
                 run = plans.run(plan, "forward")
         if step is None:
             return run(arguments)

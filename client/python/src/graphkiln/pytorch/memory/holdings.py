@@ -1,6 +1,5 @@
 """What a step holds between routines, as far as graphs have seen it: results, tangents and gradients."""
 
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +8,10 @@ from torch import Tensor, UntypedStorage
 from torch.utils.weak import WeakIdKeyDictionary
 
 from graphkiln.pytorch import compat
+from graphkiln.pytorch.capture.value_types import is_plain
+from graphkiln.pytorch.memory.tallies import Tally, TensorTally
+
+_LARGE_AMONG_WEIGHTS = 1 / 32
 
 
 def storages_of(values: Iterable[Any]) -> Iterator[UntypedStorage]:
@@ -17,49 +20,6 @@ def storages_of(values: Iterable[Any]) -> Iterator[UntypedStorage]:
             yield from storages_of(getattr(value, name) for name in value.__tensor_flatten__()[0])
         elif isinstance(value, Tensor) and value.layout is torch.strided and not value.is_meta:
             yield value.untyped_storage()
-
-
-class Sum:
-    """Bytes that may also count in a larger sum. Any thread may free some, so each method first settles its
-    own state in one statement."""
-
-    def __init__(self, within: "Sum | None" = None) -> None:
-        self.total, self._within = 0, within
-
-    def shift(self, count: int) -> None:
-        self.total, within = self.total + count, self._within
-        if within:
-            within.shift(count)
-
-    def move_to(self, within: "Sum | None") -> None:
-        old, total, self._within = self._within, self.total, within
-        if old:
-            old.shift(-total)
-        if within:
-            within.shift(total)
-
-
-class Tally(Sum):
-    """The bytes of some storages, for as long as each lives."""
-
-    def __init__(self, within: Sum | None = None) -> None:
-        super().__init__(within)
-        self._bytes: dict[weakref.ref[UntypedStorage], int] = {}
-
-    def __contains__(self, storage: UntypedStorage) -> bool:
-        return weakref.ref(storage) in self._bytes
-
-    def add(self, storage: UntypedStorage) -> None:
-        # An absent tangent's zeros cannot be resized, and take no memory.
-        if storage.resizable() and storage not in self:
-            self._bytes[weakref.ref(storage, self._forget)] = storage.nbytes()
-            self.shift(storage.nbytes())
-
-    def remove(self, storage: UntypedStorage) -> None:
-        self._forget(weakref.ref(storage))
-
-    def _forget(self, reference: "weakref.ref[UntypedStorage]") -> None:
-        self.shift(-self._bytes.pop(reference, 0))
 
 
 class _Weight(NamedTuple):
@@ -88,6 +48,8 @@ def _described(weights: Sequence[Tensor]) -> Any:
 class Holdings:
     def __init__(self) -> None:
         self.gradients, self.activations = Tally(), Tally()
+        self._large_gradients = TensorTally(self.gradients)  # Until they are some weight's `.grad`.
+        self._large_weights: Any = WeakIdKeyDictionary()
         self._saved_activations = Tally()
         self._checkpointed = Tally()  # What reentrant checkpoints hold, from before any step.
         self._weights: Any = WeakIdKeyDictionary()  # The step's, as far as they are known.
@@ -108,7 +70,8 @@ class Holdings:
         """What a job keeps of a step that has ended is its own affair. Gradients count again with their
         weights."""
         self.gradients, self.activations, self._saved_activations = Tally(), Tally(), Tally()
-        self._weights = WeakIdKeyDictionary()
+        self._large_gradients = TensorTally(self.gradients)
+        self._weights, self._large_weights = WeakIdKeyDictionary(), WeakIdKeyDictionary()
         for storage in still_saved:
             self.activations.add(storage)
             self._saved_activations.add(storage)
@@ -124,6 +87,7 @@ class Holdings:
 
     def note_arguments(self, arguments: Iterable[Any]) -> None:
         """A weight's companions come with it, so that a step knows all its old gradients from the start."""
+        self.find_large_gradients()
         leaves = []
         for argument in arguments:
             if isinstance(argument, Tensor) and argument.requires_grad:
@@ -144,6 +108,9 @@ class Holdings:
                 self._add_gradient(weight.grad)
         self._shapes = {each.shape for each in self._weights.values()}
         self.weight_bytes = sum(each.learnt_bytes for each in self._weights.values())
+        self._large_weights = WeakIdKeyDictionary(
+            {weight: None for weight in self._weights if self._is_large(weight)}
+        )
 
     def note_results(self, results: Iterable[Any], given: Iterable[UntypedStorage]) -> None:
         """Those that view what was `given` add nothing."""
@@ -160,16 +127,40 @@ class Holdings:
 
     def note_tangents(self, tangents: Sequence[Any], are_taken_over: bool) -> None:
         """If the routine takes them over, its own peak has them."""
+        self.find_large_gradients()
+        for tangent in tangents:
+            self._large_gradients.remove(id(tangent))
         self.note_results(tangents, ())
         for storage in storages_of(tangents) if are_taken_over else ():
             self.activations.remove(storage)
 
-    def note_gradients(self, gradients: Iterable[Any]) -> None:
+    def note_gradients(self, gradients: Iterable[Any]) -> list[Any]:
+        """Gives them as autograd should get them. It adds a tied weight's next gradient in place only to a
+        tensor that is no view, and whose storage Python has never asked for."""
+        given = []
         for gradient in gradients:
-            if isinstance(gradient, Tensor) and not gradient.is_nested and gradient.shape in self._shapes:
+            if self.is_large_gradient(gradient):
+                self._large_gradients.add(gradient := gradient.detach())
+            elif self._is_gradient(gradient):
                 self._add_gradient(gradient)
             else:
                 self.note_results([gradient], ())
+            given.append(gradient)
+        return given
+
+    def find_large_gradients(self) -> None:
+        for weight in list(self._large_weights):
+            self._add_gradient(weight.grad)
+
+    def is_large_gradient(self, value: Any) -> bool:
+        return self._is_gradient(value) and self._is_large(value) and 0 not in value.stride()
+
+    def _is_gradient(self, value: Any) -> bool:
+        """Of a weight."""
+        return isinstance(value, Tensor) and not value.is_nested and value.shape in self._shapes
+
+    def _is_large(self, tensor: Tensor) -> bool:
+        return is_plain(tensor) and tensor.nbytes > _LARGE_AMONG_WEIGHTS * self.weight_bytes > 0
 
     def _add_gradient(self, gradient: Tensor | None) -> None:
         for storage in storages_of([gradient]):

@@ -14,9 +14,10 @@ from graphkiln.errors import MemoryBudgetError
 from graphkiln.pytorch import compat
 from graphkiln.pytorch.memory.footprint import Needs, Sizes
 from graphkiln.pytorch.memory.free import agreed_free_bytes, automatic_budget
-from graphkiln.pytorch.memory.holdings import Holdings, Sum, Tally, storages_of
+from graphkiln.pytorch.memory.holdings import Holdings, storages_of
 from graphkiln.pytorch.memory.parking import Parked
 from graphkiln.pytorch.memory.plans import Plan, Plans
+from graphkiln.pytorch.memory.tallies import Sum, Tally
 
 _log = logging.getLogger("graphkiln")
 _ledgers: "weakref.WeakValueDictionary[object, Ledger]" = weakref.WeakValueDictionary()
@@ -190,6 +191,17 @@ class Ledger:
         self._park(others, excess())
         if excess() > 0:
             self.warn_of_excess(self.budget + excess(), graph)
+
+    def set_gradients_apart(self, call: Call, gradients: list[Any]) -> int:
+        """A fused head leaves its weight's gradient in a tensor that it saved. Autograd would not add to that
+        in place, so it gets a copy now, and spares one when all gradients are held. Gives the most that
+        took."""
+        saved, most = {storage.data_ptr() for storage in call.holders}, 0
+        for at, gradient in enumerate(gradients) if len(self.calls) > 1 else ():
+            is_saved = self.holdings.is_large_gradient(gradient) and gradient.data_ptr() in saved
+            if is_saved and self.reserved + self.held + gradient.nbytes <= self.budget:
+                gradients[at], most = gradient.clone(), max(most, gradient.nbytes)
+        return most
 
     def end_step(self) -> None:
         self.step = None

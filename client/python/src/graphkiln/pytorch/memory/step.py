@@ -2,6 +2,7 @@
 earlier step suggests, or else the leanest, and notes its own course for the next."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,12 +10,12 @@ from typing import Any
 from graphkiln.pytorch import compat
 from graphkiln.pytorch.memory import report
 from graphkiln.pytorch.memory.course import Course, Schedule, Visit, expected, remember
-from graphkiln.pytorch.memory.holdings import Sum, Tally
 from graphkiln.pytorch.memory.largest import LargestStep
 from graphkiln.pytorch.memory.ledger import Call, Ledger
 from graphkiln.pytorch.memory.meter import Meter
 from graphkiln.pytorch.memory.mix import Moment, Phase
 from graphkiln.pytorch.memory.plans import Plan
+from graphkiln.pytorch.memory.tallies import Sum, Tally
 from graphkiln.pytorch.memory.waits import Waits
 
 _log = logging.getLogger("graphkiln")
@@ -133,19 +134,32 @@ class Step:
         if self._is_waiting():
             return
         if self._meter and compat.is_in_backward():  # Eager ops may follow, such as an embedding's.
-            compat.after_backward(self._finish)
+            compat.after_backward(functools.partial(self._finish, self._meter, self._unknown_to(self._meter)))
         else:
             self.end()
 
-    def _finish(self) -> None:
-        with self._ledger.lock:
-            if self._meter and self._ledger.step is self and not self._is_waiting():
-                self._end_moment()
-                self._lasting = max(self._held_at_start + self._meter.growth() - self._ledger.held, 0)
-                self.end()
+    def _unknown_to(self, meter: Meter) -> int:
+        return self._held_at_start + meter.growth() - self._ledger.held
 
-    def note_inference(self, peak: int) -> None:
-        self._raise_gap(peak, is_beside_results=True)
+    def _finish(self, meter: Meter, unknown_before: int) -> None:
+        with self._ledger.lock:
+            if self._ledger.step is not self or self._is_waiting():
+                return
+            self._end_moment()
+            self._ledger.holdings.find_large_gradients()
+            unknown = self._unknown_to(meter)
+            self._lasting = max(unknown, 0)
+            # What eager ops saved before the first graph, and so before the meter's zero, shows as they free
+            # it.
+            if (early := min(unknown_before, 0) - unknown) > _NOISE:
+                self._measured += early
+                self._unplanned = [each + early for each in self._unplanned]
+            self.end()
+
+    def note_passing_peak(self, peak: int) -> None:
+        """Between two passes."""
+        if peak:
+            self._raise_gap(peak, is_beside_results=True)
 
     def abandon(self) -> None:
         if self._meter:

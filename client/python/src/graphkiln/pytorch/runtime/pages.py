@@ -23,7 +23,8 @@ def allocate_large(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torc
     """It asks only for pages within the tensor, so the process grows no larger. The system may refuse."""
     tensor: Tensor = allocate(shape, strides, dtype)
     start = tensor.data_ptr()
-    first, end = -(-start // _HUGE_PAGE), (start + tensor.untyped_storage().nbytes()) // _HUGE_PAGE
+    # Not its storage's size: once Python has that object, autograd adds no gradient to the tensor in place.
+    first, end = -(-start // _HUGE_PAGE), (start + tensor.nbytes) // _HUGE_PAGE
     if first < end:
         _madvise(first * _HUGE_PAGE, (end - first) * _HUGE_PAGE, mmap.MADV_HUGEPAGE)
     return tensor
