@@ -100,6 +100,14 @@ def test_a_weight_that_two_graphs_share_takes_no_third_gradient(trusted, caplog,
     assert not warnings_in(caplog)
 
 
+def test_weights_that_get_one_tensor_as_their_gradient_do_not_share_it(within):
+    first, second = nn.Parameter(torch.zeros(64, 64)), nn.Parameter(torch.zeros(64, 64))
+    run, tangent = within(8, lambda: first + second), torch.ones(64, 64)
+    for _ in range(3):
+        run().backward(tangent)
+    assert [each.unique().tolist() for each in (first.grad, second.grad, tangent)] == [[3], [3], [1]]
+
+
 def test_what_eager_code_holds_is_not_taken_to_shrink_with_the_batch(within):
     model = broken(waste)
     run = within(80, model, dynamic=True)

@@ -119,7 +119,7 @@ class BudgetedGraph:
             gradients = run(arguments)
             with ledger.lock:
                 copied = ledger.set_gradients_apart(call, gradients := list(gradients)) if call else 0
-                gradients = ledger.holdings.note_gradients(gradients)
+                ledger.holdings.note_gradients(gradients)
                 if call:
                     call.has_returned = True
                 if step and step is ledger.step:

@@ -134,19 +134,16 @@ class Holdings:
         for storage in storages_of(tangents) if are_taken_over else ():
             self.activations.remove(storage)
 
-    def note_gradients(self, gradients: Iterable[Any]) -> list[Any]:
-        """Gives them as autograd should get them. It adds a tied weight's next gradient in place only to a
-        tensor that is no view, and whose storage Python has never asked for."""
-        given = []
+    def note_gradients(self, gradients: Iterable[Any]) -> None:
+        """Autograd adds a tied weight's next gradient in place only if Python has never asked for the first
+        one's storage."""
         for gradient in gradients:
             if self.is_large_gradient(gradient):
-                self._large_gradients.add(gradient := gradient.detach())
+                self._large_gradients.add(gradient)
             elif self._is_gradient(gradient):
                 self._add_gradient(gradient)
             else:
                 self.note_results([gradient], ())
-            given.append(gradient)
-        return given
 
     def find_large_gradients(self) -> None:
         for weight in list(self._large_weights):

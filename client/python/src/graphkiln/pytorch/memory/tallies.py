@@ -56,7 +56,7 @@ class TensorTally(Sum):
         self._bytes: dict[int, tuple[weakref.ref[Tensor], int]] = {}
 
     def add(self, tensor: Tensor) -> None:
-        key = id(tensor)
+        self.remove(key := id(tensor))
         self._bytes[key] = weakref.ref(tensor, lambda _: self.remove(key)), tensor.nbytes
         self.shift(tensor.nbytes)
 
