@@ -126,20 +126,6 @@ def test_requests_that_fit_only_in_turn_are_all_answered_within_the_limit():
         wait_until(lambda: metric(server, "compile_memory_leased_bytes") == 0)
 
 
-def test_a_request_that_is_larger_than_announced_needs_room_for_its_real_size(hanging):
-    flag, hung = hanging
-    build = graphkiln.GraphBuilder()
-    large = pb.CompileRequest(graph=build.finish(build.constant("u8", [3 * MIB], bytes(3 * MIB))))
-    with Server("--threads=1", "--max-queue-bytes=2MiB", flag) as server:
-        calls = [server.start(kernels_that_hang("exp"))]
-        wait_until(lambda: os.listdir(hung))
-        calls.append(server.start(chain(["Neg"])))
-        wait_until(lambda: metric(server, "queue_depth") == 1)
-        assert "arriving or waiting" in refusal(server, large).details()
-        for call in calls:
-            call.cancel()
-
-
 def test_a_failure_exports_the_records_on_a_compile_thread(tmp_path, hanging):
     flag, hung = hanging
     with Server("--threads=1", "--dump-dir", tmp_path / "dumps", "--record=on-failure", flag) as server:

@@ -70,7 +70,7 @@ def test_a_request_without_room_is_refused_before_it_travels(slow):
             True,
             True,
         )
-        assert "the queue is full" in refusal(server, other)[1]
+        assert "arriving or waiting" in refusal(server, other)[1]  # Its size is known only once it has come.
         with pytest.raises(graphkiln.ServerUnavailableError, match="was busy"):
             graphkiln.Client(server.address, timeout=0.4).compile(other.graph)
         for call in reversed(calls):

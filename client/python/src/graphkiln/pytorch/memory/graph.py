@@ -25,6 +25,11 @@ def check_alone(graph: Plans, sizes: Sizes, budget: int | None) -> Plan:
     def fits(needs: Needs) -> bool:
         return budget is None or graph.terms.reserved + needs.certain_peak(graph.terms.is_followed) <= budget
 
+    def is_safe(needs: Needs) -> bool:
+        return budget is None or graph.terms.reserved + needs.peak(graph.terms.is_followed) <= budget
+
+    if graph.find_fitting(sizes, is_safe):
+        return graph.leanest(sizes, is_safe)
     if budget is not None and not graph.find_fitting(sizes, fits):
         raise refusal(budget, graph.terms.reserved + graph.lowest_peak(sizes), graph)
     return graph.leanest(sizes, fits)

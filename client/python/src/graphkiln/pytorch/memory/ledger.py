@@ -132,18 +132,22 @@ class Ledger:
         late = self.holdings.saved + needs.freeing
         return self.reserved + self.saved + max(early, late)
 
-    def least_needed(self, graph: Plans, sizes: Sizes) -> int:
-        """For a refusal. Unlike `height`, it takes the job to keep its old gradients, and the last
-        results."""
+    def likely_height(self, graph: Plans, needs: Needs) -> int:
+        """If the job keeps its old gradients, and the last results."""
         kept = self.reserved + self.saved + self.holdings.gradients.total + self.holdings.saved
-        needs = (each.needs(sizes) for each in graph.all)
-        return min(max(self.height(graph, each), kept + each.peak(graph.terms.is_followed)) for each in needs)
+        return max(self.height(graph, needs), kept + needs.peak(graph.terms.is_followed))
+
+    def least_needed(self, graph: Plans, sizes: Sizes) -> int:
+        return min(self.likely_height(graph, each.needs(sizes)) for each in graph.all)
 
     def leanest_that_fits(self, graph: Plans, sizes: Sizes) -> Plan:
         budget = self.budget
 
         def fits(needs: Needs) -> bool:
             return self.height(graph, needs) <= budget
+
+        def is_safe(needs: Needs) -> bool:
+            return self.likely_height(graph, needs) <= budget
 
         def best() -> Needs:
             return graph.leanest(sizes, fits).needs(sizes)
@@ -171,7 +175,7 @@ class Ledger:
             self.warn_of_excess(
                 height, graph
             )  # Leaner plans would have fitted, and the next step takes them.
-        return graph.leanest(sizes, fits)
+        return graph.leanest(sizes, is_safe if self.least_needed(graph, sizes) <= budget else fits)
 
     def make_room_for_backward(self, call: Call, phase: str) -> None:
         peak, graph = getattr(call.needs, phase), call.graph

@@ -149,11 +149,10 @@ class Step:
             self._ledger.holdings.find_large_gradients()
             unknown = self._unknown_to(meter)
             self._lasting = max(unknown, 0)
-            # What eager ops saved before the first graph, and so before the meter's zero, shows as they free
-            # it.
+            # What eager ops saved before the meter started shows only as they free it.
             if (early := min(unknown_before, 0) - unknown) > _NOISE:
                 self._measured += early
-                self._unplanned = [each + early for each in self._unplanned]
+                self._unplanned = [max(each, unknown_before, 0) + early for each in self._unplanned]
             self.end()
 
     def note_passing_peak(self, peak: int) -> None:
