@@ -97,9 +97,7 @@ def test_a_step_is_refused_before_the_graph_that_cannot_fit(server):
         compile_in_place(block, server, 24 * MIB)
 
     def step():
-        with pytest.raises(
-            MemoryBudgetError, match=r"graph at budget_harness\.py:\d+, of which"
-        ) as error:
+        with pytest.raises(MemoryBudgetError, match=r"graph at budget_harness\.py:\d+, of which") as error:
             model(torch.randn(ROWS, 64))
         assert 24 * MIB < error.value.needed_bytes < 28 * MIB
 
