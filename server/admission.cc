@@ -120,7 +120,7 @@ Status Admission::RunWithinLease(const Work& work, const CrashRecord& record, Me
 
 // So a hit in storage waits neither for compiles' memory nor for one that runs alone.
 Status Admission::RunOnSpareMemory(const Work& work, const CrashRecord& record, const std::stop_token& stop) {
-  const Status lacking = absl::UnavailableError("it has to wait for memory");
+  Status lacking = absl::UnavailableError("it has to wait for memory");
   MemoryLease lease(spare_, work.request.size());
   if (!lease.TryGrow(std::max(work.likely_bytes, kMebibyte))) return lacking;
   const Quarantine::Note note(quarantine_, record);

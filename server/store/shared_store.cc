@@ -124,7 +124,8 @@ void SharedStore::Visit::Save(std::vector<Entry> entries, std::string_view calle
     for (auto& [name, value] :
          std::span(entries).subspan(first, std::min(kEntriesInAnExchange, entries.size() - first))) {
       name = NameOf("entry", name);
-      value = store_->seal_.Close(name, std::move(value) + tag);
+      value += tag;
+      value = store_->seal_.Close(name, std::move(value));
       bytes += value.size();
       commands.push_back({"SET", name, value, "EX", kEntrySeconds});
     }

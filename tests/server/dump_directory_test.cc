@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <set>
+#include <thread>
 
 #include "tests/support/testing.h"
 
@@ -35,6 +36,24 @@ TEST(DumpDirectory, ModesDoNotDependOnTheUmask) {
     EXPECT_EQ(ModeOf(*path), 0400);
     for (const char* made : {"a", "a/b", "a/b/sub"}) EXPECT_EQ(ModeOf(folder / made), 0700) << made;
   }
+}
+
+TEST(DumpDirectory, LargeAndSmallFilesFromSeveralThreadsEndWithinTheLimit) {
+  constexpr size_t kLimit = size_t{8} << 20U;
+  const TempDir folder;
+  DumpDirectory directory(folder.path(), kLimit);
+  {
+    std::vector<std::jthread> writers;
+    for (const size_t bytes : {kLimit / 4, kLimit / 4, kLimit / 32}) {
+      writers.emplace_back([&, content = std::string(bytes, 'x')] {
+        for (int i = 0; i < 12; ++i) EXPECT_EQ(ErrorOf(directory.Write(NewName(), content)), "");
+      });
+    }
+  }
+  size_t on_disk = 0;
+  for (const fs::path& file : FilesUnder(folder.path())) on_disk += fs::file_size(file);
+  EXPECT_EQ(directory.bytes(), on_disk);
+  EXPECT_LE(on_disk, kLimit);
 }
 
 TEST(DumpDirectory, ClosesADirectoryOnlyIfNothingElseUsesIt) {
