@@ -22,17 +22,20 @@ from graphkiln.v1.executable_pb2 import Executable
 def check_alone(graph: Plans, sizes: Sizes, budget: int | None) -> Plan:
     """Refuses a graph that would miss the budget even as the whole step."""
 
-    def fits(needs: Needs) -> bool:
-        return budget is None or graph.terms.reserved + needs.certain_peak(graph.terms.is_followed) <= budget
+    if budget is None:
+        return graph.leanest(sizes, lambda _: True)
+    room, is_followed = budget - graph.terms.reserved, graph.terms.is_followed
 
     def is_safe(needs: Needs) -> bool:
-        return budget is None or graph.terms.reserved + needs.peak(graph.terms.is_followed) <= budget
+        return needs.peak(is_followed) <= room
 
-    if graph.find_fitting(sizes, is_safe):
-        return graph.leanest(sizes, is_safe)
-    if budget is not None and not graph.find_fitting(sizes, fits):
-        raise refusal(budget, graph.terms.reserved + graph.lowest_peak(sizes), graph)
-    return graph.leanest(sizes, fits)
+    def may_fit(needs: Needs) -> bool:
+        return needs.certain_peak(is_followed) <= room
+
+    for fits in (is_safe, may_fit):
+        if graph.find_fitting(sizes, fits):
+            return graph.leanest(sizes, fits)
+    raise refusal(budget, graph.terms.reserved + graph.lowest_peak(sizes), graph)
 
 
 def _run_forward(run: Run, executable: Executable, arguments: list[Any]) -> tuple[Sequence[Any], list[Any]]:

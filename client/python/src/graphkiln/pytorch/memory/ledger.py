@@ -172,9 +172,8 @@ class Ledger:
             spare = sum(call.spare for call in self.calls.values())
             if height - spare > budget:
                 raise refusal(budget, self.least_needed(graph, sizes) - spare, graph, self.held - spare)
-            self.warn_of_excess(
-                height, graph
-            )  # Leaner plans would have fitted, and the next step takes them.
+            # Leaner plans would have fitted, and the next step takes them.
+            self.warn_of_excess(height, graph)
         return graph.leanest(sizes, is_safe if self.least_needed(graph, sizes) <= budget else fits)
 
     def make_room_for_backward(self, call: Call, phase: str) -> None:
@@ -200,8 +199,10 @@ class Ledger:
         """A fused head leaves its weight's gradient in a tensor that it saved. Autograd would not add to that
         in place, so it gets a copy now, and spares one when all gradients are held. Gives the most that
         took."""
+        if len(self.calls) < 2:
+            return 0
         saved, most = {storage.data_ptr() for storage in call.holders}, 0
-        for at, gradient in enumerate(gradients) if len(self.calls) > 1 else ():
+        for at, gradient in enumerate(gradients):
             is_saved = self.holdings.is_large_gradient(gradient) and gradient.data_ptr() in saved
             if is_saved and self.reserved + self.held + gradient.nbytes <= self.budget:
                 gradients[at], most = gradient.clone(), max(most, gradient.nbytes)
